@@ -1,0 +1,96 @@
+"""Lines of text to machine code: control prefixes, labels, comments and raw words."""
+
+import functools
+import re
+from dataclasses import replace
+
+from warpsmith.asm.numbers import parse_integer
+from warpsmith.asm.parser import parse_instruction
+from warpsmith.errors import AssemblyError, EncodingError
+from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
+from warpsmith.isa.codec import code_of, encode
+from warpsmith.isa.control import Ctl
+from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.operands import Reg, Target
+
+_COMMENT = re.compile(r"/\*.*?\*/|\(\*.*?\*\)|//.*|#.*")
+_LABEL = re.compile(r"([\w.$]+):\s*")
+_PREFIX = re.compile(r"\[(?:([R-]{4}):)?B([0-][1-][2-][3-][4-][5-]):R([\d-]):W([\d-]):([Y-]):S(\d\d)\]")
+_RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
+
+
+def assemble(text: str, arch: str | Chip) -> bytes:
+    """16 bytes for each instruction line, encoded exactly as written."""
+    chip = chip_named(arch)
+    statements, labels = _statements(text)
+    words = []
+    for at, (line, statement) in enumerate(statements):
+        try:
+            words.append(_word(statement, chip, functools.partial(_target, labels, (at + 1) * WORD_BYTES)))
+        except EncodingError as error:
+            raise AssemblyError(f"{error}\n    {statement[:200]}", line) from None
+    return code_of(words)
+
+
+def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
+    """Each instruction's line number and text, and the offset of each label."""
+    statements: list[tuple[int, str]] = []
+    labels: dict[str, int] = {}
+    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        line = _COMMENT.sub(" ", line).strip()
+        while label := _LABEL.match(line):
+            if label[1] in labels:
+                raise AssemblyError(f"label {label[1]} is defined twice", number)
+            labels[label[1]] = len(statements) * WORD_BYTES
+            line = line[label.end() :]
+        if line:
+            statements.append((number, line.removesuffix(";").rstrip()))
+    return statements, labels
+
+
+def _target(labels: dict[str, int], next_offset: int, text: str) -> Target:
+    name = text.removeprefix("`(").removesuffix(")")
+    if name in labels:
+        return Target(labels[name] - next_offset)
+    if not name.lstrip("-")[:1].isdigit():
+        raise EncodingError(f"label {name} is not defined")
+    return Target(parse_integer(name.upper()) - next_offset)
+
+
+def _word(statement: str, chip: Chip, target_of: "functools.partial[Target]") -> int:
+    if statement.startswith("."):
+        if raw := _RAW.fullmatch(statement.upper()):
+            return int(raw[1], 16)
+        raise EncodingError("the only directive is `.raw 0x` with 32 hexadecimal digits")
+    end = statement.find("]") + 1
+    ctl, reuse_marks = _parse_prefix(statement[:end].upper())
+    instruction = parse_instruction(statement[end:].strip(), ctl, chip, target_of)
+    return encode(_with_reuse(instruction, reuse_marks) if "R" in reuse_marks else instruction, chip)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _parse_prefix(text: str) -> tuple[Ctl, str]:
+    prefix = _PREFIX.fullmatch(text)
+    if not prefix:
+        raise EncodingError("an instruction needs a control prefix, such as `[B------:R-:W-:-:S01]`")
+    marks, wait, read, write, yields, stall = prefix.groups("")
+    ctl = Ctl(
+        int(stall),
+        wait=[int(digit) for digit in wait if digit != "-"],
+        read=None if read == "-" else int(read),
+        write=None if write == "-" else int(write),
+        yields=yields == "Y",
+    )
+    return ctl, marks
+
+
+def _with_reuse(instruction: Instruction, marks: str) -> Instruction:
+    """Older `.cuasm` prefixes start with a mark for each port whose register is reused."""
+    operands = list(instruction.operands)
+    ports = {slot.port: at for at, slot in enumerate(instruction.variant.slots)}
+    for port in (port for port, mark in enumerate(marks) if mark == "R"):
+        operand = operands[ports[port]] if port in ports else None
+        if not isinstance(operand, Reg):
+            raise EncodingError(f"reuse mark {port + 1} of the prefix has no register to apply to")
+        operands[ports[port]] = replace(operand, reuse=True)
+    return replace(instruction, operands=tuple(operands))

@@ -1,0 +1,1 @@
+"""The table: a file per family, an entry per opcode."""

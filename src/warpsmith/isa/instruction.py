@@ -1,0 +1,55 @@
+"""One machine instruction, and the registers that it reads and writes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from warpsmith.isa.control import Ctl
+from warpsmith.isa.fields import base_width
+from warpsmith.isa.op import Variant
+from warpsmith.isa.operands import Const, Mem, Operand, Reg
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    variant: Variant
+    operands: tuple[Operand, ...]
+    """One for each of the variant's slots."""
+    guard: Reg | None
+    """`None` if it always runs."""
+    ctl: Ctl
+
+    def __getitem__(self, slot_name: str) -> Operand:
+        return self.operands[self.variant.position[slot_name]]
+
+    def writes(self) -> list[int]:
+        """The ids of the registers that it writes, if its guard holds."""
+        return [
+            register_id
+            for slot, operand in zip(self.variant.slots, self.operands, strict=True)
+            if slot.writes and isinstance(operand, Reg)
+            for register_id in _ids(operand, slot.width)
+        ]
+
+    def reads(self) -> list[int]:
+        """The ids of the registers that its operands read. The guard is apart: it is always read at issue."""
+        return [register_id for group in self.source_groups() for register_id in _ids(*group)]
+
+    def source_groups(self) -> Iterator[tuple[Reg, int]]:
+        """The first register and the width of each group that it reads."""
+        for slot, operand in zip(self.variant.slots, self.operands, strict=True):
+            if isinstance(operand, Reg):
+                if not slot.writes:
+                    yield operand, slot.width
+            elif isinstance(operand, Mem):
+                yield operand.base, base_width(operand.suffix, slot)
+                if operand.uniform is not None:
+                    yield operand.uniform, slot.width
+                if operand.descriptor is not None:
+                    yield operand.descriptor, 2
+            elif isinstance(operand, Const) and operand.index is not None:
+                yield operand.index, 1
+
+
+def _ids(register: Reg, width: int) -> range:
+    first = register.file.first_id + register.index
+    return range(first, first if register.is_constant else first + width)

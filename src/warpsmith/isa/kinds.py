@@ -1,0 +1,109 @@
+"""How an instruction understands an operand's bits: what its immediates mean, and what a sign does."""
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpsmith.errors import EncodingError
+from warpsmith.isa.operands import Const, Reg
+
+Array: TypeAlias = NDArray[Any]
+"""One value per lane: `(warps, 32)`, or a shape that broadcasts to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class FloatFormat:
+    """A floating-point immediate: the top `bits` bits of the `struct` type `code`."""
+
+    code: str
+    bits: int
+    quiet_bit: int
+
+    def to_bits(self, value: float) -> int:
+        """Rounds to the `struct` type. What then does not fit `bits` is refused, not rounded again."""
+        try:
+            packed = struct.pack(f">{self.code}", value)
+        except OverflowError:
+            raise EncodingError(f"{value!r} is out of range") from None
+        if any(packed[self.bits // 8 :]):
+            raise EncodingError(f"{value!r} needs more than the top {self.bits} bits that an immediate holds")
+        return int.from_bytes(packed[: self.bits // 8])
+
+    def to_float(self, bits: int) -> float:
+        packed = bits.to_bytes(self.bits // 8).ljust(struct.calcsize(self.code), b"\0")
+        return float(struct.unpack(f">{self.code}", packed)[0])
+
+    def quiet_nan(self, negative: bool) -> int:
+        """The NaN that `+QNAN` or `-QNAN` stands for in text."""
+        return self.to_bits(-math.inf if negative else math.inf) | 1 << self.quiet_bit
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    name: str
+    modify: Callable[[Array, Reg | Const], Array]
+    """Applies an operand's sign, bars and half selectors to its raw bits."""
+    dtype: type[np.generic] | None = None
+    """What a meaning function sees the bits as; raw words if `None`."""
+    width: int = 1
+    signed: bool = False
+    """Whether an immediate prints with a minus sign."""
+    floats: tuple[FloatFormat, ...] = ()
+    """The floats that a 32-bit immediate holds, the high one first."""
+
+    def present(self, raw: Array, operand: object) -> Array:
+        """What a meaning function receives for an operand whose register or immediate holds `raw`."""
+        if isinstance(operand, Reg | Const) and (operand.sign or operand.abs or operand.halves):
+            raw = self.modify(raw, operand)
+        return raw if self.dtype is None else raw.view(self.dtype)
+
+    def immediate(self, bits: int) -> Array:
+        """An immediate as the raw value of a register of this kind."""
+        if self.width == 1:
+            return np.full((1, 1), bits, np.uint32)
+        return np.full((1, 1), bits << 32 if self.floats else bits, np.uint64)
+
+
+def _invert(raw: Array, operand: Reg | Const) -> Array:
+    return ~raw
+
+
+def _negate(raw: Array, operand: Reg | Const) -> Array:
+    # An adder negates as ~x + 1, and that 1 counts towards its carry, so -0 is 2**32.
+    return ~raw if operand.sign == "~" else (~raw).astype(np.uint64) + 1
+
+
+def _float_signs(sign_bits: int) -> Callable[[Array, Reg | Const], Array]:
+    def modify(raw: Array, operand: Reg | Const) -> Array:
+        signs = raw.dtype.type(sign_bits)
+        if operand.halves:
+            raw = (raw & 0xFFFF if operand.halves == "H0_H0" else raw >> 16) * 0x10001
+        if operand.abs:
+            raw = raw & ~signs
+        return raw ^ signs if operand.sign else raw
+
+    return modify
+
+
+_HALF = FloatFormat("e", 16, quiet_bit=9)
+_BRAIN = FloatFormat("f", 16, quiet_bit=6)
+
+PRED = Kind("predicate", _invert)
+BITS = Kind("bits", _negate)
+INT = Kind("integer", _negate, signed=True)
+INT64 = Kind("64-bit integer", _negate, width=2, signed=True)
+F32 = Kind("float32", _float_signs(1 << 31), np.float32, floats=(FloatFormat("f", 32, quiet_bit=22),))
+F64 = Kind("float64", _float_signs(1 << 63), np.float64, 2, floats=(FloatFormat("d", 32, quiet_bit=19),))
+F16X2 = Kind("float16 pair", _float_signs(0x80008000), floats=(_HALF, _HALF))
+BF16X2 = Kind("bfloat16 pair", _float_signs(0x80008000), floats=(_BRAIN, _BRAIN))
+WORDS = Kind("words", _invert)
+"""Any number of registers, which a meaning function sees as a tuple of arrays."""
+SYMBOL = Kind("symbol", _invert)
+"""Passed to a meaning function as the operand itself: a target, a barrier, a count."""
+GLOBAL_ADDRESS = Kind("global address", _invert, width=2)
+SHARED_ADDRESS = Kind("shared address", _invert)

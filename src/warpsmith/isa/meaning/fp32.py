@@ -1,0 +1,106 @@
+"""Float32 arithmetic."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.meaning import Results
+from warpsmith.isa.meaning.integer import COMPARISONS, LOGIC
+from warpsmith.isa.meaning.rounding import (
+    F32,
+    F64,
+    NAN32,
+    U32,
+    U64,
+    canonical,
+    flush,
+    saturate,
+    sum_to_odd,
+    to_float32,
+)
+
+
+def _finish(x: Array, ftz: bool, sat: bool) -> Array:
+    x = flush(x) if ftz else x
+    return saturate(x) if sat else canonical(x)
+
+
+def add(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
+    if ftz:
+        a, b = flush(a), flush(b)
+    total = a + b if rnd == "RN" else to_float32(sum_to_odd(a.astype(F64), b.astype(F64), rnd), rnd)
+    yield _finish(total, ftz, sat)
+
+
+def multiply(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
+    if ftz:
+        a, b = flush(a), flush(b)
+    yield _finish(a * b if rnd == "RN" else to_float32(np.multiply(a, b, dtype=F64), rnd), ftz, sat)
+
+
+def fma(a: Array, b: Array, c: Array, rnd: str, ftz: bool, sat: bool) -> Results:
+    if ftz:
+        a, b, c = flush(a), flush(b), flush(c)
+    product, addend = np.broadcast_arrays(np.multiply(a, b, dtype=F64), c.astype(F64))
+    total = product + addend
+    # The float64 sum has rounded already. That matters only if it landed on a float32 or midway between two.
+    doubtful = total.view(U64) & 0xFFFFFFF == 0
+    if doubtful.any():
+        total[doubtful] = sum_to_odd(product[doubtful], addend[doubtful], rnd)
+    yield _finish(to_float32(total, rnd), ftz, sat)
+
+
+def extremum(a: Array, b: Array, minimum: Array, nan: bool) -> Array:
+    """The lesser or greater, with -0 below +0. One NaN gives the other operand, unless `nan`."""
+    raw_a, raw_b = a.view(U32), b.view(U32)
+    tied = np.where(minimum, raw_a | raw_b, raw_a & raw_b).view(F32)
+    result = np.where(a == b, tied, np.where((a < b) == minimum, a, b))
+    lost_a, lost_b = np.isnan(a), np.isnan(b)
+    if lost_a.any() or lost_b.any():
+        result = np.where(lost_a, b, np.where(lost_b, a, result))
+        result = np.where(lost_a | lost_b if nan else lost_a & lost_b, NAN32, result)
+    return result
+
+
+def min_max(a: Array, b: Array, minimum: Array, ftz: bool, nan: bool) -> Results:
+    yield extremum(flush(a), flush(b), minimum, nan) if ftz else extremum(a, b, minimum, nan)
+
+
+def compare(a: Array, b: Array, q: Array, cmp: str, combine: str, ftz: bool = False) -> Results:
+    if ftz:
+        a, b = flush(a), flush(b)
+    unordered = np.isnan(a) | np.isnan(b)
+    if cmp in ("NUM", "NAN"):
+        holds = unordered if cmp == "NAN" else ~unordered
+    elif cmp.endswith("U") or cmp == "T":
+        holds = COMPARISONS[cmp.removesuffix("U")](a, b) | unordered
+    else:
+        holds = COMPARISONS[cmp](a, b) & ~unordered
+    yield LOGIC[combine](holds, q)
+    yield LOGIC[combine](~holds, q)
+
+
+def _turns(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: function(2 * np.pi * np.fmod(x, 1))
+
+
+_SPECIAL_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "COS": _turns(np.cos),
+    "SIN": _turns(np.sin),
+    "EX2": np.exp2,
+    "LG2": np.log2,
+    "RCP": lambda x: operator.truediv(1, x),
+    "RSQ": lambda x: operator.truediv(1, np.sqrt(x)),
+    "SQRT": np.sqrt,
+    "TANH": np.tanh,
+}
+
+
+def special_function(b: Array, function: str) -> Results:
+    """The correctly rounded value. The card interpolates a table, and may differ in its last bits."""
+    if function == "TANH":
+        yield canonical(_SPECIAL_FUNCTIONS[function](b.astype(F64)).astype(F32))
+    else:
+        yield canonical(flush(_SPECIAL_FUNCTIONS[function](flush(b).astype(F64)).astype(F32)))

@@ -1,0 +1,176 @@
+"""Integer and logic instructions."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.meaning import Results
+
+U32, I32, U64, I64 = np.uint32, np.int32, np.uint64, np.int64
+_CLEAR = np.zeros((1, 1), bool)
+
+COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
+    "F": lambda a, b: _CLEAR,
+    "LT": operator.lt,
+    "EQ": operator.eq,
+    "LE": operator.le,
+    "GT": operator.gt,
+    "NE": operator.ne,
+    "GE": operator.ge,
+    "T": lambda a, b: ~_CLEAR,
+}
+LOGIC: dict[str, Callable[[Array, Array], Array]] = {
+    "AND": operator.and_,
+    "OR": operator.or_,
+    "XOR": operator.xor,
+}
+
+
+def _typed(a: Array, unsigned: bool) -> Array:
+    return a if unsigned else a.view(I32)
+
+
+def move(b: Array) -> Results:
+    yield b
+
+
+def add(a: Array, b: Array) -> Results:
+    yield a + b
+
+
+def add3(a: Array, b: Array, c: Array, carry_in: Array | None = None, carry_in2: Array = _CLEAR) -> Results:
+    terms = [a, b, c] if carry_in is None else [a, b, c, carry_in, carry_in2]
+    yield functools.reduce(operator.add, terms)
+    total = functools.reduce(operator.add, terms[1:], a.astype(U64))
+    yield total >= 1 << 32
+    yield total >= 2 << 32
+
+
+def multiply_add(a: Array, b: Array, c: Array, carry_in: Array | None = None) -> Results:
+    yield a * b + c if carry_in is None else a * b + c + carry_in
+
+
+def multiply_add_wide(a: Array, b: Array, c: Array, unsigned: bool) -> Results:
+    total = (
+        np.multiply(_typed(a, unsigned), _typed(b, unsigned), dtype=U64 if unsigned else I64).view(U64) + c
+    )
+    yield total
+    yield total < c
+
+
+def multiply_add_high(a: Array, b: Array, c: Array, unsigned: bool) -> Results:
+    results = multiply_add_wide(a, b, c, unsigned)
+    yield np.right_shift(next(results), 32)
+    yield from results
+
+
+def shift_add(
+    a: Array, b: Array, shift: int, hi: bool, c: Array | None = None, carry_in: Array | None = None
+) -> Results:
+    if hi:
+        wide = a.view(I32).astype(U64) if c is None else c.astype(U64) << 32 | a
+        shifted = wide << shift >> 32
+    else:
+        shifted = a << shift
+    total = shifted + b if carry_in is None else shifted + b + carry_in
+    yield total
+    yield shifted.astype(U64) + b + (_CLEAR if carry_in is None else carry_in) >= 1 << 32
+
+
+def truth_table(table: int, *inputs: Array) -> Array:
+    """Bit `4a + 2b + c` of `table` is the result for inputs a, b and c. Splits on one input at a time."""
+    first, *rest = inputs
+    half = 1 << len(rest)
+    full = (1 << half) - 1
+    clear, when_set = table & full, table >> half
+    if (clear, when_set) in ((0, full), (full, 0)):
+        return ~first if clear else first
+    if clear == when_set:
+        return truth_table(clear, *rest) if rest else first | ~first if clear else first ^ first
+    if clear == 0:
+        return first & truth_table(when_set, *rest)
+    if when_set == full:
+        return first | truth_table(clear, *rest)
+    if clear ^ when_set == full:
+        return first ^ truth_table(clear, *rest)
+    return first & truth_table(when_set, *rest) | ~first & truth_table(clear, *rest)
+
+
+def logic3(a: Array, b: Array, c: Array, table: int, q: Array, pand: bool) -> Results:
+    result = truth_table(table, a, b, c)
+    yield (result != 0) & q if pand else (result != 0) | q
+    yield result
+
+
+def predicate_logic3(a: Array, b: Array, c: Array, table: int, table2: int) -> Results:
+    yield truth_table(table, a, b, c)
+    yield truth_table(table2, a, b, c)
+
+
+def funnel_shift(a: Array, b: Array, c: Array, direction: str, type: str, wrap: bool, hi: bool) -> Results:
+    limit = 64 if type.endswith("64") else 32
+    amount = b & limit - 1 if wrap else np.minimum(b, limit)
+    if direction == "L" and not hi:
+        yield a << amount
+    elif direction == "R" and hi:
+        yield c >> amount if type[0] == "U" else c.view(I32) >> amount.view(I32)
+    else:
+        pair = c.astype(U64) << 32 | a
+        if direction == "L":
+            yield pair << amount >> 32
+        else:
+            yield pair >> amount if type[0] == "U" else (pair.view(I64) >> amount).view(U64)
+
+
+def permute(a: Array, b: Array, c: Array) -> Results:
+    pool = c.astype(U64) << 32 | a
+    result = np.zeros((1, 1), U32)
+    for byte in range(4):
+        selector = b >> 4 * byte
+        picked = (pool >> (selector & 7) * 8).astype(U32) & 0xFF
+        if (selector & 8).any():
+            picked = np.where(selector & 8, (picked >> 7) * 0xFF, picked)
+        result = result | picked << 8 * byte
+    yield result
+
+
+def select(a: Array, b: Array, p: Array) -> Results:
+    yield np.where(p, a, b)
+
+
+def min_max(a: Array, b: Array, minimum: Array, unsigned: bool) -> Results:
+    a, b = _typed(a, unsigned), _typed(b, unsigned)
+    yield np.where(minimum, np.minimum(a, b), np.maximum(a, b))
+
+
+def absolute(b: Array) -> Results:
+    yield np.abs(b.view(I32))
+
+
+def compare(
+    a: Array, b: Array, q: Array, cmp: str, combine: str, unsigned: bool, low: Array | None = None
+) -> Results:
+    holds = COMPARISONS[cmp](_typed(a, unsigned), _typed(b, unsigned))
+    if low is not None and cmp not in ("F", "T"):
+        holds = np.where(a == b, low, holds)
+    yield LOGIC[combine](holds, q)
+    yield LOGIC[combine](~holds, q)
+
+
+def population_count(b: Array) -> Results:
+    yield np.bitwise_count(b).astype(U32)
+
+
+def find_leading_one(b: Array, unsigned: bool, sh: bool) -> Results:
+    bits = b if unsigned else np.where(b >> 31, ~b, b)
+    position = np.frexp(bits.astype(np.float64))[1] - 1
+    yield np.where(bits == 0, -1, 31 - position) if sh else position
+
+
+def reverse_bits(b: Array) -> Results:
+    for shift, mask in ((1, 0x55555555), (2, 0x33333333), (4, 0x0F0F0F0F)):
+        b = (b & mask) << shift | b >> shift & mask
+    yield b.byteswap()

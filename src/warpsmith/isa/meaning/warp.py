@@ -1,0 +1,69 @@
+"""Instructions that exchange values between the lanes of a warp."""
+
+import numpy as np
+
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.machine import Machine
+from warpsmith.isa.meaning import Results
+from warpsmith.isa.operands import Special
+
+LANES = np.arange(32, dtype=np.int32)[None]
+
+
+def read_special(m: Machine, source: Special) -> Results:
+    yield m.special(source)
+
+
+def read_clock(m: Machine, source: Special, narrow: bool) -> Results:
+    yield m.special(source).astype(np.uint32 if narrow else np.uint64)
+
+
+def shuffle(m: Machine, a: Array, lane: Array, bounds: Array, mode: str) -> Results:
+    step, clamp, segment = (each.view(np.int32) & 31 for each in (lane, bounds, bounds >> 8))
+    start = LANES & segment
+    limit = start | clamp & ~segment
+    source = {"IDX": start | step & ~segment, "UP": LANES - step, "DOWN": LANES + step, "BFLY": LANES ^ step}[
+        mode
+    ]
+    inside = source >= limit if mode == "UP" else source <= limit
+    source = np.where(inside, source, LANES)
+    elsewhere = m.alive & ~m.active
+    if elsewhere.any():
+        stranded = m.active & _from_lanes(elsewhere, source)
+        if stranded.any():
+            m.fault(stranded, "a shuffle reads a lane that is not running it")
+    yield inside
+    yield _from_lanes(np.broadcast_to(a, m.active.shape), source)
+
+
+def _from_lanes(values: Array, source: Array) -> Array:
+    return values[:, source[0]] if len(source) == 1 else np.take_along_axis(values, source, axis=1)
+
+
+def vote(m: Machine, q: Array, mode: str) -> Results:
+    ayes, noes = (np.packbits(m.active & side, axis=1, bitorder="little").view(np.uint32) for side in (q, ~q))
+    yield ayes
+    yield {"ALL": noes == 0, "ANY": ayes != 0, "EQ": (ayes == 0) | (noes == 0)}[mode]
+
+
+def reduce(m: Machine, a: Array, operation: str, signed: bool) -> Results:
+    values = np.broadcast_to(a.view(np.int32) if signed else a, m.active.shape)
+    limits = np.iinfo(values.dtype)
+    combine, identity = {
+        "AND": (np.bitwise_and, limits.min | limits.max),
+        "OR": (np.bitwise_or, 0),
+        "XOR": (np.bitwise_xor, 0),
+        "SUM": (np.add, 0),
+        "MIN": (np.minimum, limits.max),
+        "MAX": (np.maximum, limits.min),
+    }[operation]
+    yield combine.reduce(values, axis=1, dtype=values.dtype, keepdims=True, initial=identity, where=m.active)
+
+
+def to_uniform(m: Machine, a: Array) -> Results:
+    values = np.broadcast_to(a, m.active.shape)
+    first = np.take_along_axis(values, m.active.argmax(axis=1)[:, None], axis=1)
+    differing = m.active & (values != first)
+    if differing.any():
+        m.fault(differing, "a value declared uniform differs between the lanes of a warp")
+    yield first

@@ -1,0 +1,215 @@
+"""What an instruction can name. An immediate is a plain `int` that holds its raw bits.
+
+Each operand has a `shape`, which picks the form of the instruction that can hold it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import ClassVar, Generic, TypeAlias, TypeVar, overload
+
+from warpsmith.errors import EncodingError
+from warpsmith.isa.control import Scoreboard
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class File:
+    """A register file. `R[4]` is one register and `R[4:8]` is four."""
+
+    prefix: str
+    count: int
+    """How many registers can be written. Index `count` is the constant one, where the file has one."""
+    constant_name: str | None
+    first_id: int
+    """Registers of all files share one numbering, so that a set of them fits an integer."""
+
+    @overload
+    def __getitem__(self, index: int) -> Reg: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Reg, ...]: ...
+    def __getitem__(self, index: int | slice) -> Reg | tuple[Reg, ...]:
+        if isinstance(index, slice):
+            return tuple(self[i] for i in range(index.start or 0, index.stop))
+        if not 0 <= index < self.count:
+            raise EncodingError(f"{self.prefix}{index} does not exist: the last is {self[self.count - 1]}")
+        return Reg(self, index)
+
+    def __repr__(self) -> str:
+        return self.prefix
+
+
+R = File("R", 255, "RZ", first_id=0)
+UR = File("UR", 63, "URZ", first_id=256)
+P = File("P", 7, "PT", first_id=320)
+UP = File("UP", 7, "UPT", first_id=328)
+B = File("B", 16, None, first_id=336)  # convergence barriers
+FILES = (R, UR, P, UP, B)
+REGISTER_IDS = B.first_id + B.count
+BANK_BYTES = 0x10000
+
+
+@dataclass(frozen=True, slots=True)
+class Reg:
+    """A register, or the first of an aligned group: the instruction decides how many it spans."""
+
+    file: File
+    index: int
+    sign: str = ""
+    """`-`, `~` or `!`, as in the text."""
+    abs: bool = False
+    halves: str = ""
+    """`H0_H0` or `H1_H1` feeds one half of a packed pair to both lanes."""
+    reuse: bool = False
+
+    @property
+    def shape(self) -> str:
+        return self.file.prefix
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether this is RZ, URZ, PT or UPT, which ignore writes."""
+        return self.index == self.file.count
+
+    @property
+    def name(self) -> str:
+        return (self.is_constant and self.file.constant_name) or f"{self.file.prefix}{self.index}"
+
+    def __neg__(self) -> Reg:
+        return replace(self, sign="" if self.sign else "-")
+
+    def __invert__(self) -> Reg:
+        return replace(self, sign="" if self.sign else "!" if self.file in (P, UP) else "~")
+
+    def __abs__(self) -> Reg:
+        return replace(self, sign="", abs=True)
+
+    def __str__(self) -> str:
+        if self.file is not R:
+            return _decorated(self.name, self)
+        name = f"|{self.name}|" if self.abs else self.name
+        return f"{self.sign}{name}{'.reuse' * self.reuse}{self.halves and '.'}{self.halves}"
+
+
+RZ, URZ, PT, UPT = (Reg(file, file.count) for file in (R, UR, P, UP))
+
+
+def register_of(register_id: int) -> Reg:
+    """The register with this number in the numbering that all files share."""
+    file = next(file for file in reversed(FILES) if register_id >= file.first_id)
+    return Reg(file, register_id - file.first_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    """`c[bank][offset]`, or with LDC `c[bank][index+offset]`."""
+
+    bank: int
+    offset: int
+    sign: str = ""
+    abs: bool = False
+    halves: str = ""
+    index: Reg | None = None
+    shape: ClassVar[str] = "constant"
+
+    def __str__(self) -> str:
+        offset = self.offset - BANK_BYTES * (
+            BANK_BYTES // 2 <= self.offset < BANK_BYTES
+        )  # as nvdisasm has it
+        place = f"{offset:#x}" if self.index is None else _sum([self.index.name], offset)
+        return _decorated(f"c[{self.bank:#x}][{place}]", self)
+
+
+def _decorated(name: str, operand: Reg | Const) -> str:
+    name += operand.halves and f".{operand.halves}"
+    return f"{operand.sign}|{name}|" if operand.abs else operand.sign + name
+
+
+Register = TypeVar("Register", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Mem(Generic[Register]):
+    """`desc[descriptor][base+uniform+offset]`. The IR fills it with virtual registers."""
+
+    base: Register
+    offset: int = 0
+    uniform: Register | None = None
+    descriptor: Register | None = None
+    suffix: str = ""
+    """How `base` is read: `64` for a pair, `U32` zero-extended, or scaled by `X4`, `X8` or `X16`."""
+
+    @property
+    def shape(self) -> str:
+        if self.descriptor is not None:
+            return "desc[UR][R]"
+        return "[R]" if self.uniform is None else "[R+UR]"
+
+    def __str__(self) -> str:
+        terms = [f"{self.base}{self.suffix and '.'}{self.suffix}"]
+        if self.uniform is not None:
+            terms.append(str(self.uniform))
+        if terms[0] == "RZ" and (self.uniform is not None or self.offset > 0):
+            del terms[0]
+        prefix = "" if self.descriptor is None else f"desc[{self.descriptor}]"
+        return f"{prefix}[{_sum(terms, self.offset)}]"
+
+
+def _sum(terms: list[str], offset: int) -> str:
+    return "+".join([*terms, f"{offset:#x}"] if offset else terms)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where a branch goes, in bytes from the instruction after it, so that a word needs no address."""
+
+    distance: int
+    shape: ClassVar[str] = "target"
+
+
+@dataclass(frozen=True, slots=True)
+class Boards:
+    """`{1,0}`: scoreboards that DEPBAR drains completely."""
+
+    members: frozenset[Scoreboard] = frozenset()
+    shape: ClassVar[str] = "scoreboards"
+
+    def __str__(self) -> str:
+        return "{" + ",".join(str(int(board)) for board in sorted(self.members, reverse=True)) + "}"
+
+
+class Special(Enum):
+    """A special register, by its number."""
+
+    LANEID = 0x00
+    TID_X = 0x21
+    TID_Y = 0x22
+    TID_Z = 0x23
+    CTAID_X = 0x25
+    CTAID_Y = 0x26
+    CTAID_Z = 0x27
+    EQMASK = 0x38
+    LTMASK = 0x39
+    LEMASK = 0x3A
+    GTMASK = 0x3B
+    GEMASK = 0x3C
+    CLOCKLO = 0x50
+    GLOBALTIMERLO = 0x52
+    CgaCtaId = 0x88
+    Z = 0xFF
+
+    @property
+    def shape(self) -> str:
+        return "special"
+
+    def __str__(self) -> str:
+        return "SRZ" if self is Special.Z else f"SR_{self.name.replace('_', '.')}"
+
+
+Operand: TypeAlias = Reg | int | Const | Mem[Reg] | Target | Special | Scoreboard | Boards
+
+
+def shape_of(operand: Operand) -> str:
+    if isinstance(operand, int):
+        return "scoreboard" if isinstance(operand, Scoreboard) else "immediate"
+    return operand.shape

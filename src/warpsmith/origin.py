@@ -1,0 +1,40 @@
+"""Where in the user's Python an instruction came from: cheap to record, formatted only on demand."""
+
+import linecache
+from pathlib import Path
+from types import CodeType
+from typing import NamedTuple, TypeAlias
+
+Origin: TypeAlias = tuple[tuple[CodeType, int], ...]
+"""The `(f_code, f_lasti)` of each user frame, innermost first. Empty for code that a pass invented."""
+
+
+class SourceLine(NamedTuple):
+    path: str
+    number: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.path, self.number).strip()
+
+    def __str__(self) -> str:
+        return f"{Path(self.path).name}:{self.number}"
+
+
+def source_lines(origin: Origin) -> list[SourceLine]:
+    """The call stack of an origin, innermost first."""
+    return [SourceLine(code.co_filename, _line_number(code, at), code.co_name) for code, at in origin]
+
+
+def describe(origin: Origin) -> str:
+    """`dot.py:17 in products, called from dot.py:31 in dot`, then the innermost line's text."""
+    lines = source_lines(origin)
+    if not lines:
+        return "code that the builder added"
+    stack = ", called from ".join(f"{line} in {line.function}" for line in lines)
+    return f"{stack}\n    {lines[0].text}".rstrip()
+
+
+def _line_number(code: CodeType, at: int) -> int:
+    return next((line for start, end, line in code.co_lines() if start <= at < end and line), 0)
