@@ -1,9 +1,28 @@
 """One kernel's machine code and what it needs to run, apart from any container."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warpsmith.isa.chips import Chip
+from warpsmith.errors import CubinError
+from warpsmith.isa.chips import (
+    MAX_REGISTERS,
+    MAX_THREADS,
+    REGISTERS_PER_SM,
+    RESERVED_REGISTERS,
+    WARP_SIZE,
+    Chip,
+)
+from warpsmith.isa.families.flow import BAR
+from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.operands import R
+
+MAX_PARAM_BYTES = 4096
+MAX_BLOCK = (1024, 1024, 64)
+_MAX_PARAM_ALIGNMENT = 16
+_REGISTER_GRANULE = 8
+_PARTITIONS = 4  # a warp takes all its registers from one quarter of the SM's file
 
 
 class ParamSlot(NamedTuple):
@@ -25,3 +44,69 @@ class KernelImage:
     barriers: int = 0
     threads: tuple[int, int, int] | None = None
     """The block size, if the kernel requires one."""
+
+    @property
+    def param_bytes(self) -> int:
+        return max((offset + size for offset, size in self.params), default=0)
+
+
+def lay_out_params(sizes: Sequence[int]) -> tuple[ParamSlot, ...]:
+    """Places parameters of these byte sizes in order, each at its natural alignment."""
+    slots, end = [], 0
+    for size in sizes:
+        if size < 1:
+            raise CubinError(f"a parameter must have at least one byte, got {size}")
+        offset = end + -end % min(size & -size, _MAX_PARAM_ALIGNMENT)
+        slots.append(ParamSlot(offset, size))
+        end = offset + size
+    if end > MAX_PARAM_BYTES:
+        raise CubinError(
+            f"the parameters take {end} bytes and the limit is {MAX_PARAM_BYTES}; pass the rest in an array"
+        )
+    return tuple(slots)
+
+
+def most_threads(registers: int) -> int:
+    """The largest block that can run with this many registers a thread."""
+    per_warp = math.ceil(max(registers, 1) / _REGISTER_GRANULE) * _REGISTER_GRANULE * WARP_SIZE
+    return min(REGISTERS_PER_SM // _PARTITIONS // per_warp * _PARTITIONS * WARP_SIZE, MAX_THREADS)
+
+
+def block_problem(block: Sequence[int], registers: int) -> str | None:
+    """Why no block of this shape can run, if none can."""
+    threads = math.prod(block)
+    if threads > MAX_THREADS or not all(1 <= n <= most for n, most in zip(block, MAX_BLOCK, strict=True)):
+        return f"a block is 1 to {MAX_THREADS} threads, within {MAX_BLOCK}; got {block}"
+    if threads > most_threads(registers):
+        return (
+            f"{threads} threads of {registers} registers do not fit an SM; "
+            f"use at most {most_threads(registers)} threads, or fewer registers"
+        )
+    return None
+
+
+def make_image(
+    name: str,
+    chip: Chip,
+    instructions: Sequence[Instruction],
+    code: bytes,
+    params: Sequence[ParamSlot] = (),
+    shared_bytes: int = 0,
+    threads: tuple[int, int, int] | None = None,
+) -> KernelImage:
+    """The image of `code`, which encodes `instructions`, with the resources that they need."""
+    used = (each for instruction in instructions for each in instruction.writes() + instruction.reads())
+    highest = max((each for each in used if each < R.count), default=0)
+    registers = highest + 1 + RESERVED_REGISTERS
+    if registers > MAX_REGISTERS:
+        last = R[MAX_REGISTERS - RESERVED_REGISTERS - 1]
+        raise CubinError(f"{name} uses {R[highest]}, which the hardware keeps; stay at or below {last}")
+    if not 0 <= shared_bytes <= chip.max_shared_bytes:
+        raise CubinError(
+            f"{name} needs {shared_bytes} bytes of shared memory; {chip} allows up to {chip.max_shared_bytes}"
+        )
+    if threads and (problem := block_problem(threads, registers)):
+        raise CubinError(f"{name}: {problem}")
+    numbers = [each["number"] for each in instructions if each.variant.op is BAR]
+    barriers = max((number + 1 for number in numbers if isinstance(number, int)), default=0)
+    return KernelImage(name, chip, code, tuple(params), registers, shared_bytes, barriers, threads)

@@ -1,0 +1,95 @@
+"""The attribute records that fill `.nv.info` and `.nv.compat` sections."""
+
+import struct
+from collections import defaultdict
+from enum import IntEnum
+
+from warpsmith.cubin.elf import damaged
+
+INFO_SECTION, COMPAT_SECTION = 0x70000000, 0x70000086
+ENTRY = 0x10
+"""`st_other` of a function that can be launched."""
+
+_FLAG, _BYTE, _HALF, _SIZED = 1, 2, 3, 4
+_RECORD = struct.Struct("<BBH")
+
+
+class Info(IntEnum):
+    """Attributes of a kernel, named as cuobjdump prints them."""
+
+    PARAM_CBANK = 0x0A
+    REQNTID = 0x10
+    FRAME_SIZE = 0x11
+    MIN_STACK_SIZE = 0x12
+    KPARAM_INFO = 0x17
+    CBANK_PARAM_SIZE = 0x19
+    MAXREG_COUNT = 0x1B
+    EXIT_INSTR_OFFSETS = 0x1C
+    REGCOUNT = 0x2F
+    SW2861232_WAR = 0x35
+    SW_WAR = 0x36
+    CUDA_API_VERSION = 0x37
+    KPARAM_INFO_V2 = 0x45
+    NUM_BARRIERS = 0x4C
+    SPARSE_MMA_MASK = 0x50
+    UNNAMED_5F = 0x5F
+
+
+class Compat(IntEnum):
+    """What a whole cubin asks of the chip."""
+
+    ISA_CLASS = 0x02
+    INST_TENSORMAP_V1 = 0x03
+    INST_TCGEN05_MMA = 0x05
+    ENABLE_OPPORTUNISTIC_FINALIZATION = 0x06
+    UNNAMED_07 = 0x07
+    CUDA_ACCELERATOR_TARGET = 0x09
+    CAN_FASTPATH_FINALIZE = 0x0B
+
+
+def flag(attribute: int) -> bytes:
+    return _RECORD.pack(_FLAG, attribute, 0)
+
+
+def byte(attribute: int, value: int) -> bytes:
+    return _RECORD.pack(_BYTE, attribute, value)
+
+
+def half(attribute: int, value: int) -> bytes:
+    return _RECORD.pack(_HALF, attribute, value)
+
+
+def words(attribute: int, *values: int) -> bytes:
+    return struct.pack(f"<BBH{len(values)}I", _SIZED, attribute, 4 * len(values), *values)
+
+
+class Records:
+    """A section's records, by attribute."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._values: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
+        at = 0
+        try:
+            while at < len(data):
+                form, attribute, value = _RECORD.unpack_from(data, at)
+                at += _RECORD.size
+                if form == _SIZED:
+                    self._values[attribute].append(struct.unpack_from(f"<{value // 4}I", data, at))
+                    at += value
+                elif form in (_FLAG, _BYTE, _HALF):
+                    self._values[attribute].append((value,))
+                else:
+                    raise damaged(f"an attribute record has the unknown format {form}")
+        except struct.error:
+            raise damaged("an attribute record runs past its section") from None
+
+    def every(self, attribute: Info | Compat, length: int) -> list[tuple[int, ...]]:
+        """The values of each record of this attribute, which should have `length` of them."""
+        found = self._values[attribute]
+        if any(len(values) != length for values in found):
+            raise damaged(f"a {attribute.name} record has the wrong length")
+        return found
+
+    def number(self, attribute: Info | Compat) -> int:
+        """The attribute's one value, or zero without it."""
+        return next((value for (value,) in self.every(attribute, 1)), 0)

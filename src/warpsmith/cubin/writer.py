@@ -1,0 +1,169 @@
+"""Kernel images to a cubin, with the header and records that CUDA 13's ptxas writes."""
+
+import functools
+import struct
+from collections.abc import Sequence
+
+from warpsmith.cubin import elf, records
+from warpsmith.cubin.elf import Section, Symbol
+from warpsmith.cubin.image import KernelImage
+from warpsmith.cubin.records import Compat, Info
+from warpsmith.errors import CubinError
+from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
+from warpsmith.isa.codec import code_of, encode
+from warpsmith.isa.control import Ctl
+from warpsmith.isa.families.flow import BRA, EXIT, NOP
+from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.operands import PT, Target
+
+_TOOLKIT = 130
+_OS_ABI, _ABI_VERSION, _ADDRESS_64 = 0x41, 8, 0x4
+_NOTE_VERSION = 2
+_TOOL_NOTE_FLAG, _CUDA_NOTE_FLAG = 0x2000000, 0x1000000
+_IN_CONSTANT_BANK = 0x1F000
+_FETCH_BYTES = 128
+_MAX_EXITS = 0xFFFF // 4  # a record's length has 16 bits
+
+# These sections come first, in this order; each kernel's own follow them.
+_STRINGS, _SYMBOLS, _TOOL_NOTE, _CUDA_NOTE, _INFO, _COMPAT = range(elf.FIRST_SECTION, elf.FIRST_SECTION + 6)
+
+
+def write_cubin(images: Sequence[KernelImage]) -> bytes:
+    """One cubin that holds these kernels. The same images always give the same bytes."""
+    chip = _common_chip(images)
+    compat = [_compat(chip)] if chip in HOPPER else []
+    first_own = _COMPAT + len(compat)
+    strings, section_symbols, entries = elf.Strings(), [Symbol()], []
+    first_entry = 1 + 2 * len(images)
+    own: list[Section] = []
+    resources = b""
+    for entry, image in enumerate(images, first_entry):
+        text = first_own + len(own)
+        code, bank, *others = _kernel_sections(image, text, entry, bank_symbol=len(section_symbols) + 1)
+        own += [code, bank, *others]
+        for index, section in enumerate((code, bank), text):
+            section_symbols.append(Symbol(strings.add(section.name), elf.LOCAL_SECTION, section=index))
+        name = strings.add(image.name)
+        entries.append(Symbol(name, elf.GLOBAL_FUNCTION, records.ENTRY, text, size=len(code.data)))
+        resources += records.words(Info.REGCOUNT, entry, image.registers)
+        resources += records.words(Info.FRAME_SIZE, entry, 0) + records.words(Info.MIN_STACK_SIZE, entry, 0)
+    symbols = b"".join(elf.SYMBOL.pack(*symbol) for symbol in section_symbols + entries)
+    sections = [
+        Section(".strtab", elf.STRTAB, bytes(strings.data), align=1),
+        Section(".symtab", elf.SYMTAB, symbols, link=_STRINGS, info=first_entry, align=8),
+        *_notes(chip),
+        Section(".nv.info", records.INFO_SECTION, resources, link=_SYMBOLS),
+        *compat,
+        *own,
+    ]
+    flags = _CUDA_NOTE << 24 | chip.sm << 8 | _ADDRESS_64
+    return elf.write_elf(elf.Header(_OS_ABI, _ABI_VERSION, flags), sections)
+
+
+def _common_chip(images: Sequence[KernelImage]) -> Chip:
+    chips, names = {image.chip for image in images}, [image.name for image in images]
+    if len(chips) != 1:
+        raise CubinError(f"a cubin holds kernels for exactly one target, got {sorted(map(str, chips))}")
+    if len(set(names)) < len(names) or not all(name and name.isprintable() for name in names):
+        raise CubinError(f"each kernel of a cubin needs a printable name of its own, got {names}")
+    return chips.pop()
+
+
+def _kernel_sections(image: KernelImage, text: int, entry: int, bank_symbol: int) -> list[Section]:
+    """Code, constant bank, attributes and shared memory. `text` is the index that the first will have."""
+    chip, name = image.chip, image.name
+    if len(image.code) % WORD_BYTES:
+        raise CubinError(f"the code of {name} is {len(image.code)} bytes, not whole instructions")
+    owner = entry if chip in HOPPER else image.registers << 24 | entry
+    bank, attributes = bytes(chip.param_offset + image.param_bytes), _attributes(image, bank_symbol)
+    code_flags, data_flags = elf.ALLOC | elf.EXECUTE, elf.ALLOC | elf.INFO_LINK
+    sections = [
+        Section(f".text.{name}", elf.PROGBITS, _padded(image), code_flags, _SYMBOLS, owner, _FETCH_BYTES),
+        Section(f".nv.constant0.{name}", elf.PROGBITS, bank, data_flags, info=text),
+        Section(f".nv.info.{name}", records.INFO_SECTION, attributes, elf.INFO_LINK, _SYMBOLS, text),
+    ]
+    if image.shared_bytes:
+        shared = Section(f".nv.shared.{name}", elf.NOBITS, flags=data_flags | elf.WRITE, info=text, align=16)
+        sections.append(shared._replace(reserved_bytes=chip.shared_base + image.shared_bytes))
+    return sections
+
+
+def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
+    found = [records.words(Info.CUDA_API_VERSION, _TOOLKIT)]
+    for ordinal, (offset, size) in reversed(list(enumerate(image.params))):
+        place = offset << 16 | ordinal
+        found.append(records.words(Info.KPARAM_INFO, 0, place, size << 18 | _IN_CONSTANT_BANK))
+    if image.params:
+        extent = image.param_bytes << 16 | image.chip.param_offset
+        found.append(records.half(Info.CBANK_PARAM_SIZE, image.param_bytes))
+        found.append(records.words(Info.PARAM_CBANK, bank_symbol, extent))
+    found.append(records.half(Info.MAXREG_COUNT, MAX_REGISTERS))
+    if image.barriers:
+        found.append(records.byte(Info.NUM_BARRIERS, image.barriers))
+    if exits := _exit_offsets(image):
+        found.append(records.words(Info.EXIT_INSTR_OFFSETS, *exits))
+    if image.threads:
+        found.append(records.words(Info.REQNTID, *image.threads))
+    # ptxas gives these to every kernel of the generation.
+    if image.chip in HOPPER:
+        found += [records.half(Info.SPARSE_MMA_MASK, 0), records.half(Info.UNNAMED_5F, 0x101)]
+        found.append(records.words(Info.SW_WAR, 8))
+    else:
+        found += [records.flag(Info.SW2861232_WAR), records.half(Info.UNNAMED_5F, 0)]
+    return b"".join(found)
+
+
+def _exit_offsets(image: KernelImage) -> list[int]:
+    heads = struct.iter_unpack("<H14x", image.code)
+    exits = [at * WORD_BYTES for at, (head,) in enumerate(heads) if head & 0xFFF == EXIT.opcode]
+    if len(exits) > _MAX_EXITS:
+        raise CubinError(f"{image.name} has over {_MAX_EXITS} EXIT instructions; branch to a common one")
+    return exits
+
+
+def _padded(image: KernelImage) -> bytes:
+    """The code, a branch to itself, and NOPs for the fetcher to run ahead into, added only once."""
+    code, (spin, nop) = image.code, _padding_words(image.chip)
+    end = len(code)
+    while code.endswith(nop, 0, end):
+        end -= WORD_BYTES
+    code = code[:end] if code.endswith(spin, 0, end) else code + spin
+    return code + nop * ((-len(code) % _FETCH_BYTES + _FETCH_BYTES) // WORD_BYTES)
+
+
+@functools.cache
+def _padding_words(chip: Chip) -> tuple[bytes, bytes]:
+    spin = Instruction(BRA(), (PT, Target(-WORD_BYTES)), None, Ctl(0))
+    return code_of([encode(spin, chip)]), code_of([encode(Instruction(NOP(), (), None, Ctl(0)), chip)])
+
+
+@functools.cache
+def _notes(chip: Chip) -> tuple[Section, Section]:
+    """Which tool made the cubin, and for what. The driver refuses one without them."""
+    strings = elf.Strings()
+    name_version_branch_options = [strings.add(text) for text in ("warpsmith", "", "", f"-arch {chip}")]
+    tool = struct.pack("<6I", _NOTE_VERSION, 0, *name_version_branch_options) + strings.data
+    cuda = struct.pack("<HHI", _NOTE_VERSION, chip.sm, _TOOLKIT)
+    flags, compat = (_CUDA_NOTE_FLAG | elf.INFO_LINK, _COMPAT) if chip in HOPPER else (_CUDA_NOTE_FLAG, 0)
+    return (
+        Section(".note.nv.tkinfo", elf.NOTE, _note(2000, tool), _TOOL_NOTE_FLAG),
+        Section(".note.nv.cuinfo", elf.NOTE, _note(1000, cuda), flags, _TOOL_NOTE, compat),
+    )
+
+
+def _note(kind: int, content: bytes) -> bytes:
+    owner, content = b"NVIDIA Corp\0", content + bytes(-len(content) % 4)
+    return struct.pack("<3I", len(owner), len(content), kind) + owner + content
+
+
+def _compat(chip: Chip) -> Section:
+    found = [
+        records.byte(Compat.CUDA_ACCELERATOR_TARGET, chip.accelerated),
+        records.byte(Compat.ISA_CLASS, 1),
+        records.byte(Compat.INST_TCGEN05_MMA, 5),
+        records.half(Compat.UNNAMED_07, 0x101),
+        records.byte(Compat.INST_TENSORMAP_V1, 0),
+        records.byte(Compat.ENABLE_OPPORTUNISTIC_FINALIZATION, 1),
+        records.words(Compat.CAN_FASTPATH_FINALIZE, 0, 0),
+    ]
+    return Section(".nv.compat", records.COMPAT_SECTION, b"".join(found))
