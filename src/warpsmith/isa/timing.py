@@ -111,6 +111,10 @@ class Timing:
     def is_late(self, unit: Unit) -> bool:
         return unit in self.completions
 
+    def reads_in_order(self, first: Unit, second: Unit) -> bool:
+        """Whether a late instruction has read its sources by the time that a later one has."""
+        return first is second
+
     def read_after_write(self, file: File, writer: Unit, reader: Unit, *, guard: bool = False) -> int:
         """The distance from a FIXED write to a read, as an operand or as the guard."""
         row = _READ_AFTER_WRITE[file, writer]

@@ -1,0 +1,164 @@
+"""A kernel's reachable instructions, and the ways from one to another."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from warpsmith.asm import format_instruction
+from warpsmith.check.finding import Finding, Kind
+from warpsmith.check.step import Step, members, step_of
+from warpsmith.isa.chips import WORD_BYTES, Chip
+from warpsmith.isa.codec import words_of
+from warpsmith.isa.op import Effect
+from warpsmith.isa.operands import PT, Reg, Target, register_of
+from warpsmith.isa.timing import TIMINGS
+
+Fact = TypeVar("Fact")
+
+
+class Trail(NamedTuple):
+    """The instruction that made a fact true, and the branches that the fact has crossed since."""
+
+    start: int
+    last_branch: tuple[int, int] | None = None
+    before: "Trail | None" = None
+
+    def across(self, branch: int, target: int) -> "Trail":
+        return Trail(self.start, (branch, target), self)
+
+    def branches(self) -> list[tuple[int, int]]:
+        crossed, trail = [], self
+        while trail.last_branch and trail.before:
+            crossed.append(trail.last_branch)
+            trail = trail.before
+        return crossed[::-1]
+
+
+Facts: TypeAlias = dict[Fact, Trail]
+
+
+class Program:
+    """Instructions go by their index. Index `end` stands for running off the end of the code."""
+
+    def __init__(self, name: str, chip: Chip, code: bytes) -> None:
+        self.name, self.chip, self.timing = name, chip, TIMINGS[chip]
+        self.words = words_of(code)
+        self.end = len(self.words)
+        self.steps: dict[int, Step] = {}
+        self.jumps: dict[int, tuple[int, ...]] = {}
+        """Where each branch or exit may lead."""
+        self.obstacle = self._explore()
+        """Why some reachable code is missing from `steps`, if any is."""
+        self.blocks = {} if self.obstacle else {block.start: block for block in self._blocks()}
+
+    def successors(self, at: int) -> tuple[int, ...]:
+        return self.jumps.get(at, (at + 1,))
+
+    def _explore(self) -> Finding | None:
+        starts = [0]
+        while starts:
+            for at in range(starts.pop(), self.end):
+                if at in self.steps:
+                    break
+                step = step_of(self.words[at], self.chip)
+                if step is None:
+                    return self._incomplete(at, f"this word is not a known {self.chip} instruction")
+                self.steps[at] = step
+                effect = step.instruction.variant.op.effect
+                if effect is Effect.BRANCH or effect is Effect.EXIT:
+                    self.jumps[at] = targets = _targets(at, step)
+                    if not all(0 <= target <= self.end for target in targets):
+                        return self._incomplete(at, "this branch leads outside the code")
+                    starts += targets
+                    break
+        return None
+
+    def _incomplete(self, at: int, obstacle: str) -> Finding:
+        return self.finding(
+            Kind.INCOMPLETE,
+            f"the kernel cannot be fully analysed: {obstacle}",
+            at,
+            reason="What happens from here on is unknown, so no part of the kernel counts as checked.",
+            fix=f"make sure that the code is whole, and that it is for {self.chip}.",
+        )
+
+    def _blocks(self) -> Iterator[range]:
+        starts = {0, self.end}.union(*self.jumps.values())
+        for start in sorted(starts)[:-1]:
+            stop = start + 1
+            while stop not in starts and stop - 1 not in self.jumps:
+                stop += 1
+            yield range(start, stop)
+
+    def propagate(self, through: Callable[[range, Facts[Fact]], Facts[Fact]]) -> None:
+        """Runs `through` on each block until it has seen every fact that some path brings there."""
+        known: dict[int, Facts[Fact]] = {start: {} for start in self.blocks}
+        queue, queued = list(self.blocks), set(self.blocks)
+        while queue:
+            start = heapq.heappop(queue)
+            queued.remove(start)
+            last = self.blocks[start][-1]
+            leaving = through(self.blocks[start], dict(known[start]))
+            for target in self.successors(last):
+                if target == self.end:
+                    continue
+                arriving = known[target]
+                for fact, trail in leaving.items():
+                    if fact not in arriving:
+                        arriving[fact] = trail.across(last, target) if last in self.jumps else trail
+                        if target not in queued:
+                            queued.add(target)
+                            heapq.heappush(queue, target)
+
+    def finding(
+        self,
+        kind: Kind,
+        message: str,
+        at: int,
+        trail: Trail | None = None,
+        registers: int = 0,
+        *,
+        reason: str,
+        fix: str,
+    ) -> Finding:
+        return Finding(
+            self.name,
+            self.chip.name,
+            kind,
+            message,
+            at * WORD_BYTES,
+            self._text(at),
+            trail.start * WORD_BYTES if trail else None,
+            self._text(trail.start) if trail else None,
+            register_names(registers),
+            tuple((a * WORD_BYTES, b * WORD_BYTES) for a, b in trail.branches()) if trail else (),
+            reason,
+            fix,
+        )
+
+    def _text(self, at: int) -> str:
+        if at not in self.steps:
+            return f".raw {self.words[at]:#034x}" if at < self.end else "(the end of the code)"
+        instruction = self.steps[at].instruction
+        return f"{instruction.ctl} {format_instruction(instruction, self.chip, at * WORD_BYTES)}"
+
+
+def _targets(at: int, step: Step) -> tuple[int, ...]:
+    operands = step.instruction.operands
+    taken = [at + 1 + each.distance // WORD_BYTES for each in operands if isinstance(each, Target)]
+    conditional = step.instruction.guard or any(isinstance(each, Reg) and each != PT for each in operands)
+    return (*taken, at + 1) if conditional else tuple(taken)
+
+
+def register_names(registers: int) -> tuple[str, ...]:
+    return tuple(register_of(register_id).name for register_id in members(registers))
+
+
+def subject(registers: int) -> str:
+    """`R8 is`, or `R8 and R9 are`."""
+    *others, last = register_names(registers)
+    return f"{', '.join(others)} and {last} are" if others else f"{last} is"
+
+
+def place(at: int) -> str:
+    return f"{at * WORD_BYTES:#06x}"

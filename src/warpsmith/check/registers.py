@@ -1,0 +1,66 @@
+"""Registers that a kernel does not own, or reads without having written."""
+
+import heapq
+from collections.abc import Iterator
+
+from warpsmith.check.finding import Finding, Kind
+from warpsmith.check.program import Program, subject
+from warpsmith.check.step import whole
+from warpsmith.isa.chips import MAX_REGISTERS, RESERVED_REGISTERS
+from warpsmith.isa.operands import R
+
+_VECTOR = whole(R)
+
+
+def undeclared_registers(program: Program, declared: int) -> Iterator[Finding]:
+    """One finding, at the first instruction that goes beyond the count."""
+    beyond = _VECTOR & -1 << max(declared - RESERVED_REGISTERS, 0)
+    uses = {at: used for at, step in program.steps.items() if (used := (step.reads | step.writes) & beyond)}
+    if uses:
+        at, needed = min(uses), max(uses.values()).bit_length() + RESERVED_REGISTERS
+        last_usable = R[MAX_REGISTERS - RESERVED_REGISTERS - 1]
+        yield program.finding(
+            Kind.REGISTER_COUNT,
+            f"{subject(uses[at])} beyond the {declared} registers declared",
+            at,
+            registers=uses[at],
+            reason="The count must be the highest register plus 3: using one of the top two is a fault.",
+            fix=f"declare {needed} registers."
+            if needed <= MAX_REGISTERS
+            else f"use none above {last_usable}.",
+        )
+
+
+def unwritten_registers(program: Program) -> Iterator[Finding]:
+    for start, written in _written_on_some_path(program).items():
+        for at in program.blocks[start]:
+            step = program.steps[at]
+            if unwritten := step.reads & ~written:
+                yield program.finding(
+                    Kind.UNWRITTEN_REGISTER,
+                    f"{subject(unwritten)} read, but written on no path that leads here",
+                    at,
+                    registers=unwritten,
+                    reason="A register starts with whatever an earlier kernel left in it.",
+                    fix="write it first.",
+                )
+            written |= step.writes | unwritten
+
+
+def _written_on_some_path(program: Program) -> dict[int, int]:
+    """At the start of each block."""
+    known = dict.fromkeys(program.blocks, 0)
+    queue, queued = list(program.blocks), set(program.blocks)
+    while queue:
+        start = heapq.heappop(queue)
+        queued.remove(start)
+        written = known[start]
+        for at in program.blocks[start]:
+            written |= program.steps[at].writes
+        for target in program.successors(at):
+            if target < program.end and written & ~known[target]:
+                known[target] |= written
+                if target not in queued:
+                    queued.add(target)
+                    heapq.heappush(queue, target)
+    return known

@@ -1,0 +1,156 @@
+"""Registers that are touched while an instruction of variable latency still needs them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warpsmith.check.finding import Finding, Kind
+from warpsmith.check.program import Facts, Program, Trail, place, subject
+from warpsmith.check.step import BOARDS, Step, board_bit, members
+from warpsmith.isa.control import SCOREBOARD_DELAY, SCOREBOARDS
+from warpsmith.isa.timing import Completion, Unit
+
+_EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
+
+
+class _Claim(NamedTuple):
+    """An instruction in flight has yet to write these results, or to read these sources."""
+
+    results: int
+    sources: int
+    unit: Unit
+    lanes: int
+    released_by: int
+    """The waits that would end the claim, in the bits of `Step.waits`."""
+
+
+def missing_waits(program: Program) -> list[Finding]:
+    analysis = _Claims(program)
+    program.propagate(analysis.through)
+    return list(analysis.findings.values())
+
+
+class _Claims:
+    def __init__(self, program: Program) -> None:
+        self.program, self.timing = program, program.timing
+        self.findings: dict[tuple[int, int, Kind], Finding] = {}
+        # Counting no higher than the kernel's waits do keeps the number of distinct claims small.
+        deepest = max((step.waits for step in program.steps.values()), default=0)
+        self.counted = (1 << max(deepest.bit_length(), BOARDS)) - 1
+
+    def through(self, block: range, claims: Facts[_Claim]) -> Facts[_Claim]:
+        steps = self.program.steps
+        unwritten, watched = _summary(claims)
+        for at in block:
+            step = steps[at]
+            if step.waits and claims:
+                claims = {
+                    claim: trail for claim, trail in claims.items() if not claim.released_by & step.waits
+                }
+                unwritten, watched = _summary(claims)
+            if step.reads & unwritten or step.writes & watched:
+                claims = dict(self._surviving(claims, at))
+                unwritten, watched = _summary(claims)
+            if step.late:
+                claims = self._issue(claims, at)
+                unwritten |= step.writes
+                watched |= step.writes | step.reads
+        return claims
+
+    def _surviving(self, claims: Facts[_Claim], at: int) -> Iterator[tuple[_Claim, Trail]]:
+        """Reports and drops the claims that this instruction violates, so that each is reported once."""
+        step = self.program.steps[at]
+        for claim, trail in claims.items():
+            if violation := self._violation(claim, step):
+                kind, registers = violation
+                if (key := (at, trail.start, kind)) not in self.findings:
+                    self.findings[key] = _finding(self.program, kind, at, trail, registers, claim)
+            elif step.writes & abs(claim.lanes):
+                yield claim._replace(lanes=0), trail
+            else:
+                yield claim, trail
+
+    def _violation(self, claim: _Claim, step: Step) -> tuple[Kind, int] | None:
+        if registers := step.guard & claim.results:
+            return Kind.READ_AFTER_WRITE, registers
+        if claim.lanes and claim.lanes == -step.lanes:
+            return None
+        if registers := step.sources & claim.results:
+            return Kind.READ_AFTER_WRITE, registers
+        if (registers := step.writes & (claim.results | claim.sources)) and not self._precedes(claim, step):
+            return Kind.WRITE_AFTER_WRITE if claim.results else Kind.WRITE_AFTER_READ, registers
+        return None
+
+    def _precedes(self, claim: _Claim, step: Step) -> bool:
+        """Whether a queue makes the claim end before this later instruction can finish."""
+        if claim.results:
+            return claim.unit is step.unit and self.timing.completion(step.unit) is Completion.IN_ORDER
+        return self.timing.reads_in_order(claim.unit, step.unit)
+
+    def _issue(self, claims: Facts[_Claim], at: int) -> Facts[_Claim]:
+        step = self.program.steps[at]
+        written = board_bit(step.instruction.ctl.write)
+        if step.signals:
+            claims = {
+                self._counting(claim, written if claim.results else step.signals)
+                if self._precedes(claim, step)
+                else claim: trail
+                for claim, trail in claims.items()
+            }
+        lanes = 0 if step.writes & step.guard else step.lanes
+        if step.writes:
+            claims[_Claim(step.writes, 0, step.unit, lanes, written)] = Trail(at)
+        if step.sources:
+            claims[_Claim(0, step.sources, step.unit, lanes, step.signals)] = Trail(at)
+        return claims
+
+    def _counting(self, claim: _Claim, boards: int) -> _Claim:
+        """While the claim lasts, these scoreboards are one higher, so a wait for one more pending ends it."""
+        results, sources, unit, lanes, waits = claim
+        waits |= boards | (waits & boards * _EVERY_COUNT) << BOARDS
+        return _Claim(results, sources, unit, lanes, waits & self.counted)
+
+
+def _summary(claims: Facts[_Claim]) -> tuple[int, int]:
+    """The registers whose reading, and those whose writing, would matter to some claim."""
+    unwritten = watched = 0
+    for results, sources, _, lanes, _ in claims:
+        unwritten |= results
+        watched |= sources | abs(lanes)
+    return unwritten, watched | unwritten
+
+
+def _finding(program: Program, kind: Kind, at: int, trail: Trail, registers: int, claim: _Claim) -> Finding:
+    instruction = program.steps[trail.start].instruction
+    name, ctl = instruction.variant.op.name, instruction.ctl
+    own = [board for board in (None if claim.results else ctl.read, ctl.write) if board is not None]
+    boards = own or [SCOREBOARDS[bit % BOARDS] for bit in members(claim.released_by)]
+    if boards:
+        fix = f"add wait=[{boards[0]}] at {place(at)}."
+    else:
+        role = "write" if claim.results else "read"
+        fix = f"set a {role} scoreboard at {place(trail.start)}, and wait on it at {place(at)}."
+    if claim.results:
+        message = f"{'read' if kind is Kind.READ_AFTER_WRITE else 'overwritten'} before {name} has finished"
+        reason = f"{name} has no fixed latency, so no stall count makes this safe."
+    else:
+        message = f"overwritten before {name} has read its sources"
+        reason = f"{name} reads its sources some time after it issues, so no stall count makes this safe."
+    return program.finding(
+        kind, f"{subject(registers)} {message}", at, trail, registers, reason=reason, fix=fix
+    )
+
+
+def ineffective_waits(program: Program) -> Iterator[Finding]:
+    """Waits that come too soon to see the scoreboard that they are meant for."""
+    for at, step in program.steps.items():
+        if step.signals and step.cycles < SCOREBOARD_DELAY:
+            for after in program.successors(at):
+                if after < program.end and (missed := program.steps[after].waits & step.signals):
+                    yield program.finding(
+                        Kind.INEFFECTIVE_WAIT,
+                        f"the wait on {SCOREBOARDS[members(missed)[0]]} comes 1 cycle after it is raised",
+                        after,
+                        Trail(at),
+                        reason="A scoreboard rises a cycle late, so this wait may find it still at zero.",
+                        fix=f"set stall={SCOREBOARD_DELAY} at {place(at)}.",
+                    )
