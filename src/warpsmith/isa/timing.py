@@ -7,6 +7,7 @@ the least that ptxas leaves or, where it was never seen to pack a pair tightly, 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
+from itertools import chain, repeat
 
 from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A, Chip
 from warpsmith.isa.operands import UP, UR, File, P, R
@@ -65,7 +66,9 @@ _COLUMNS = (
 
 
 def _row(*distances: int) -> dict[Unit, int]:
-    return {unit: far for units, far in zip(_COLUMNS, distances, strict=False) for unit in units}
+    """Columns that are left out, since those units cannot read the file, repeat the last."""
+    columns = zip(_COLUMNS, chain(distances, repeat(distances[-1])), strict=False)
+    return {unit: far for units, far in columns for unit in units}
 
 
 # fmt: off
