@@ -5,7 +5,7 @@ from dataclasses import replace
 from warpsmith.isa.chips import HOPPER, SM80
 from warpsmith.isa.fields import NameField, RegField, Signs, bits_at
 from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, SYMBOL, Kind
-from warpsmith.isa.meaning import fp32, fp64, half, integer
+from warpsmith.isa.meaning import fp32, fp64, half, integer, special
 from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, choice, flag
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import PT, RZ, R
@@ -105,7 +105,7 @@ MUFU = Op(
     opcode=0x108, unit=Unit.XU, forms=WIDE_B,
     slots=[dst(F32), late_src("b", F32, "-", abs=True)],
     mods=[choice("function", 74, ["COS", "SIN", "EX2", "LG2", "RCP", "RSQ", None, None, "SQRT", "TANH"])],
-    run=fp32.special_function,
+    run=special.evaluate,
     examples=["MUFU.EX2 R0, R1", "MUFU.RCP R0, -|R1|"],
 )
 DADD = Op(

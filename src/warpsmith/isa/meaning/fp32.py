@@ -1,8 +1,5 @@
 """Float32 arithmetic."""
 
-import operator
-from collections.abc import Callable
-
 import numpy as np
 
 from warpsmith.isa.kinds import Array
@@ -80,27 +77,3 @@ def compare(a: Array, b: Array, q: Array, cmp: str, combine: str, ftz: bool = Fa
         holds = COMPARISONS[cmp](a, b) & ~unordered
     yield LOGIC[combine](holds, q)
     yield LOGIC[combine](~holds, q)
-
-
-def _turns(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda x: function(2 * np.pi * np.fmod(x, 1))
-
-
-_SPECIAL_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "COS": _turns(np.cos),
-    "SIN": _turns(np.sin),
-    "EX2": np.exp2,
-    "LG2": np.log2,
-    "RCP": lambda x: operator.truediv(1, x),
-    "RSQ": lambda x: operator.truediv(1, np.sqrt(x)),
-    "SQRT": np.sqrt,
-    "TANH": np.tanh,
-}
-
-
-def special_function(b: Array, function: str) -> Results:
-    """The correctly rounded value. The card interpolates a table, and may differ in its last bits."""
-    if function == "TANH":
-        yield canonical(_SPECIAL_FUNCTIONS[function](b.astype(F64)).astype(F32))
-    else:
-        yield canonical(flush(_SPECIAL_FUNCTIONS[function](flush(b).astype(F64)).astype(F32)))
