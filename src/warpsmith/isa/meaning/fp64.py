@@ -37,7 +37,7 @@ def _with_payload(result: Array, *by_priority: Array) -> Array:
 
 def _exact_fma(a: Array, b: Array, c: Array, rnd: str) -> Array:
     """NumPy has no fused multiply-add and no wider float, so this works on fractions, lane by lane."""
-    nearest, excess = (each.astype(F64) for each in np.frompyfunc(_fma_lane, 3, 2)(a, b, c))
+    nearest, excess = np.vectorize(_fma_lane, otypes=[F64, F64])(a, b, c)
     if rnd == "RM":
         nearest = np.where((nearest == 0) & (excess == 0), -(-(a * b) - c), nearest)
     return nearest if rnd == "RN" else redirect(nearest, excess > 0, excess < 0, rnd)

@@ -1,0 +1,39 @@
+"""What all the blocks of one launch have in common."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from warpsmith.emu.grid import Dim3, coordinates
+from warpsmith.emu.memory import Banks, Memory
+from warpsmith.emu.program import Program
+from warpsmith.errors import KernelFault
+from warpsmith.isa.chips import WORD_BYTES
+from warpsmith.origin import Origin, describe
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    name: str
+    program: Program
+    origins: Sequence[Origin]
+    memory: Memory
+    constants: Banks
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    fuel: int
+    rng: random.Random
+
+    def place(self, pc: int) -> str:
+        """The instruction at `pc` with its offset, then the Python that it came from."""
+        pc = min(pc, len(self.program.instructions) - 1)
+        if pc < 0:
+            return "the kernel has no code"
+        line = f"{pc * WORD_BYTES:#06x}  {self.program.text(pc)}"
+        origin = self.origins[pc] if pc < len(self.origins) else ()
+        return f"{line}\n  from {describe(origin)}" if origin else line
+
+    def fault(self, message: str, pc: int, block: int, thread: int) -> KernelFault:
+        who = f"block {coordinates(block, self.grid)}, thread {coordinates(thread, self.block)}"
+        return KernelFault(f"{message}\n  in {self.name}, {who}\n  {self.place(pc)}")

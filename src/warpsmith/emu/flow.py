@@ -1,0 +1,212 @@
+"""Control flow for some whole blocks: who is where, who waits, and whose turn it is."""
+
+from typing import NoReturn, TypeVar
+
+import numpy as np
+
+from warpsmith.emu.context import Context
+from warpsmith.emu.grid import block_layout
+from warpsmith.emu.lanes import EVERY_LANE, pack, ranges, unpack
+from warpsmith.emu.rendezvous import BlockBarrier, Reconvergence, Rendezvous
+from warpsmith.emu.schedule import Scheduler
+from warpsmith.errors import KernelFault
+from warpsmith.isa.chips import WARP_SIZE, WORD_BYTES
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.operands import Reg, Target
+
+Kind = TypeVar("Kind", bound=Rendezvous)
+
+_END_TURN = -1
+
+
+class Flow:
+    """The control half of `Machine`. One cohort runs at a time; `rows` picks its warps from the wave's."""
+
+    pc: int
+    rows: slice | Array
+    shape: tuple[int, int]
+    mask: Array | None
+    """The active lanes, or `None` if all of `shape` are."""
+
+    def __init__(self, context: Context, blocks: range) -> None:
+        self.context, self.blocks = context, blocks
+        self.layout = block_layout(context.block)
+        self.warps_per_block = len(self.layout.lanes)
+        self.warp_count = len(blocks) * self.warps_per_block
+        self._alive = np.tile(self.layout.lanes, len(blocks))
+        self._executed = np.zeros(self.warp_count, np.int64)
+        self._rendezvous: dict[str, Rendezvous] = {}
+        self._scheduler = Scheduler(context.program.sync_points, context.rng)
+        self._scheduler.add(0, self._alive.copy())
+
+    def advance(self, rounds: int) -> bool:
+        """Runs for at most so many of the scheduler's rounds. Returns whether every thread has exited."""
+        for _ in range(rounds):
+            if not self._scheduler.start_round():
+                if self._alive.any():
+                    raise self._deadlock()
+                return True
+            while cohort := self._scheduler.take():
+                self._enter(*cohort)
+                self._take_turn()
+        return False
+
+    def _enter(self, pc: int, masks: Array) -> None:
+        self.pc, self._masks = pc, masks
+        self.warps = masks.nonzero()[0]
+        first, count = int(self.warps[0]), len(self.warps)
+        self.rows = slice(first, first + count) if self.warps[-1] == first + count - 1 else self.warps
+        self.shape = (count, WARP_SIZE)
+        present = masks[self.rows]
+        self.mask = self._present = unpack(present) if np.count_nonzero(present != EVERY_LANE) else None
+        self._diverged = self.mask is not None and bool(np.count_nonzero(present != self._alive[self.rows]))
+
+    def _take_turn(self) -> None:
+        """Runs the cohort until it changes, or until it reaches or passes another."""
+        steps = self.context.program.steps
+        self._horizon = self._scheduler.lowest_address(default=len(steps))
+        self._turn_length = 0
+        while True:
+            self._next = self.pc + 1
+            steps[self.pc](self)  # type: ignore[arg-type]
+            self._turn_length += 1
+            if self._next >= self._horizon:
+                break
+            self.pc = self._next
+        executed = self.executed()
+        self._executed[self.rows] = executed
+        if np.maximum.reduce(executed) > self.context.fuel:
+            self.fault(
+                self.active & (executed > self.context.fuel)[:, None],
+                f"out of fuel: a warp has run over {self.context.fuel:,} instructions, and may never finish",
+            )
+        self._scheduler.add(self._next, self._masks)
+
+    def executed(self) -> Array:
+        """How many instructions each running warp has behind it."""
+        return self._executed[self.rows] + self._turn_length
+
+    @property
+    def active(self) -> Array:
+        return np.ones(self.shape, bool) if self.mask is None else self.mask
+
+    @property
+    def alive(self) -> Array:
+        return unpack(self._alive[self.rows])
+
+    def spread(self, values: Array) -> Array:
+        """`values` with an entry of its own for every lane."""
+        if values.shape == self.shape:
+            return values
+        full = np.empty(self.shape, values.dtype)
+        full[...] = values
+        return full
+
+    def active_masks(self, condition: Array | None = None) -> Array:
+        """For each warp of the wave, the mask of the active lanes where `condition` holds."""
+        lanes = None if self.mask is self._present else self.mask
+        if condition is not None and np.count_nonzero(condition) < condition.size:
+            lanes = self.spread(condition) if lanes is None else lanes & condition
+        masks = self._masks.copy()
+        if lanes is not None:
+            masks[self.rows] &= pack(lanes)
+        return masks
+
+    def fault(self, lanes: Array, message: str) -> NoReturn:
+        row, lane = divmod(int(self.spread(lanes).argmax()), WARP_SIZE)
+        raise self._fault_at(self.pc, int(self.warps[row]), lane, message) from None
+
+    def _fault_at(self, pc: int, warp: int, lane: int, message: str) -> KernelFault:
+        block, warp = divmod(warp, self.warps_per_block)
+        return self.context.fault(message, pc, self.blocks[block], warp * WARP_SIZE + lane)
+
+    def require_convergence(self) -> None:
+        if self._diverged:
+            parted = self.active & (self._masks != self._alive)[self.rows, None]
+            if parted.any():
+                self.fault(parted, "a uniform instruction runs while the lanes of its warp are diverged")
+
+    def branch(self, taken: Array, target: Target) -> None:
+        masks = self.active_masks(taken)
+        if not np.count_nonzero(masks):
+            return
+        pc = self.pc + 1 + target.distance // WORD_BYTES
+        if not 0 <= pc < len(self.context.program.instructions):
+            self.fault(self.active & taken, "a branch leaves the code")
+        if pc <= self.pc and not self._scheduler.may_loop():
+            self._scheduler.bench(pc, self._leave(masks))
+        elif np.count_nonzero(masks != self._masks):
+            self._scheduler.add(pc, self._leave(masks))
+        else:
+            self._next = pc
+
+    def _leave(self, masks: Array) -> Array:
+        """Takes lanes out of the running cohort."""
+        self._masks ^= masks
+        self._horizon = _END_TURN
+        return masks
+
+    def exit(self, lanes: Array) -> None:
+        self._alive ^= self._leave(self.active_masks(lanes))
+        for rendezvous in self._rendezvous.values():
+            if rendezvous.waiting:
+                self._release(rendezvous)
+
+    def mark_convergence(self, barrier: Reg) -> None:
+        masks = self.active_masks()
+        np.copyto(self._named(Reconvergence, barrier.name).members, masks, where=masks != 0)
+
+    def reconverge(self, barrier: Reg) -> None:
+        rendezvous, masks = self._named(Reconvergence, barrier.name), self.active_masks()
+        if not rendezvous.is_complete(masks):
+            self._wait(rendezvous, masks)
+
+    def sync_lanes(self, members: Array) -> None:
+        if self._diverged:
+            rendezvous = self._named(Reconvergence, "a warp sync")
+            rendezvous.members[self.rows] |= np.bitwise_or.reduce(members * self.active, axis=1)
+            self._wait(rendezvous, self.active_masks())
+
+    def block_barrier(self, number: int, threads: int, wait: bool) -> None:
+        masks = self.active_masks()
+        if wait and not threads and not np.count_nonzero(masks != self._alive):
+            return
+        barrier = self._named(BlockBarrier, f"barrier {number}")
+        barrier.expect(masks, threads)
+        if wait:
+            self._wait(barrier, masks)
+        else:
+            barrier.pass_by(masks)
+            self._release(barrier)
+
+    def _named(self, kind: type[Kind], name: str) -> Kind:
+        if name not in self._rendezvous:
+            self._rendezvous[name] = kind(name, self._alive, self.warps_per_block)
+        rendezvous = self._rendezvous[name]
+        assert isinstance(rendezvous, kind)
+        return rendezvous
+
+    def _wait(self, rendezvous: Rendezvous, masks: Array) -> None:
+        rendezvous.wait(self.pc, self._leave(masks))
+        self._release(rendezvous)
+
+    def _release(self, rendezvous: Rendezvous) -> None:
+        for pc, masks in rendezvous.release():
+            self._scheduler.add(pc + 1, masks)
+
+    def _deadlock(self) -> KernelFault:
+        """Describes the first block that cannot finish."""
+        first = int(self._alive.nonzero()[0][0]) // self.warps_per_block * self.warps_per_block
+        stuck = []
+        for rendezvous in self._rendezvous.values():
+            for pc, masks in rendezvous.waiting.items():
+                threads = np.flatnonzero(unpack(masks[first : first + self.warps_per_block]))
+                if len(threads):
+                    awaited = rendezvous.awaited(first + threads[0] // WARP_SIZE)
+                    story = f"threads {ranges(threads)} wait at {rendezvous.name} for {awaited}"
+                    stuck.append((int(threads[0]), pc, story))
+        (thread, pc, story), *others = sorted(stuck)
+        fault = self._fault_at(pc, first + thread // WARP_SIZE, thread % WARP_SIZE, f"deadlock: {story}")
+        return KernelFault(
+            "\n  ".join([str(fault), *(f"{s}\n  {self.context.place(at)}" for _, at, s in others)])
+        )

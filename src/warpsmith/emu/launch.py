@@ -1,0 +1,73 @@
+"""Runs a grid, a wave of blocks at a time."""
+
+import itertools
+import math
+import random
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from warpsmith.cubin.image import KernelImage
+from warpsmith.emu.context import Context
+from warpsmith.emu.grid import Dim3, block_layout, constant_bank
+from warpsmith.emu.memory import Memory
+from warpsmith.emu.program import program_of
+from warpsmith.emu.wave import Wave
+from warpsmith.origin import Origin
+
+DEFAULT_FUEL = 2_000_000
+"""Instructions that one warp may run. The size of the grid does not count against it."""
+
+WAVE_WARPS = 512  # enough to hide NumPy's cost per call, and few enough to stay in the cache
+_WAVE_SHARED_BYTES = 8 << 20
+_RESIDENT_WAVES = 32  # at least the threads that an H100 holds at once, however blocks fill a wave
+_HEAD_START_ROUNDS = 256
+
+
+def run(
+    image: KernelImage,
+    params: bytes,
+    memory: Memory,
+    grid: Dim3,
+    block: Dim3,
+    shared_bytes: int = 0,
+    origins: Sequence[Origin] = (),
+    fuel: int | None = None,
+    seed: int = 0,
+) -> None:
+    """Runs a kernel to its end, or raises `KernelFault`.
+
+    `shared_bytes` is the dynamic part of shared memory, `origins` has the Python source of each
+    instruction, and `seed` varies when a looping warp gives way to the others.
+    """
+    context = Context(
+        image.name,
+        program_of(image.code, image.chip, image.registers),
+        origins,
+        memory,
+        constant_bank(image.chip, params, grid, block, shared_bytes),
+        grid,
+        block,
+        image.shared_bytes + shared_bytes,
+        DEFAULT_FUEL if fuel is None else fuel,
+        random.Random(seed),
+    )
+    with np.errstate(all="ignore"):
+        _finish(_waves(context))
+
+
+def _waves(context: Context) -> Iterator[Wave]:
+    by_warps = WAVE_WARPS // len(block_layout(context.block).lanes)
+    size = max(1, min(by_warps, _WAVE_SHARED_BYTES // max(1, context.shared_bytes)))
+    count = math.prod(context.grid)
+    return (Wave(context, range(first, min(first + size, count))) for first in range(0, count, size))
+
+
+def _finish(waves: Iterator[Wave]) -> None:
+    """One wave after another. One that lingers may be waiting for a later block, so more then join it."""
+    resident: deque[Wave] = deque()
+    while oldest := resident.popleft() if resident else next(waves, None):
+        while not oldest.advance(_HEAD_START_ROUNDS):
+            resident.extend(itertools.islice(waves, _RESIDENT_WAVES - 1 - len(resident)))
+            resident = deque(wave for wave in resident if not wave.advance(rounds=2))

@@ -1,0 +1,149 @@
+"""A function that reads or writes each operand. All that the instruction fixes is decided once, here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from warpsmith.isa import kinds
+from warpsmith.isa.fields import base_width
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.operands import UP, UR, Const, Mem, Operand, P, Reg
+from warpsmith.isa.slots import Slot
+
+if TYPE_CHECKING:
+    from warpsmith.emu.wave import Wave
+
+Reader: TypeAlias = Callable[["Wave"], Any]
+Writer: TypeAlias = Callable[["Wave", Any], None]
+
+U32, U64 = np.uint32, np.uint64
+_SCALES = {"X4": 4, "X8": 8, "X16": 16}
+
+
+def reader(slot: Slot, operand: Operand) -> Reader:
+    """What the meaning function receives for a source."""
+    kind = slot.kind
+    if kind is kinds.SYMBOL:
+        return lambda wave: operand
+    if isinstance(operand, Mem):
+        return _address(slot, operand)
+    if isinstance(operand, int):
+        return _fixed(kind.present(kind.immediate(operand), operand))
+    if isinstance(operand, Const):
+        words = _constant(slot, operand)
+        if kind is kinds.WORDS:
+            return words
+        return lambda wave: kind.present(_joined(*words(wave)), operand)
+    assert isinstance(operand, Reg)
+    if kind is kinds.WORDS:
+        parts = [_register(register) for register in _group(operand, slot.width)]
+        return lambda wave: [part(wave) for part in parts]
+    if operand.is_constant:
+        return _fixed(kind.present(_constant_register(operand, slot.width), operand))
+    raw = _value(operand, slot.width)
+    if kind.dtype is None and not (operand.sign or operand.abs or operand.halves):
+        return raw
+    return lambda wave: kind.present(raw(wave), operand)
+
+
+def _fixed(value: Array) -> Reader:
+    return lambda wave: value
+
+
+def _group(first: Reg, width: int) -> list[Reg]:
+    return [first if first.is_constant else Reg(first.file, first.index + at) for at in range(width)]
+
+
+def _constant_register(register: Reg, width: int) -> Array:
+    if register.file in (P, UP):
+        return np.ones((1, 1), bool)
+    return np.zeros((1, 1), U32 if width == 1 else U64)
+
+
+def _register(register: Reg) -> Reader:
+    if register.is_constant:
+        return _fixed(_constant_register(register, 1))
+    file, index = register.file, register.index
+    return lambda wave: wave.registers[file][index, wave.rows]
+
+
+def _joined(low: Array, high: Array | None = None) -> Array:
+    if high is None:
+        return low
+    pair = high.astype(U64)
+    pair <<= 32
+    pair |= low
+    return pair
+
+
+def _value(register: Reg, width: int) -> Reader:
+    """The raw bits of one register or of a pair."""
+    if width == 1:
+        return _register(register)
+    low, high = map(_register, _group(register, 2))
+    return lambda wave: _joined(low(wave), high(wave))
+
+
+def _constant(slot: Slot, operand: Const) -> Reader:
+    bank, offset, size_bytes = operand.bank, operand.offset, slot.access_bytes
+    if operand.index is None or operand.index.is_constant:
+        return lambda wave: wave.constant(bank, offset, size_bytes)
+    index, displacement = _register(operand.index), U32(offset % 2**32)
+    return lambda wave: wave.indexed_constant(bank, index(wave) + displacement, size_bytes)
+
+
+def _address(slot: Slot, operand: Mem[Reg]) -> Reader:
+    dtype = U32 if slot.width == 1 else U64
+    base = _value(operand.base, base_width(operand.suffix, slot))
+    uniform = None if operand.uniform is None else _value(operand.uniform, slot.width)
+    scale, offset = _SCALES.get(operand.suffix), dtype(operand.offset % (1 << 32 * slot.width))
+
+    def address(wave: Wave) -> Array:
+        total: Array = base(wave) * scale if scale else base(wave)
+        if uniform is not None:
+            return total + (uniform(wave) + offset)  # type: ignore[no-any-return]
+        return total + offset if offset else total
+
+    return address
+
+
+def writer(slot: Slot, register: Reg) -> Writer:
+    """Stores what the meaning function yields for a destination, in the active lanes."""
+    parts = [_register_writer(each) for each in _group(register, slot.width)]
+    if slot.kind is kinds.PRED:
+        return parts[0]
+
+    def write_words(wave: Wave, words: Sequence[Array]) -> None:
+        for part, word in zip(parts, words, strict=True):
+            part(wave, word.view(U32))
+
+    def write_word(wave: Wave, value: Array) -> None:
+        parts[0](wave, value.view(U32) if value.itemsize == 4 else value.astype(U32))
+
+    def write_pair(wave: Wave, value: Array) -> None:
+        pair = value.view(U64)
+        parts[0](wave, pair.astype(U32))
+        parts[1](wave, (pair >> 32).astype(U32))
+
+    return write_words if slot.kind is kinds.WORDS else write_word if slot.width == 1 else write_pair
+
+
+def _register_writer(register: Reg) -> Writer:
+    file, index = register.file, register.index
+
+    def write(wave: Wave, value: Array) -> None:
+        values = wave.registers[file]
+        if wave.mask is not None:
+            value = np.where(wave.mask, value, values[index, wave.rows])
+        values[index, wave.rows] = value
+
+    def write_uniform(wave: Wave, value: Array) -> None:
+        values, value = wave.registers[file], value[:, :1]
+        if wave.mask is not None:
+            value = np.where(wave.mask.any(axis=1, keepdims=True), value, values[index, wave.rows])
+        values[index, wave.rows] = value
+
+    return write_uniform if file in (UR, UP) else write

@@ -1,0 +1,113 @@
+"""Places where lanes wait for one another: within a warp to reconverge, and within a block at a barrier."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from warpsmith.emu.lanes import ranges, unpack
+from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.kinds import Array
+
+
+class Rendezvous(ABC):
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        """`alive` is the wave's own array, which changes as lanes exit."""
+        self.name, self._alive, self._warps_per_block = name, alive, warps_per_block
+        self._arrived = np.zeros_like(alive)
+        self.waiting: dict[int, Array] = {}
+        """The lanes that wait at each address."""
+
+    def wait(self, pc: int, masks: Array) -> None:
+        self._arrived |= masks
+        self.waiting[pc] = self.waiting.get(pc, 0) | masks
+
+    def release(self) -> Iterator[tuple[int, Array]]:
+        """The lanes that need wait no longer, and where they waited."""
+        free = self._open()
+        if not np.count_nonzero(free):
+            return
+        self._arrived[free] = 0
+        for pc, masks in list(self.waiting.items()):
+            leaving = masks * free
+            masks ^= leaving
+            if not np.count_nonzero(masks):
+                del self.waiting[pc]
+            yield pc, leaving
+
+    @abstractmethod
+    def _open(self) -> Array:
+        """Lets through the warps that may pass, and says which they are."""
+
+    @abstractmethod
+    def awaited(self, warp: int) -> str:
+        """What the lanes of this warp are waiting for."""
+
+
+class Reconvergence(Rendezvous):
+    """A convergence barrier, or WARPSYNC."""
+
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        super().__init__(name, alive, warps_per_block)
+        self.members = np.zeros_like(alive)
+
+    def is_complete(self, masks: Array) -> bool:
+        """Whether these lanes, arriving now, have nobody to wait for or to join."""
+        return not np.count_nonzero((self.members & self._alive & ~masks | self._arrived) * (masks != 0))
+
+    def _missing(self) -> Array:
+        missing: Array = self.members & self._alive & ~self._arrived
+        return missing
+
+    def _open(self) -> Array:
+        free: Array = (self._missing() == 0) & (self._arrived != 0)
+        self.members[free] = 0
+        return free
+
+    def awaited(self, warp: int) -> str:
+        first = warp % self._warps_per_block * WARP_SIZE
+        return f"threads {ranges(first + np.flatnonzero(unpack(self._missing()[warp : warp + 1])))}"
+
+
+class BlockBarrier(Rendezvous):
+    """Counts warps, as the hardware does. A warp has arrived when all its live lanes have."""
+
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        super().__init__(name, alive, warps_per_block)
+        blocks = len(alive) // warps_per_block
+        self._wanted = np.zeros(blocks, np.int64)
+        self._passed = np.zeros(blocks, np.int64)
+
+    def expect(self, masks: Array, threads: int) -> None:
+        """Sets the size of the barrier for the blocks of these lanes. Zero means every live warp."""
+        self._wanted[self._by_block(masks).any(axis=1)] = -(-threads // WARP_SIZE)
+
+    def pass_by(self, masks: Array) -> None:
+        """Counts warps that arrive without waiting."""
+        self._passed += np.count_nonzero(self._by_block(masks), axis=1)
+
+    def _by_block(self, per_warp: Array) -> Array:
+        return per_warp.reshape(-1, self._warps_per_block)
+
+    def _census(self) -> tuple[Array, Array]:
+        """Which warps are here, and how many each block needs."""
+        live = self._alive != 0
+        here = self._by_block(live & (self._arrived == self._alive))
+        return here, np.where(self._wanted, self._wanted, np.maximum(self._by_block(live).sum(axis=1), 1))
+
+    def _open(self) -> Array:
+        here, needed = self._census()
+        place = here.cumsum(axis=1) + self._passed[:, None]
+        admitted = place[:, -1] // needed * needed
+        self._passed = np.maximum(self._passed - admitted, 0)
+        free: Array = (here & (place <= admitted[:, None])).ravel()
+        return free
+
+    def awaited(self, warp: int) -> str:
+        block = warp // self._warps_per_block
+        if self._wanted[block]:
+            arrivals = self._census()[0][block].sum() + self._passed[block]
+            return f"{self._wanted[block] * WARP_SIZE} threads, of which {arrivals * WARP_SIZE} have arrived"
+        return (
+            f"threads {ranges(np.flatnonzero(unpack(self._by_block(self._alive & ~self._arrived)[block])))}"
+        )
