@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Program, subject
-from warpsmith.check.step import whole
+from warpsmith.check.step import DATA_FILES
 from warpsmith.isa.chips import MAX_REGISTERS, RESERVED_REGISTERS
 from warpsmith.isa.operands import R
-
-_VECTOR = whole(R)
 
 
 def undeclared_registers(program: Program, declared: int) -> Iterator[Finding]:
     """One finding, at the first instruction that goes beyond the count."""
-    beyond = _VECTOR & -1 << max(declared - RESERVED_REGISTERS, 0)
+    beyond = DATA_FILES[R] & -1 << max(declared - RESERVED_REGISTERS, 0)
     uses = {at: used for at, step in program.steps.items() if (used := (step.reads | step.writes) & beyond)}
     if uses:
         at, needed = min(uses), max(uses.values()).bit_length() + RESERVED_REGISTERS

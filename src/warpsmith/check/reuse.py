@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Facts, Program, Trail, place, subject
-from warpsmith.check.step import Step, group, whole
+from warpsmith.check.step import DATA_FILES, Step, group
 from warpsmith.isa.fields import REUSE_SHIFT
 from warpsmith.isa.operands import R, Reg
 
 _EVEN = sum(group(register, 1) for register in R[0 : R.count] if register.index % 2 == 0)
-_ODD = whole(R) ^ _EVEN
+_ODD = DATA_FILES[R] ^ _EVEN
 
 
 class _Entry(NamedTuple):

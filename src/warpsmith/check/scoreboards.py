@@ -7,7 +7,7 @@ from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Facts, Program, Trail, place, subject
 from warpsmith.check.step import BOARDS, Step, board_bit, members
 from warpsmith.isa.control import SCOREBOARD_DELAY, SCOREBOARDS
-from warpsmith.isa.timing import Completion, Unit
+from warpsmith.isa.timing import Unit
 
 _EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
 
@@ -17,7 +17,7 @@ class _Claim(NamedTuple):
 
     results: int
     sources: int
-    unit: Unit
+    queue: Unit | None
     lanes: int
     released_by: int
     """The waits that would end the claim, in the bits of `Step.waits`."""
@@ -31,7 +31,7 @@ def missing_waits(program: Program) -> list[Finding]:
 
 class _Claims:
     def __init__(self, program: Program) -> None:
-        self.program, self.timing = program, program.timing
+        self.program = program
         self.findings: dict[tuple[int, int, Kind], Finding] = {}
         # Counting no higher than the kernel's waits do keeps the number of distinct claims small.
         deepest = max((step.waits for step in program.steps.values()), default=0)
@@ -50,7 +50,7 @@ class _Claims:
             if step.reads & unwritten or step.writes & watched:
                 claims = dict(self._surviving(claims, at))
                 unwritten, watched = _summary(claims)
-            if step.late:
+            if step.pipe.late:
                 claims = self._issue(claims, at)
                 unwritten |= step.writes
                 watched |= step.writes | step.reads
@@ -76,15 +76,9 @@ class _Claims:
             return None
         if registers := step.sources & claim.results:
             return Kind.READ_AFTER_WRITE, registers
-        if (registers := step.writes & (claim.results | claim.sources)) and not self._precedes(claim, step):
+        if (registers := step.writes & (claim.results | claim.sources)) and not _precedes(claim, step):
             return Kind.WRITE_AFTER_WRITE if claim.results else Kind.WRITE_AFTER_READ, registers
         return None
-
-    def _precedes(self, claim: _Claim, step: Step) -> bool:
-        """Whether a queue makes the claim end before this later instruction can finish."""
-        if claim.results:
-            return claim.unit is step.unit and self.timing.completion(step.unit) is Completion.IN_ORDER
-        return self.timing.reads_in_order(claim.unit, step.unit)
 
     def _issue(self, claims: Facts[_Claim], at: int) -> Facts[_Claim]:
         step = self.program.steps[at]
@@ -92,22 +86,28 @@ class _Claims:
         if step.signals:
             claims = {
                 self._counting(claim, written if claim.results else step.signals)
-                if self._precedes(claim, step)
+                if _precedes(claim, step)
                 else claim: trail
                 for claim, trail in claims.items()
             }
         lanes = 0 if step.writes & step.guard else step.lanes
         if step.writes:
-            claims[_Claim(step.writes, 0, step.unit, lanes, written)] = Trail(at)
-        if step.sources:
-            claims[_Claim(0, step.sources, step.unit, lanes, step.signals)] = Trail(at)
+            claims[_Claim(step.writes, 0, step.pipe.result_queue, lanes, written)] = Trail(at)
+        if sources := step.sources & step.pipe.late_files:
+            claims[_Claim(0, sources, step.pipe.source_queue, lanes, step.signals)] = Trail(at)
         return claims
 
     def _counting(self, claim: _Claim, boards: int) -> _Claim:
         """While the claim lasts, these scoreboards are one higher, so a wait for one more pending ends it."""
-        results, sources, unit, lanes, waits = claim
+        results, sources, queue, lanes, waits = claim
         waits |= boards | (waits & boards * _EVERY_COUNT) << BOARDS
-        return _Claim(results, sources, unit, lanes, waits & self.counted)
+        return _Claim(results, sources, queue, lanes, waits & self.counted)
+
+
+def _precedes(claim: _Claim, step: Step) -> bool:
+    """Whether a queue ends the claim before this later instruction gets as far."""
+    queue = step.pipe.result_queue if claim.results else step.pipe.source_queue
+    return queue is not None and queue is claim.queue
 
 
 def _summary(claims: Facts[_Claim]) -> tuple[int, int]:

@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Program, Trail, place, subject
-from warpsmith.check.step import Step, whole
+from warpsmith.check.step import DATA_FILES, Step, group, members
 from warpsmith.isa.control import MAX_STALL
-from warpsmith.isa.operands import UP, UR, File, P, R
-from warpsmith.isa.timing import Timing, Unit
+from warpsmith.isa.operands import UP, File, P, Reg, register_of
+from warpsmith.isa.timing import Timing, Unit, Word
 
-_FILES = [(file, whole(file)) for file in (R, P, UR, UP)]
 _WORDING = {
     Kind.READ_AFTER_WRITE: ("read", "write", "the old value may be read"),
     Kind.WRITE_AFTER_WRITE: ("overwritten", "write", "the earlier result may land last"),
@@ -18,24 +18,30 @@ _WORDING = {
 }
 
 
+class _Dependence(NamedTuple):
+    kind: Kind
+    register: int
+    needed: int
+
+
 def short_stalls(program: Program) -> Iterator[Finding]:
     for at, step in program.steps.items():
-        if not step.late and step.cycles < (reach := _reach(program.timing, step)):
+        if not step.pipe.late and step.cycles < (reach := _reach(program.timing, step)):
             yield from _too_close(program, at, reach)
 
 
 def _reach(timing: Timing, step: Step) -> int:
     """The distance from which nothing can depend on this instruction's timing."""
-    reach = _read_reach(timing, step.unit) if step.sources else 0
-    for file, registers in _FILES:
+    reach = _read_reach(timing, step.pipe.unit) if step.sources else 0
+    for file, registers in DATA_FILES.items():
         if step.writes & registers:
-            reach = max(reach, _write_reach(timing, file, step.unit))
+            reach = max(reach, _write_reach(timing, file, step.pipe.unit))
     return reach
 
 
 @functools.cache
 def _read_reach(timing: Timing, reader: Unit) -> int:
-    return max(timing.write_after_read(file, reader, writer) for file, _ in _FILES for writer in Unit)
+    return max(timing.write_after_read(file, reader, writer) for file in DATA_FILES for writer in Unit)
 
 
 @functools.cache
@@ -56,9 +62,12 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
             step = steps[at]
             related = step.reads & results or step.writes & (results | first.sources)
             if related and not (lanes and step.lanes == -lanes):
-                for kind, registers, needed in _dependences(program.timing, first, step, results):
-                    if distance < needed:
-                        yield _finding(program, kind, at, trail, registers, distance, needed)
+                if broken := [
+                    each
+                    for each in _dependences(program.timing, first, step, results)
+                    if distance < each.needed
+                ]:
+                    yield _finding(program, at, trail, broken, distance)
                 if not step.guard:
                     results &= ~step.writes
             if step.writes & first.guard:
@@ -73,25 +82,42 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
             at += 1
 
 
-def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Iterator[tuple[Kind, int, int]]:
-    """The kind, the registers and the least distance of each. `results` are those not yet overwritten."""
-    a, b = first.unit, second.unit
-    related = second.reads & results | second.writes & (results | first.sources)
-    for file, in_file in _FILES:
-        if related & in_file:
-            if registers := second.guard & results & in_file:
-                yield Kind.READ_AFTER_WRITE, registers, timing.read_after_write(file, a, b, guard=True)
-            if registers := second.sources & results & in_file:
-                yield Kind.READ_AFTER_WRITE, registers, timing.read_after_write(file, a, b)
-            if registers := second.writes & results & in_file:
-                yield Kind.WRITE_AFTER_WRITE, registers, timing.write_after_write(file, a, b)
-            if registers := second.writes & first.sources & in_file:
-                yield Kind.WRITE_AFTER_READ, registers, timing.write_after_read(file, a, b)
+def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Iterator[_Dependence]:
+    """`results` are those of `first` that nothing has overwritten."""
+    a, b = first.pipe.unit, second.pipe.unit
+    for register_id in members(second.reads & results | second.writes & (results | first.sources)):
+        register, file = 1 << register_id, register_of(register_id).file
+        if register & results & second.reads:
+            needed = timing.read_after_write(
+                file,
+                a,
+                b,
+                guard=register == second.guard,
+                written=_word(first, register, writes=True),
+                read=_word(second, register, writes=False),
+            )
+            yield _Dependence(Kind.READ_AFTER_WRITE, register, needed)
+        if register & results & second.writes:
+            needed = timing.write_after_write(file, a, b, rewritten=_word(second, register, writes=True))
+            yield _Dependence(Kind.WRITE_AFTER_WRITE, register, needed)
+        if register & first.sources & second.writes:
+            yield _Dependence(Kind.WRITE_AFTER_READ, register, timing.write_after_read(file, a, b))
 
 
-def _finding(
-    program: Program, kind: Kind, at: int, trail: Trail, registers: int, distance: int, needed: int
-) -> Finding:
+def _word(step: Step, register: int, *, writes: bool) -> Word | None:
+    """The register's place in a 64-bit result or source, unless it is also another operand."""
+    places = {
+        (Word.LOW if register == group(operand, 1) else Word.HIGH) if slot.width == 2 else None
+        for slot, operand in zip(step.instruction.variant.slots, step.instruction.operands, strict=True)
+        if slot.writes == writes and isinstance(operand, Reg) and group(operand, slot.width) & register
+    }
+    return places.pop() if len(places) == 1 else None
+
+
+def _finding(program: Program, at: int, trail: Trail, broken: list[_Dependence], distance: int) -> Finding:
+    """Reports the dependence that needs the most, since mending that one mends them all."""
+    kind, _, needed = max(broken, key=lambda each: each.needed)
+    registers = sum(each.register for each in broken if each.kind is kind)
     happens, earlier, outcome = _WORDING[kind]
     first = program.steps[trail.start]
     stall = first.cycles + needed - distance

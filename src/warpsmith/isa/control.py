@@ -11,6 +11,7 @@ CONTROL_SHIFT = 105
 CONTROL_MASK = 0x1FFFF << CONTROL_SHIFT
 MAX_STALL = 15
 LONG_STALL = 12  # from here up, and at 0, a stall counts only with the yield flag
+PAUSE_CYCLES = 24  # stall 0 with yield is a long pause: ptxas -O0 relies on it to cover an HMMA
 SCOREBOARD_DELAY = 2  # a scoreboard's increment is not visible to the very next cycle
 _NO_SCOREBOARD = 7
 
@@ -73,7 +74,9 @@ class Ctl:
     @property
     def cycles(self) -> int:
         """The least time to the next issue that the hardware guarantees."""
-        return self.stall if (self.yields and self.stall) or 0 < self.stall < LONG_STALL else 1
+        if self.yields:
+            return self.stall or PAUSE_CYCLES
+        return self.stall if 0 < self.stall < LONG_STALL else 1
 
     def __str__(self) -> str:
         wait = "".join(str(int(board)) if board in self.wait else "-" for board in SCOREBOARDS)

@@ -20,6 +20,8 @@ class Unit(IntEnum):
     FMA = auto()
     WIDE = auto()  # IMAD.WIDE and IMAD.HI
     F16 = auto()
+    F16_OTHER = auto()  # HADD2.F32 and HMNMX2, which do not share the multiplier's forwarding
+    F16_MMA = auto()  # HFMA2.MMA
     F64 = auto()
     MMA_SHORT = auto()
     MMA = auto()
@@ -46,23 +48,32 @@ class Completion(Enum):
     """As SCOREBOARD, but a unit's instructions finish in the order of their issue."""
 
 
+class Word(Enum):
+    """Which register of a 64-bit operand. The WIDE unit handles the high one after the low one."""
+
+    LOW = 0
+    HIGH = 1
+
+
 MAX_DISTANCE = 24
 """No fixed-latency dependence reaches further."""
 
 _U = Unit
-_MEMORY = (_U.SPECIAL, _U.CONSTANT, _U.SHUFFLE, _U.SHARED, _U.GLOBAL)
 _COLUMNS = (
     (_U.ALU, _U.VOTE, _U.CLOCK),
     (_U.FMA,),
     (_U.WIDE,),
     (_U.F16,),
-    (_U.F64,),
+    (_U.F16_OTHER,),
+    (_U.F64, _U.F16_MMA),
     (_U.MMA_SHORT, _U.MMA),
-    (_U.XU,),
-    (*_MEMORY, _U.BRANCH, _U.R2UR),
+    (_U.XU, _U.SPECIAL, _U.CONSTANT),
+    (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.BRANCH, _U.R2UR),
     (_U.UALU,),
     (_U.UMOVE,),
 )
+_SHORT_PIPES = (_U.ALU, _U.FMA, _U.WIDE, _U.F16, _U.F16_OTHER)
+_WORD_CYCLES = 2  # between the low and the high word in the WIDE unit
 
 
 def _row(*distances: int) -> dict[Unit, int]:
@@ -73,30 +84,32 @@ def _row(*distances: int) -> dict[Unit, int]:
 
 # fmt: off
 # From a write to a read, by the reader's unit:
-#                         ALU FMA WIDE F16 F64 MMA  XU MEM UALU UMOVE
+#                         ALU FMA WIDE F16 OTHER F64 MMA XU  MEM UALU UMOVE
 _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
-    (R, _U.ALU):       _row(4,  5,  5,  5,  6,  7,  4,  5),
-    (R, _U.VOTE):      _row(4,  5,  5,  5,  6,  7,  4,  5),
-    (R, _U.FMA):       _row(5,  4,  4,  5,  6,  7,  4,  5),
-    (R, _U.WIDE):      _row(5,  4,  6,  5,  6,  7,  4,  5),
-    (R, _U.F16):       _row(5,  5,  5,  5,  6,  7,  4,  5),
-    (R, _U.CLOCK):     _row(6,  6,  6,  6,  6,  7,  4,  5),
-    (R, _U.F64):       _row(10, 10, 10, 10, 8,  13, 6,  7),
-    (R, _U.MMA_SHORT): _row(16, 16, 16, 16, 16, 16, 14, 15),
-    (R, _U.MMA):       _row(24, 24, 24, 24, 24, 24, 22, 23),
-    (P, _U.ALU):       _row(4,  5,  5,  5,  13, 13, 13, 13),
-    (P, _U.VOTE):      _row(4,  5,  5,  5,  13, 13, 13, 13),
-    (P, _U.FMA):       _row(5,  4,  4,  5,  13, 13, 13, 13),
-    (P, _U.WIDE):      _row(5,  4,  4,  5,  13, 13, 13, 13),
-    (P, _U.F16):       _row(5,  5,  5,  5,  13, 13, 13, 13),
-    (P, _U.F64):       _row(6,  6,  6,  6,  14, 14, 14, 14),
-    (UR, _U.UALU):     _row(6,  6,  6,  6,  9,  9,  9,  9,  4,  7),
-    (UR, _U.UMOVE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
-    (UR, _U.R2UR):     _row(13, 13, 13, 13, 13, 13, 13, 13, 13, 13),
-    (UP, _U.UALU):     _row(6,  6,  6,  6,  9,  9,  9,  9,  4,  11),
+    (R, _U.ALU):       _row(4,  5,  5,  5,  5,  6,  7,  4,  5),
+    (R, _U.VOTE):      _row(4,  5,  5,  5,  5,  6,  7,  4,  5),
+    (R, _U.FMA):       _row(5,  4,  4,  5,  5,  6,  7,  4,  5),
+    (R, _U.WIDE):      _row(5,  4,  6,  5,  5,  6,  7,  4,  5),
+    (R, _U.F16):       _row(5,  5,  5,  4,  5,  6,  7,  4,  5),
+    (R, _U.F16_OTHER): _row(5,  5,  5,  5,  5,  6,  7,  4,  5),
+    (R, _U.CLOCK):     _row(6,  6,  6,  6,  6,  6,  7,  4,  5),
+    (R, _U.F64):       _row(10, 10, 10, 10, 10, 8,  13, 6,  7),
+    (R, _U.F16_MMA):   _row(10, 10, 10, 10, 10, 8,  13, 6,  7),
+    (R, _U.MMA_SHORT): _row(16, 16, 16, 16, 16, 16, 16, 14, 15),
+    (R, _U.MMA):       _row(24, 24, 24, 24, 24, 24, 24, 22, 23),
+    (P, _U.ALU):       _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
+    (P, _U.VOTE):      _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
+    (P, _U.FMA):       _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
+    (P, _U.WIDE):      _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
+    (P, _U.F64):       _row(6,  6,  6,  6,  6,  14, 14, 14, 14),
+    (UR, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  7),
+    (UR, _U.UMOVE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
+    (UR, _U.R2UR):     _row(13, 13, 13, 13, 13, 13, 13, 13, 13, 13, 13),
+    (UP, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  11),
 }
 # fmt: on
 _GUARD_DISTANCE = {P: 13, UP: 11}
+_QUEUES = {_U.SHUFFLE: _U.SHARED}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -114,29 +127,59 @@ class Timing:
     def is_late(self, unit: Unit) -> bool:
         return unit in self.completions
 
-    def reads_in_order(self, first: Unit, second: Unit) -> bool:
-        """Whether a late instruction has read its sources by the time that a later one has."""
-        return first is second
+    def reads_late(self, file: File, unit: Unit) -> bool:
+        """Whether sources in this file must outlive the issue. A guard never must."""
+        return self.is_late(unit) and not (file is UR and unit is _U.XU)
 
-    def read_after_write(self, file: File, writer: Unit, reader: Unit, *, guard: bool = False) -> int:
-        """The distance from a FIXED write to a read, as an operand or as the guard."""
+    def result_queue(self, unit: Unit) -> Unit | None:
+        """Instructions with the same queue write their results in the order of their issue."""
+        return _QUEUES.get(unit, unit) if self.completion(unit) is Completion.IN_ORDER else None
+
+    def source_queue(self, unit: Unit, *, loads: bool) -> Unit | None:
+        """Instructions with the same queue read their sources in the order of their issue."""
+        if unit is _U.GLOBAL:
+            # ptxas lets a shared access or a shuffle vouch for an earlier store, but never a global load.
+            return _U.GLOBAL if loads else _U.SHARED
+        return self.result_queue(unit)
+
+    def read_after_write(
+        self,
+        file: File,
+        writer: Unit,
+        reader: Unit,
+        *,
+        guard: bool = False,
+        written: Word | None = None,
+        read: Word | None = None,
+    ) -> int:
+        """The distance from a FIXED write to a read, as an operand or as the guard.
+
+        `written` and `read` give the register's place in a 64-bit operand, which may shorten the distance.
+        """
         row = _READ_AFTER_WRITE[file, writer]
         if guard or (file is P and reader is _U.VOTE):
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
-        return row[reader]
+        words_saved = 0
+        if file is R and writer is _U.WIDE and reader in _SHORT_PIPES:
+            words_saved += written is Word.LOW
+        if file is R and reader is _U.WIDE and read is not None:
+            words_saved += (writer is _U.WIDE) + (read is Word.HIGH)
+        return max(row[reader] - _WORD_CYCLES * words_saved, _WORD_CYCLES)
 
-    def write_after_write(self, file: File, first: Unit, second: Unit) -> int:
-        """The distance from a FIXED write to another write of the same register."""
-        if first is second:
+    def write_after_write(
+        self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None
+    ) -> int:
+        """The distance from a FIXED write to another write, perhaps as part of a 64-bit result."""
+        if first is second or {first, second} == {_U.ALU, _U.FMA}:
             return 1
         row = _READ_AFTER_WRITE[file, first]
         if self.is_late(second):
-            return max(6, row[_U.GLOBAL])
+            return 4 if second is _U.F64 and first in _SHORT_PIPES else max(6, row[_U.GLOBAL])
         if file is UR or file is UP:
             return max(row.values()) if first is _U.R2UR else 7 if first is _U.UALU else 1
-        if first in (_U.F64, _U.MMA_SHORT, _U.MMA):
+        if first in (_U.F64, _U.F16_MMA, _U.MMA_SHORT, _U.MMA):
             return row[_U.ALU] - 1
-        return 4 if second is _U.WIDE else 2
+        return 4 if second is _U.WIDE and rewritten is not Word.HIGH else 2
 
     def write_after_read(self, file: File, reader: Unit, writer: Unit) -> int:
         """The distance from a read at issue to a write of the same register."""
@@ -144,13 +187,15 @@ class Timing:
             return 7
         if reader is _U.UALU and writer is _U.UMOVE:
             return 3
+        if reader in (_U.F64, _U.F16_MMA) or writer is _U.F64:
+            return 1
         return 2 if self.is_late(writer) or writer in (_U.MMA_SHORT, _U.MMA) else 1
 
 
 _LATE = {
     _U.XU: Completion.IN_ORDER,
     _U.SHARED: Completion.IN_ORDER,
-    _U.SHUFFLE: Completion.SCOREBOARD,
+    _U.SHUFFLE: Completion.IN_ORDER,
     _U.SPECIAL: Completion.SCOREBOARD,
     _U.CONSTANT: Completion.SCOREBOARD,
     _U.GLOBAL: Completion.SCOREBOARD,
@@ -158,7 +203,8 @@ _LATE = {
 _HOPPER = Timing(
     _LATE,
     issue_cycles={
-        **dict.fromkeys((_U.ALU, _U.F16, _U.F64, _U.VOTE, _U.UALU, _U.SHUFFLE), 2),
+        **dict.fromkeys((_U.ALU, _U.F64, _U.VOTE, _U.UALU, _U.SHUFFLE), 2),
+        **dict.fromkeys((_U.F16, _U.F16_OTHER, _U.F16_MMA), 2),
         **dict.fromkeys((_U.WIDE, _U.SHARED, _U.GLOBAL), 4),
         **dict.fromkeys((_U.XU, _U.MMA_SHORT), 8),
         _U.MMA: 16,

@@ -149,7 +149,7 @@ HADD2 = Op(
 )
 HADD2_F32 = Op(
     "HADD2.F32", "d = one float16 of b, widened to float32; a is always -RZ",
-    opcode=0x030 | 1 << 78, unit=Unit.F16, forms=[WIDE_C[0], *WIDE_C[2:]],
+    opcode=0x030 | 1 << 78, unit=Unit.F16_OTHER, forms=[WIDE_C[0], *WIDE_C[2:]],
     slots=[dst(F32), _MINUS_ZERO, *_sources(F16X2, "b", adder=True)],
     run=half.to_float32,
     examples=["HADD2.F32 R0, -RZ, R1.H0_H0", "HADD2.F32 R0, -RZ, R1.H1_H1"],
@@ -171,14 +171,15 @@ HFMA2 = Op(
 )
 HFMA2_MMA = Op(
     "HFMA2.MMA", "HFMA2 on the tensor pipe; ptxas loads constants with it",
-    opcode=0x035, unit=Unit.F64, forms=_HALF_FORMS, chips=HOPPER | {SM80},
-    slots=[replace(slot, halves=False) for slot in _pairs(False, "abc")],
+    opcode=0x035, unit=Unit.F16_MMA, forms=_HALF_FORMS, chips=HOPPER | {SM80},
+    slots=lambda bf16: [replace(slot, halves=False) for slot in _pairs(bf16, "abc")],
+    mods=[_BF16],
     run=half.fma,
     examples=["HFMA2.MMA R0, -RZ, RZ, 1.875, 0"],
 )
 HMNMX2 = Op(
     "HMNMX2", "FMNMX on pairs",
-    opcode=0x040, unit=Unit.F16, forms=WIDE_B, commutes="ab",
+    opcode=0x040, unit=Unit.F16_OTHER, forms=WIDE_B, commutes="ab",
     slots=lambda bf16: [*_pairs(bf16, "ab"), pred_src("minimum")],
     mods=[_BF16, _NAN],
     run=half.min_max,
