@@ -1,0 +1,37 @@
+"""A launch that has passed its checks, in the form that every device takes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warpsmith.runtime.contract import ArrayParam
+from warpsmith.runtime.geometry import Geometry
+from warpsmith.runtime.program import Program
+from warpsmith.runtime.view import ArrayView
+
+
+class Access(NamedTuple):
+    """An array argument."""
+
+    param: ArrayParam
+    slot_offset: int
+    """Where its address is in the parameter block."""
+    view: ArrayView
+
+
+class Call(NamedTuple):
+    program: Program
+    geometry: Geometry
+    params: bytes
+    accesses: tuple[Access, ...]
+
+    def moved(self, distances: Sequence[int]) -> Call:
+        """The same call, with each of its arrays this many bytes further on."""
+        params, accesses = bytearray(self.params), []
+        for access, distance in zip(self.accesses, distances, strict=True):
+            view = access.view._replace(address=access.view.address + distance)
+            struct.pack_into("<Q", params, access.slot_offset, view.address)
+            accesses.append(access._replace(view=view))
+        return self._replace(params=bytes(params), accesses=tuple(accesses))

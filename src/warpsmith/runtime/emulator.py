@@ -1,0 +1,99 @@
+"""The emulator as a device. Its memory is the host's, so NumPy arrays need no copy."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from warpsmith import emu
+from warpsmith.errors import DeviceError
+from warpsmith.isa.chips import SM90, Chip, chip_named
+from warpsmith.runtime import dlpack
+from warpsmith.runtime.call import Call
+from warpsmith.runtime.device import DEFAULT_STREAM, Device
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, bytes_at, merged, overlap
+
+_H100_SM_COUNT = 132
+_REGION_SPACING = 1 << 40  # so far apart that no stray index reaches one array from another
+_chosen: ContextVar[Chip | None] = ContextVar("emulated chip", default=None)
+
+
+class EmulatedDevice(Device):
+    def __init__(self, chip: Chip) -> None:
+        super().__init__(f"emulator ({chip})", chip, _H100_SM_COUNT, (dlpack.CPU, 0))
+
+    def accepts(self, target: Chip) -> bool:
+        """Until `emulate` chooses a chip, a finished cubin runs as the chip that it was made for."""
+        return not emulating() or super().accepts(target)
+
+    def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
+        memory, call = _mapped(call)
+        program, (grid, block, shared_bytes) = call.program, call.geometry
+        emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins)
+
+    def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
+        def replay() -> None:
+            for call in calls:
+                self.launch(call)
+
+        return replay
+
+    def _reserve(self, nbytes: int) -> tuple[int, object]:
+        try:
+            block = np.zeros(nbytes + ALLOCATION_ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(
+                f"out of memory: the host has no {nbytes:,} bytes; use smaller arrays"
+            ) from None
+        return block.ctypes.data + -block.ctypes.data % ALLOCATION_ALIGNMENT, block
+
+    def _copy_in(self, address: int, host_address: int, nbytes: int) -> None:
+        ctypes.memmove(address, host_address, nbytes)
+
+    def _copy_out(self, host_address: int, address: int, nbytes: int) -> None:
+        ctypes.memmove(host_address, address, nbytes)
+
+    def _wait(self) -> None:
+        """An emulated launch has finished when it returns."""
+
+
+def _mapped(call: Call) -> tuple[emu.Memory, Call]:
+    """A memory with just the call's arrays in it, and the call with its addresses there."""
+    memory, extents = emu.Memory(), [access.view.extent for access in call.accesses]
+    distances = [-access.view.address for access in call.accesses]  # an empty array is a null pointer
+    for region in merged(extents):
+        members = [at for at, extent in enumerate(extents) if overlap(extent, region)]
+        params = [call.accesses[at].param for at in members]
+        address = (members[0] + 1) * _REGION_SPACING + region.start % ALLOCATION_ALIGNMENT
+        data = bytes_at(region, writable=any(param.writes for param in params))
+        memory.map(data, address, " and ".join(param.name for param in params))
+        for at in members:
+            distances[at] = address - region.start
+    return memory, call.moved(distances)
+
+
+@functools.cache
+def emulator_for(chip: Chip) -> EmulatedDevice:
+    return EmulatedDevice(chip)
+
+
+def host_device() -> EmulatedDevice:
+    """The device on which arrays in host memory run."""
+    return emulator_for(_chosen.get() or SM90)
+
+
+def emulating() -> bool:
+    return _chosen.get() is not None
+
+
+@contextmanager
+def emulate(arch: str | Chip = SM90) -> Iterator[EmulatedDevice]:
+    """Chooses the chip on which host arrays run, and lets host torch tensors run on it too."""
+    token = _chosen.set(chip_named(arch))
+    try:
+        yield host_device()
+    finally:
+        _chosen.reset(token)

@@ -1,0 +1,53 @@
+"""Runs a kernel on whichever device holds its arrays."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from warpsmith.errors import LaunchError
+from warpsmith.runtime.arrays import device_of, library_of
+from warpsmith.runtime.binding import bind
+from warpsmith.runtime.buffer import Buffer
+from warpsmith.runtime.cuda import CudaDevice
+from warpsmith.runtime.device import DEFAULT_STREAM, Device
+from warpsmith.runtime.geometry import Dims
+from warpsmith.runtime.program import Launchable
+from warpsmith.runtime.shortcut import launch_on_tensors
+
+
+def launch(
+    kernel: Launchable, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0
+) -> None:
+    """Checks the launch against the kernel's contract, and starts it on the caller's current stream."""
+    if launch_on_tensors(kernel, args, grid, block, shared):
+        return
+    args = [arg.placed() if isinstance(arg, Buffer) else arg for arg in args]
+    device = _device_for(args)
+    call = bind(kernel.program(device.chip), device, args, grid, block, shared)
+    if call.geometry.empty:
+        return
+    if not isinstance(device, CudaDevice):
+        device.launch(call)
+        return
+    libraries = [library for arg in args if (library := library_of(arg))]
+    streams = (library.stream(device.ordinal) for library in libraries)
+    stream = next((stream for stream in streams if stream is not None), DEFAULT_STREAM)
+    # Only by waiting can we keep in order with work on a stream that we cannot see.
+    must_wait = any(library.hides_stream for library in libraries)
+    if must_wait:
+        device.synchronize()
+    device.launch(call, stream)
+    if must_wait:
+        device.synchronize()
+
+
+def _device_for(args: Sequence[object]) -> Device:
+    """Prefers a GPU, so that an array left on the host is the one blamed. `bind` reports unusable arrays."""
+    found = None
+    for arg in args:
+        with suppress(LaunchError):
+            if library := library_of(arg):
+                device = library.view(arg).device
+                if isinstance(device, CudaDevice):
+                    return device
+                found = found or device
+    return found or device_of()

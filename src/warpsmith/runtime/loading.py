@@ -1,0 +1,72 @@
+"""Launching the kernels of a bare cubin, which knows only how many bytes each parameter has."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from warpsmith.cubin import KernelImage, read_cubin
+from warpsmith.errors import InputError, LaunchError
+from warpsmith.runtime.arrays import library_of, view_of
+from warpsmith.runtime.contract import Param, Pointer, Scalar
+from warpsmith.runtime.geometry import Dims
+from warpsmith.runtime.launching import launch
+from warpsmith.runtime.program import Program
+
+
+class LoadedKernel:
+    def __init__(self, image: KernelImage, cubin: bytes) -> None:
+        self.image, self._cubin = image, cubin
+        self._programs: dict[tuple[Param, ...], Program] = {}
+
+    def launch(self, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
+        """Arrays go as pointers and are updated in place. A Python number takes its parameter's size."""
+        params = self._contract(args)
+        if params not in self._programs:
+            self._programs[params] = Program(self.image, params, container=self._cubin)
+        launch(self._programs[params], args, grid, block, shared)
+
+    def _contract(self, args: Sequence[object]) -> tuple[Param, ...]:
+        """The contract that these arguments imply."""
+        kernel, slots = self.image.name, self.image.params
+        if len(args) != len(slots):
+            raise LaunchError(f"{kernel} takes {len(slots)} arguments, got {len(args)}")
+        params: list[Param] = []
+        for at, (arg, slot) in enumerate(zip(args, slots, strict=True), 1):
+            name = f"argument {at}"
+            param: Param
+            if not library_of(arg) and (dtype := _scalar_dtype(arg, slot.size)) is not None:
+                param = Scalar(name, dtype)
+            else:
+                view = view_of(arg, f"{kernel}: {name}, if not a number,")
+                param = Pointer(name, view.dtype, view.dtype.alignment, reads=True, writes=view.writable)
+            if param.sizes != (slot.size,):
+                given = "a pointer" if isinstance(param, Pointer) else param.dtype
+                raise LaunchError(
+                    f"{kernel}: {name} must be {slot.size} bytes, but {given} is {param.sizes[0]}"
+                )
+            params.append(param)
+        return tuple(params)
+
+
+def _scalar_dtype(arg: object, size: int) -> np.dtype[Any] | None:
+    if isinstance(arg, np.generic):
+        return arg.dtype
+    if isinstance(arg, int):
+        return np.dtype(f"{'i' if arg < 0 else 'u'}{size if size in (1, 2, 4) else 8}")
+    return np.dtype(f"f{size if size in (2, 4) else 8}") if isinstance(arg, float) else None
+
+
+class NoSuchKernel(InputError, KeyError):
+    __str__ = InputError.__str__
+
+
+class _Kernels(dict[str, LoadedKernel]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise NoSuchKernel(f"the cubin has no kernel {name!r}; it has {', '.join(self) or 'none'}")
+
+
+def load(cubin: bytes) -> Mapping[str, LoadedKernel]:
+    """The kernels of a cubin, by name."""
+    cubin = bytes(cubin)
+    return _Kernels({image.name: LoadedKernel(image, cubin) for image in read_cubin(cubin)})

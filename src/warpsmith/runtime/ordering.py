@@ -1,0 +1,49 @@
+"""What follows from the order of a plan's calls: which must wait for which, and what can share memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from warpsmith.runtime.call import Call
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap
+
+Key = TypeVar("Key")
+
+
+class Need(NamedTuple):
+    nbytes: int
+    steps: range
+    """From the first call that uses the memory to the last."""
+
+
+def dependencies_of(calls: Sequence[Call]) -> list[list[int]]:
+    """For each call, the earlier ones that it must follow, less any that it follows through another."""
+    touched = [[(access.view.extent, access.param.writes) for access in call.accesses] for call in calls]
+    dependencies: list[list[int]] = []
+    ancestors: list[int] = []  # bit sets
+    for at, mine in enumerate(touched):
+        direct, reached = [], 0
+        for earlier in reversed(range(at)):
+            if not reached >> earlier & 1 and _conflict(mine, touched[earlier]):
+                direct.append(earlier)
+                reached |= ancestors[earlier] | 1 << earlier
+        dependencies.append(direct[::-1])
+        ancestors.append(reached)
+    return dependencies
+
+
+def _conflict(first: Sequence[tuple[range, bool]], second: Sequence[tuple[range, bool]]) -> bool:
+    return any((a_writes or b_writes) and overlap(a, b) for a, a_writes in first for b, b_writes in second)
+
+
+def place(needs: Mapping[Key, Need]) -> dict[Key, range]:
+    """Offsets in one block of memory, largest need first, each as low as those alive with it allow."""
+    placed: dict[Key, range] = {}
+    for key, (nbytes, steps) in sorted(needs.items(), key=lambda item: -item[1].nbytes):
+        taken = [extent for other, extent in placed.items() if overlap(steps, needs[other].steps)]
+        offset = 0
+        for extent in sorted(taken, key=lambda extent: extent.start):
+            if offset + nbytes <= extent.start:
+                break
+            offset = max(offset, extent.stop + -extent.stop % ALLOCATION_ALIGNMENT)
+        placed[key] = range(offset, offset + nbytes)
+    return placed

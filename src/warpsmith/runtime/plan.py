@@ -1,0 +1,126 @@
+"""A whole step, recorded and checked once, then replayed with no work for the host."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from warpsmith.errors import InputError, LaunchError
+from warpsmith.runtime.arrays import library_of
+from warpsmith.runtime.binding import bind
+from warpsmith.runtime.buffer import Buffer, Scratch, Shape, shape_of
+from warpsmith.runtime.call import Access, Call
+from warpsmith.runtime.device import Device, Traffic
+from warpsmith.runtime.geometry import Dims
+from warpsmith.runtime.ordering import Need, dependencies_of, place
+from warpsmith.runtime.program import Launchable
+from warpsmith.runtime.view import covered
+
+
+class _Step(NamedTuple):
+    call: Call
+    buffers: list[Buffer]
+    """One for each of the call's accesses. Holding them keeps their memory."""
+
+
+class _Graph(NamedTuple):
+    scratch: Buffer
+    dependencies: list[list[int]]
+    start: Callable[[], None]
+
+
+class Plan:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.buffers: dict[str, Buffer] = {}
+        """The persistent state that `buffer` made, by name."""
+        self.traffic = Traffic()
+        """The device's traffic from the start of the first replay to the end of the latest."""
+        self._steps: list[_Step] = []
+        self._needs: dict[object, Need] = {}
+        self._written: dict[object, list[range]] = {}
+        self._graph: _Graph | None = None
+        self._traffic_before: Traffic | None = None
+
+    def buffer(self, name: str, shape: Shape, dtype: DTypeLike) -> Buffer:
+        """State that lasts from one replay to the next, starting as zeros. Other plans can take it too."""
+        if name in self.buffers:
+            raise InputError(f"this plan already has a buffer named {name!r}; choose another name")
+        self.buffers[name] = self.device.allocate(shape, dtype)
+        return self.buffers[name]
+
+    def scratch(self, name: str, shape: Shape, dtype: DTypeLike) -> Scratch:
+        """An intermediate, which has memory only from the first launch that takes it to the last."""
+        scratch = Scratch(self.device, shape_of(shape), np.dtype(dtype), 0, object(), name)
+        self._written[scratch.owner] = []
+        self._needs[scratch.owner] = Need(scratch.nbytes, range(0))
+        return scratch
+
+    def launch(
+        self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0
+    ) -> None:
+        """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device."""
+        call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
+        arrays = [arg for arg in args if library_of(arg)]
+        buffers = [self._checked(call, *pair) for pair in zip(call.accesses, arrays, strict=True)]
+        if call.geometry.empty:
+            return
+        for access, buffer in zip(call.accesses, buffers, strict=True):
+            if isinstance(buffer, Scratch):
+                self._use(buffer.owner, access)
+        self._steps.append(_Step(call, buffers))
+        self._graph = None
+
+    def replay(self, times: int = 1) -> None:
+        """Runs every launch, `times` over. On a GPU it returns at once, and a buffer's `read` waits."""
+        if times < 0:
+            raise InputError(f"a plan cannot be replayed {times} times")
+        start = self._built().start
+        self._traffic_before = self._traffic_before or self.device.traffic
+        for _ in range(times):
+            start()
+        self.traffic = self.device.traffic - self._traffic_before
+
+    @property
+    def dependencies(self) -> list[list[int]]:
+        """For each recorded launch, the earlier ones that it waits for."""
+        return self._built().dependencies
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._built().scratch.nbytes
+
+    def _checked(self, call: Call, access: Access, array: object) -> Buffer:
+        subject = f"{call.program.name}: {access.param.name}"
+        if not isinstance(array, Buffer):
+            raise LaunchError(f"{subject} must be a buffer in a plan; make one with device.upload(array)")
+        if isinstance(array, Scratch):
+            if array.owner not in self._written:
+                raise LaunchError(f"{subject} is the scratch {array.name!r} of another plan; share a buffer")
+            if access.param.reads and not covered(access.view.extent, self._written[array.owner]):
+                raise LaunchError(
+                    f"{subject} reads the scratch {array.name!r} before all of it is written; "
+                    "record its writer first, or make it a buffer"
+                )
+        return array
+
+    def _use(self, storage: object, access: Access) -> None:
+        (nbytes, steps), now = self._needs[storage], len(self._steps)
+        self._needs[storage] = Need(nbytes, range(steps.start if steps else now, now + 1))
+        if access.param.writes:
+            self._written[storage].append(access.view.extent)
+
+    def _built(self) -> _Graph:
+        if self._graph is None:
+            places = place({storage: need for storage, need in self._needs.items() if need.steps})
+            scratch = self.device.allocate(max((each.stop for each in places.values()), default=0), np.uint8)
+            starts = {storage: scratch.address + each.start for storage, each in places.items()}
+            calls = [
+                call.moved([starts[each.owner] if isinstance(each, Scratch) else 0 for each in buffers])
+                for call, buffers in self._steps
+            ]
+            # From the final addresses, so that whoever reuses memory waits for its last user.
+            dependencies = dependencies_of(calls)
+            self._graph = _Graph(scratch, dependencies, self.device.record(calls, dependencies))
+        return self._graph

@@ -1,0 +1,60 @@
+"""A kernel's machine code for one chip, together with its contract."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from warpsmith.cubin import KernelImage, write_cubin
+from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import Chip
+from warpsmith.origin import Origin
+from warpsmith.runtime.contract import Param
+
+
+class Launchable(Protocol):
+    def program(self, chip: Chip) -> Program:
+        """The kernel for this chip. It is asked at every launch, so it should keep its answers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    image: KernelImage
+    params: tuple[Param, ...]
+    origins: Sequence[Origin] = field(default=(), repr=False)
+    """One for each instruction, so that a fault can name its Python line."""
+    container: bytes | None = field(default=None, repr=False)
+    """The cubin that the image was read from, which may hold data that the code needs."""
+
+    def __post_init__(self) -> None:
+        declared = [size for param in self.params for size in param.sizes]
+        actual = [slot.size for slot in self.image.params]
+        if declared != actual:
+            raise LaunchError(
+                f"{self.name} has parameters of {actual} bytes, but its contract has {declared}"
+            )
+
+    @property
+    def name(self) -> str:
+        return self.image.name
+
+    @cached_property
+    def cubin(self) -> bytes:
+        return self.container or write_cubin([self.image])
+
+    @cached_property
+    def packer(self) -> struct.Struct:
+        """Makes the parameter block from a value for each slot."""
+        formats = [each for param in self.params for each in param.formats]
+        layout, end = "<", 0
+        for (offset, size), each in zip(self.image.params, formats, strict=True):
+            layout += f"{offset - end}x{each}"
+            end = offset + size
+        return struct.Struct(layout)
+
+    def program(self, chip: Chip) -> Program:
+        """Makes it launchable as it is. The device refuses code for a chip that it cannot run."""
+        return self

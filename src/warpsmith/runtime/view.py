@@ -1,0 +1,86 @@
+"""Where an array's elements are, whichever library owns them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from warpsmith.runtime.device import Device
+
+ALLOCATION_ALIGNMENT = 256
+"""What the CUDA driver guarantees, so what buffers have on every device."""
+
+
+class ArrayView(NamedTuple):
+    device: Device
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: np.dtype[Any]
+    address: int
+    """Of the first element. The emulator moves it, but only by a multiple of 256."""
+    writable: bool = True
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return 0 in self.shape or all(length == 1 or stride == dense for length, stride, dense in axes)
+
+    @property
+    def extent(self) -> range:
+        """The addresses from its lowest byte to its highest."""
+        if 0 in self.shape:
+            return range(self.address, self.address)
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return range(
+            self.address + below * self.dtype.itemsize, self.address + (above + 1) * self.dtype.itemsize
+        )
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def overlap(a: range, b: range) -> bool:
+    return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def merged(extents: Sequence[range]) -> list[range]:
+    """The same addresses in order, with extents that overlap made into one."""
+    result: list[range] = []
+    for extent in sorted(filter(None, extents), key=lambda extent: extent.start):
+        if result and overlap(result[-1], extent):
+            result[-1] = range(result[-1].start, max(result[-1].stop, extent.stop))
+        else:
+            result.append(extent)
+    return result
+
+
+def covered(extent: range, pieces: Sequence[range]) -> bool:
+    reached = extent.start
+    for piece in merged(pieces):
+        if reached in piece:
+            reached = piece.stop
+    return reached >= extent.stop
+
+
+def bytes_at(extent: range, writable: bool = True, owner: object = None) -> NDArray[np.uint8]:
+    """These addresses as a NumPy array, which keeps `owner` alive. Nothing is read or copied."""
+    interface = {
+        "version": 3,
+        "typestr": "|u1",
+        "shape": (len(extent),),
+        "data": (extent.start, not writable),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

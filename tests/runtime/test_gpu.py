@@ -1,0 +1,144 @@
+"""What only a card can show: other libraries' arrays, streams, graph capture and late faults."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support.text_kernels import U32, Foreign, TextKernel, add, gather, shape_of_matrix
+from support.vendor import nvcc
+from warpsmith.errors import LaunchError
+from warpsmith.runtime import driver, empty_like, launch, load
+
+N = 1000
+GRID = 32
+DOUBLED = list(range(0, 2 * N, 2))
+SPIN_CYCLES = 100_000_000
+
+
+@pytest.fixture
+def torch(gpu):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch
+
+
+@pytest.fixture
+def x(torch):
+    return torch.arange(N, dtype=torch.int32, device="cuda").view(torch.uint32)
+
+
+def test_tensors_are_used_in_place(gpu, x):
+    out, before = empty_like(x, N, U32), gpu.traffic
+    launch(add, (out, x, x, N), grid=GRID)
+    assert out.tolist() == DOUBLED
+    launch(gather, (out, x[1::3], 3, 2), grid=[1])
+    launch(shape_of_matrix, (out[2:], x.view(40, 25)), grid=1)
+    launch(add, (out, x, x, N), grid=0)
+    assert out[:5].tolist() == [1, 4, 40, 25, 8]
+    assert gpu.traffic == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda x: (x, x, x.float(), N), "y must hold uint32"),
+        (lambda x: (x, x, x[::2], N), "y must be contiguous"),
+        (lambda x: (x.cpu(), x, x, N), "out is a host tensor"),
+        (lambda x: (np.zeros(N, U32), x, x, N), "out is on emulator"),
+        (lambda x: (x, x, x, -1), "n must be from 0"),
+        (lambda x: (x, x, x), "takes 4 arguments"),
+    ],
+)
+def test_tensors_are_checked_like_any_array(x, spoil, reason):
+    with pytest.raises(LaunchError, match=reason):
+        launch(add, spoil(x), grid=1)
+
+
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, Foreign], ids=["torch", "dlpack"])
+def test_a_launch_follows_the_work_on_the_callers_stream(torch, x, wrap):
+    late = torch.zeros_like(x)
+    launch(add, (late, late, late, N), grid=GRID)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SPIN_CYCLES)
+        late.copy_(x)
+        launch(add, (wrap(late), wrap(late), wrap(late), N), grid=GRID)
+        assert late.tolist() == DOUBLED
+
+
+def test_even_a_first_launch_can_be_captured(torch, x):
+    unloaded, graph = TextKernel("captured", add.params, add.text), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch(unloaded, (x, x, x, N), grid=GRID)
+    graph.replay()
+    graph.replay()
+    assert x.tolist() == list(range(0, 4 * N, 4))
+
+
+def test_cupy_arrays_use_cupys_stream(gpu):
+    cupy = pytest.importorskip("cupy")
+    x = cupy.arange(N, dtype=U32)
+    out = empty_like(x, N, U32)
+    out.fill(0)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        launch(add, (out, x, x, N), grid=GRID)
+        graph = stream.end_capture()
+        assert not out.any()
+        graph.launch()
+        assert out.tolist() == DOUBLED
+
+
+def test_other_dlpack_arrays_get_results_that_can_be_borrowed(torch, x):
+    out = empty_like(Foreign(x), N, U32)
+    launch(add, (out, Foreign(x), x, N), grid=GRID)
+    assert torch.from_dlpack(out).tolist() == DOUBLED
+
+
+def test_threads_with_no_context_launch_at_once(gpu):
+    def total_of(step):
+        total, steps = gpu.allocate(N, U32), gpu.upload(np.full(N, step, U32))
+        for _ in range(200):
+            launch(add, (total, total, steps, N), grid=GRID)
+        return set(total.read().tolist())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(total_of, range(4))) == [{0}, {200}, {400}, {600}]
+
+
+def test_another_current_context_is_left_alone(gpu):
+    cu, x = driver.find_driver(), gpu.upload(np.arange(N, dtype=U32))
+    _, other = cu.cuCtxCreate(None, 0, cu.cuDeviceGet(0)[1])
+    try:
+        launch(add, (x, x, x, N), grid=GRID)
+        assert x.read().tolist() == DOUBLED
+        assert int(cu.cuCtxGetCurrent()[1]) == int(other)
+    finally:
+        cu.cuCtxDestroy(other)
+
+
+def test_a_compiled_kernel_keeps_its_data(gpu):
+    source = """__constant__ int squares[] = {0, 1, 4, 9};
+    extern "C" __global__ void look(int* out, float add) { out[threadIdx.x] = squares[threadIdx.x] + add; }"""
+    out = gpu.allocate(4, np.int32)
+    load(nvcc(source, gpu.chip.name))["look"].launch(out, 2.0, grid=1, block=4)
+    assert out.read().tolist() == [2, 3, 6, 11]
+
+
+def test_a_fault_names_its_kernel(gpu):
+    script = f"""
+import sys; sys.path[:] = {sys.path}
+from support.text_kernels import U32, add, gather
+from warpsmith.runtime import launch, open_device
+x = open_device("cuda").allocate(2, U32)
+launch(add, (x, x, x, 2), grid=1)
+x.read()
+launch(gather, (x, x, -(2**31), 2), grid=1)
+x.read()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert "KernelFault: gather accessed memory outside its arrays" in done.stderr
