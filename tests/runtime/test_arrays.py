@@ -16,11 +16,11 @@ def torch():
     return pytest.importorskip("torch")
 
 
-def test_importing_needs_neither_the_driver_nor_torch():
+def test_importing_leaves_the_slow_libraries_for_later():
     script = f"import sys; sys.path[:] = {sys.path}; import warpsmith.runtime; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "warpsmith.runtime" in modules
-    assert not {"torch", "cuda.bindings"} & {*modules}
+    assert not {"torch", "cuda.bindings", "ml_dtypes"} & {*modules}
 
 
 def test_a_view_counts_strides_in_elements():

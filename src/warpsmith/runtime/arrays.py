@@ -16,6 +16,7 @@ from warpsmith.runtime.buffer import Buffer, Shape, shape_of
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.device import Device
 from warpsmith.runtime.driver import gpu_present
+from warpsmith.runtime.dtypes import dtype_named
 from warpsmith.runtime.emulator import emulating, host_device
 from warpsmith.runtime.opening import open_device
 from warpsmith.runtime.view import ArrayView
@@ -63,7 +64,7 @@ class _Torch(Library):
     def view(self, array: Any) -> ArrayView:
         if array.layout is not sys.modules["torch"].strided:
             raise LaunchError("is sparse; call .to_dense() on it")
-        device, dtype = self._device(array), _numpy_dtype(array.dtype)
+        device, dtype = self._device(array), dtype_named(str(array.dtype).removeprefix("torch."))
         return ArrayView(device, tuple(array.shape), array.stride(), dtype, array.data_ptr())
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -186,14 +187,6 @@ def device_of(*arrays: object) -> Device:
 @functools.cache
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name, None)
-
-
-@functools.cache
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    try:
-        return np.dtype(str(dtype).removeprefix("torch."))
-    except TypeError:
-        raise LaunchError(f"holds {dtype}, which no kernel takes; convert it first") from None
 
 
 def _element_strides(array: Any) -> tuple[int, ...]:

@@ -7,10 +7,10 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from warpsmith.errors import LaunchError
+from warpsmith.runtime.dtypes import largest_float
 from warpsmith.runtime.view import ArrayView
 
 MAX_MATRIX_SIDE = 2**32 - 1
@@ -109,7 +109,7 @@ class Scalar:
             return 0, 1
         if self.dtype.kind in "iu":
             return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        most = float(ml_dtypes.finfo(self.dtype).max)  # type: ignore[no-untyped-call]
+        most = largest_float(self.dtype)
         return -most, most
 
 

@@ -1,27 +1,20 @@
 """DLPack capsules: what another library's array says of itself, and the same for our buffers."""
 
 import ctypes
+import string
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from warpsmith.errors import LaunchError
+from warpsmith.runtime.dtypes import dtype_named
 from warpsmith.runtime.view import ArrayView, bytes_at, dense_strides
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
 _LEGACY_DEFAULT_STREAM = 1
 _READ_ONLY = 1
-_SCALARS_BY_CODE: dict[int, list[Any]] = {
-    0: [np.int8, np.int16, np.int32, np.int64],
-    1: [np.uint8, np.uint16, np.uint32, np.uint64],
-    2: [np.float16, np.float32, np.float64],
-    4: [ml_dtypes.bfloat16],
-    5: [np.complex64, np.complex128],
-    6: [np.bool_],
-}
-_CODES = {np.dtype(scalar): code for code, scalars in _SCALARS_BY_CODE.items() for scalar in scalars}
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_FAMILIES = {code: family for family, code in _CODES.items()}
 
 
 class _Tensor(ctypes.Structure):
@@ -61,9 +54,10 @@ def describe(array: Any, on_gpu: bool) -> tuple[tuple[int, ...], tuple[int, ...]
     except TypeError:  # a producer from before DLPack 1.0
         capsule = array.__dlpack__(**options)
     tensor, flags = _contents(capsule)
-    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
-    if dtype is None:
-        raise LaunchError(f"has the unsupported DLPack type {tensor.code} of {tensor.bits} bits; convert it")
+    family = _FAMILIES.get(tensor.code)
+    if family is None or tensor.lanes != 1:
+        raise LaunchError(f"has the unsupported DLPack type {tensor.code}; convert it first")
+    dtype = dtype_named(family if family == "bool" else f"{family}{tensor.bits}")
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
     return shape, strides, dtype, tensor.data + tensor.byte_offset, not flags & _READ_ONLY
@@ -71,13 +65,14 @@ def describe(array: Any, on_gpu: bool) -> tuple[tuple[int, ...], tuple[int, ...]
 
 def export(view: ArrayView, owner: object, max_version: tuple[int, int] | None) -> Any:
     """A capsule for a contiguous array. NumPy makes it and keeps `owner` alive; we set type and device."""
-    if view.dtype not in _CODES:
+    family = view.dtype.name.rstrip(string.digits)
+    if family not in _CODES:
         raise LaunchError(f"an array of {view.dtype} cannot be shared through DLPack; use read()")
     stand_in = np.complex128 if view.dtype.itemsize == 16 else f"u{view.dtype.itemsize}"
     array = bytes_at(view.extent, owner=owner).view(stand_in).reshape(view.shape)
     capsule = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
     tensor, _ = _contents(capsule)
-    tensor.code = _CODES[view.dtype]
+    tensor.code = _CODES[family]
     tensor.device_type, tensor.device_id = view.device.dlpack_device
     return capsule
 
