@@ -97,6 +97,7 @@ def _exp2(magnitude: Array, sign: Array) -> Array:
 
 def _log2(magnitude: Array, sign: Array) -> Array:
     total = _interpolate("LG2", magnitude & _FRACTION) + (_exponent(magnitude) << SUM_BITS)
+    # Here too, a negative sum is negated by inverting its bits.
     size = _truncate((total ^ total >> 63) & -LG2_STEP)
     result = np.where(magnitude == _ONE, 0, size | (magnitude - _ONE) & _SIGN)
     return _for_positive(result, magnitude, sign, at_zero=_SIGN | _INFINITY, at_infinity=_INFINITY)
@@ -125,32 +126,27 @@ def _root(magnitude: Array, sign: Array) -> Array:
     return _for_positive(result, magnitude, sign, at_zero=sign, at_infinity=_INFINITY)
 
 
-def _wave(magnitude: Array, quarters_ahead: int) -> Array:
-    """The sine of so many turns, from a table of the first quarter."""
+def _sine(magnitude: Array, sign: Array, quarters_ahead: int = 0) -> Array:
+    """The argument is in turns, and the table holds the first quarter of one."""
     phase = _fixed_point(magnitude, 25) + (quarters_ahead << 23)
-    falling, negative = phase >> 23 & 1, phase >> 24 & 1
-    result = _truncate(_interpolate("SIN", (phase ^ -falling) & _FRACTION)) | negative << 31
-    return np.where(magnitude == _INFINITY, _NAN, result)
-
-
-def _sine(magnitude: Array, sign: Array) -> Array:
-    return _wave(magnitude, 0) ^ np.where(magnitude == _INFINITY, 0, sign)
+    mirrored, second_half = phase >> 23 & 1, phase >> 24 & 1
+    size = _truncate(_interpolate("SIN", (phase ^ -mirrored) & _FRACTION))
+    return np.where(magnitude == _INFINITY, _NAN, size | (sign ^ second_half << 31))
 
 
 def _cosine(magnitude: Array, sign: Array) -> Array:
-    return _wave(magnitude, 1)
+    return _sine(magnitude, np.zeros_like(sign), quarters_ahead=1)
 
 
 def _tanh(magnitude: Array, sign: Array) -> Array:
+    """Below its table the result is the argument, subnormal or not. Above, it is 1."""
     start, stop = _ONE + (min(TANH_SEGMENTS) << 23), _ONE + (max(TANH_SEGMENTS) + 1 << 23)
     inside = (np.clip(magnitude, start, stop - 1) - start).astype(np.int64)
     counts = np.array([*TANH_SEGMENTS.values()])
     first_rows = counts.cumsum() - counts
     binade = inside >> 23
-    position = (first_rows.take(binade) << 23) + counts.take(binade) * (
-        inside & _FRACTION
-    ) >> 23 - OFFSET_BITS
-    result = _truncate(_interpolate("TANH", position))
+    rows = (first_rows.take(binade) << 23) + counts.take(binade) * (inside & _FRACTION)
+    result = _truncate(_interpolate("TANH", rows >> 23 - OFFSET_BITS))
     return np.where(magnitude < start, magnitude, np.where(magnitude < stop, result, _ONE)) | sign
 
 
