@@ -28,7 +28,8 @@ class Unit(IntEnum):
     VOTE = auto()
     CLOCK = auto()  # CS2R
     XU = auto()  # special functions, conversions and bit counts
-    SPECIAL = auto()  # S2R, S2UR and REDUX
+    SPECIAL = auto()  # S2R and REDUX
+    USPECIAL = auto()  # S2UR
     CONSTANT = auto()
     SHUFFLE = auto()
     SHARED = auto()
@@ -67,7 +68,7 @@ _COLUMNS = (
     (_U.F16_OTHER,),
     (_U.F64, _U.F16_MMA),
     (_U.MMA_SHORT, _U.MMA),
-    (_U.XU, _U.SPECIAL, _U.CONSTANT),
+    (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT),
     (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.BRANCH, _U.R2UR),
     (_U.UALU,),
     (_U.UMOVE,),
@@ -101,7 +102,7 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
     (P, _U.VOTE):      _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
     (P, _U.FMA):       _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
     (P, _U.WIDE):      _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
-    (P, _U.F64):       _row(6,  6,  6,  6,  6,  14, 14, 14, 14),
+    (P, _U.F64):       _row(6,  6,  6,  6,  6,  6,  14, 14, 14),
     (UR, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  7),
     (UR, _U.UMOVE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
     (UR, _U.R2UR):     _row(13, 13, 13, 13, 13, 13, 13, 13, 13, 13, 13),
@@ -129,7 +130,7 @@ class Timing:
 
     def reads_late(self, file: File, unit: Unit) -> bool:
         """Whether sources in this file must outlive the issue. A guard never must."""
-        return self.is_late(unit) and not (file is UR and unit is _U.XU)
+        return self.is_late(unit) and file is not UR
 
     def result_queue(self, unit: Unit) -> Unit | None:
         """Instructions with the same queue write their results in the order of their issue."""
@@ -164,7 +165,8 @@ class Timing:
             words_saved += written is Word.LOW
         if file is R and reader is _U.WIDE and read is not None:
             words_saved += (writer is _U.WIDE) + (read is Word.HIGH)
-        return max(row[reader] - _WORD_CYCLES * words_saved, _WORD_CYCLES)
+        column = _U.XU if reader is _U.R2UR and self.is_late(reader) else reader
+        return max(row[column] - _WORD_CYCLES * words_saved, _WORD_CYCLES)
 
     def write_after_write(
         self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None
@@ -173,12 +175,16 @@ class Timing:
         if first is second or {first, second} == {_U.ALU, _U.FMA}:
             return 1
         row = _READ_AFTER_WRITE[file, first]
+        if first is _U.UMOVE and second is _U.USPECIAL:
+            return row[second]
         if self.is_late(second):
             return 4 if second is _U.F64 and first in _SHORT_PIPES else max(6, row[_U.GLOBAL])
         if file is UR or file is UP:
             return max(row.values()) if first is _U.R2UR else 7 if first is _U.UALU else 1
         if first in (_U.F64, _U.F16_MMA, _U.MMA_SHORT, _U.MMA):
-            return row[_U.ALU] - 1
+            return row[_U.ALU] - (_WORD_CYCLES if second is _U.WIDE and rewritten is Word.HIGH else 1)
+        if second is _U.F64:
+            return 1
         return 4 if second is _U.WIDE and rewritten is not Word.HIGH else 2
 
     def write_after_read(self, file: File, reader: Unit, writer: Unit) -> int:
@@ -187,7 +193,7 @@ class Timing:
             return 7
         if reader is _U.UALU and writer is _U.UMOVE:
             return 3
-        if reader in (_U.F64, _U.F16_MMA) or writer is _U.F64:
+        if reader in (_U.F64, _U.F16_MMA) or writer in (_U.F64, _U.USPECIAL):
             return 1
         return 2 if self.is_late(writer) or writer in (_U.MMA_SHORT, _U.MMA) else 1
 
@@ -196,6 +202,7 @@ _LATE = {
     _U.XU: Completion.IN_ORDER,
     _U.SHARED: Completion.IN_ORDER,
     _U.SHUFFLE: Completion.IN_ORDER,
+    _U.USPECIAL: Completion.IN_ORDER,
     _U.SPECIAL: Completion.SCOREBOARD,
     _U.CONSTANT: Completion.SCOREBOARD,
     _U.GLOBAL: Completion.SCOREBOARD,
@@ -214,6 +221,7 @@ _HOPPER = Timing(
         _U.SHARED: 28,
         _U.SHUFFLE: 24,
         _U.SPECIAL: 24,
+        _U.USPECIAL: 24,
         _U.CONSTANT: 28,
         _U.GLOBAL: 300,
         _U.F64: 48,
