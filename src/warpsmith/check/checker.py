@@ -6,8 +6,9 @@ from warpsmith.check.finding import Finding, HazardError, Kind
 from warpsmith.check.program import Program
 from warpsmith.check.registers import undeclared_registers, unwritten_registers
 from warpsmith.check.reuse import stale_reuses
-from warpsmith.check.scoreboards import ineffective_waits, missing_waits
+from warpsmith.check.scoreboards import missing_waits
 from warpsmith.check.stalls import short_stalls
+from warpsmith.check.waits import ineffective_waits
 from warpsmith.cubin import read_cubin
 from warpsmith.cubin.image import KernelImage
 from warpsmith.errors import InputError

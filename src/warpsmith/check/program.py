@@ -14,6 +14,7 @@ from warpsmith.isa.operands import PT, Reg, Target, register_of
 from warpsmith.isa.timing import TIMINGS
 
 Fact = TypeVar("Fact")
+_JUMPS = (Effect.BRANCH, Effect.EXIT)
 
 
 class Trail(NamedTuple):
@@ -64,8 +65,7 @@ class Program:
                 if step is None:
                     return self._incomplete(at, f"this word is not a known {self.chip} instruction")
                 self.steps[at] = step
-                effect = step.instruction.variant.op.effect
-                if effect is Effect.BRANCH or effect is Effect.EXIT:
+                if step.pipe.effect in _JUMPS:
                     self.jumps[at] = targets = _targets(at, step)
                     if not all(0 <= target <= self.end for target in targets):
                         return self._incomplete(at, "this branch leads outside the code")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Facts, Program, Trail, place, subject
 from warpsmith.check.step import BOARDS, Step, board_bit, members
-from warpsmith.isa.control import SCOREBOARD_DELAY, SCOREBOARDS
+from warpsmith.isa.control import SCOREBOARDS
 from warpsmith.isa.timing import Unit
 
 _EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
@@ -138,19 +138,3 @@ def _finding(program: Program, kind: Kind, at: int, trail: Trail, registers: int
     return program.finding(
         kind, f"{subject(registers)} {message}", at, trail, registers, reason=reason, fix=fix
     )
-
-
-def ineffective_waits(program: Program) -> Iterator[Finding]:
-    """Waits that come too soon to see the scoreboard that they are meant for."""
-    for at, step in program.steps.items():
-        if step.signals and step.cycles < SCOREBOARD_DELAY:
-            for after in program.successors(at):
-                if after < program.end and (missed := program.steps[after].waits & step.signals):
-                    yield program.finding(
-                        Kind.INEFFECTIVE_WAIT,
-                        f"the wait on {SCOREBOARDS[members(missed)[0]]} comes 1 cycle after it is raised",
-                        after,
-                        Trail(at),
-                        reason="A scoreboard rises a cycle late, so this wait may find it still at zero.",
-                        fix=f"set stall={SCOREBOARD_DELAY} at {place(at)}.",
-                    )

@@ -24,50 +24,35 @@ class _Dependence(NamedTuple):
     needed: int
 
 
-def short_stalls(program: Program) -> Iterator[Finding]:
+def short_stalls(program: Program) -> list[Finding]:
+    findings: list[Finding] = []
     for at, step in program.steps.items():
-        if not step.pipe.late and step.cycles < (reach := _reach(program.timing, step)):
-            yield from _too_close(program, at, reach)
-
-
-def _reach(timing: Timing, step: Step) -> int:
-    """The distance from which nothing can depend on this instruction's timing."""
-    reach = _read_reach(timing, step.pipe.unit) if step.sources else 0
-    for file, registers in DATA_FILES.items():
-        if step.writes & registers:
-            reach = max(reach, _write_reach(timing, file, step.pipe.unit))
-    return reach
-
-
-@functools.cache
-def _read_reach(timing: Timing, reader: Unit) -> int:
-    return max(timing.write_after_read(file, reader, writer) for file in DATA_FILES for writer in Unit)
-
-
-@functools.cache
-def _write_reach(timing: Timing, file: File, writer: Unit) -> int:
-    reads = (timing.read_after_write(file, writer, unit, guard=file in (P, UP)) for unit in Unit)
-    return max(*reads, *(timing.write_after_write(file, writer, unit) for unit in Unit))
+        if not step.pipe.late:
+            reach = _reach(program.timing, step.pipe.unit, step.writes)
+            if step.cycles < reach:
+                findings += _too_close(program, at, reach)
+    return findings
 
 
 def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
     """Follows every path from one instruction for `reach` cycles."""
-    steps, jumps, first = program.steps, program.jumps, program.steps[start]
+    steps, jumps, timing, first = program.steps, program.jumps, program.timing, program.steps[start]
     lanes = 0 if first.writes & first.guard else first.lanes
-    paths = [(start + 1, first.cycles, first.writes, lanes, Trail(start))]
+    paths: list[tuple[int, int, int, int, Trail | None]] = [
+        (start + 1, first.cycles, first.writes, lanes, None)
+    ]
     seen = set()
     while paths:
         at, distance, results, lanes, trail = paths.pop()
         while distance < reach and at < program.end:
             step = steps[at]
-            related = step.reads & results or step.writes & (results | first.sources)
-            if related and not (lanes and step.lanes == -lanes):
-                if broken := [
-                    each
-                    for each in _dependences(program.timing, first, step, results)
-                    if distance < each.needed
-                ]:
-                    yield _finding(program, at, trail, broken, distance)
+            touched, clobbered = (step.reads | step.writes) & results, step.writes & first.sources
+            if (touched or clobbered) and not (lanes and step.lanes == -lanes):
+                unwritten, unread = _unsettled(timing, first.pipe.unit, step.pipe.unit, distance)
+                if touched & (unwritten | step.guard) or clobbered & unread:
+                    dependences = _dependences(timing, first, step, results)
+                    if broken := [each for each in dependences if distance < each.needed]:
+                        yield _finding(program, at, trail or Trail(start), broken, distance)
                 if not step.guard:
                     results &= ~step.writes
             if step.writes & first.guard:
@@ -77,9 +62,42 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
                 for target in jumps[at]:
                     if (state := (target, distance, results, lanes)) not in seen:
                         seen.add(state)
-                        paths.append((*state, trail.across(at, target)))
+                        paths.append((*state, (trail or Trail(start)).across(at, target)))
                 break
             at += 1
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _reach(timing: Timing, unit: Unit, writes: int) -> int:
+    """The distance from which nothing depends on the timing of an instruction with these results."""
+    return max(
+        _file_reach(timing, unit, file, bool(writes & registers)) for file, registers in DATA_FILES.items()
+    )
+
+
+@functools.cache
+def _file_reach(timing: Timing, unit: Unit, file: File, written: bool) -> int:
+    distances = [timing.write_after_read(file, unit, other) for other in Unit]
+    if written:
+        distances += [_after_write(timing, file, unit, other, guard=file in (P, UP)) for other in Unit]
+    return max(distances)
+
+
+@functools.cache
+def _unsettled(timing: Timing, first: Unit, second: Unit, distance: int) -> tuple[int, int]:
+    """A quick filter: the files in which results, and then sources, may be unsafe at this distance."""
+    unwritten = [
+        file for file in timing.written_files(first) if distance < _after_write(timing, file, first, second)
+    ]
+    unread = [file for file in DATA_FILES if distance < timing.write_after_read(file, first, second)]
+    return sum(DATA_FILES[file] for file in unwritten), sum(DATA_FILES[file] for file in unread)
+
+
+def _after_write(timing: Timing, file: File, first: Unit, second: Unit, *, guard: bool = False) -> int:
+    return max(
+        timing.read_after_write(file, first, second, guard=guard),
+        timing.write_after_write(file, first, second),
+    )
 
 
 def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Iterator[_Dependence]:

@@ -3,15 +3,14 @@
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.codec import decode
-from warpsmith.isa.control import SCOREBOARDS, Ctl, Scoreboard
+from warpsmith.isa.control import CONTROL_MASK, SCOREBOARDS, Scoreboard, decode_control
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect, Variant
 from warpsmith.isa.operands import UP, UR, Boards, P, R, Reg
-from warpsmith.isa.timing import TIMINGS, Timing, Unit
+from warpsmith.isa.timing import TIMINGS, Unit
 
 BOARDS = len(SCOREBOARDS)
 DATA_FILES = {file: (1 << file.count) - 1 << file.first_id for file in (R, UR, P, UP)}
@@ -19,10 +18,12 @@ DATA_FILES = {file: (1 << file.count) - 1 << file.first_id for file in (R, UR, P
 _DATA = sum(DATA_FILES.values())
 
 
-class Pipe(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Pipe:
     """How a variant is timed on a chip."""
 
     unit: Unit
+    effect: Effect
     late: bool
     late_files: int
     """The registers that it would read after its issue, were they its sources."""
@@ -57,34 +58,36 @@ def step_of(word: int, chip: Chip) -> Step | None:
     instruction = decode(word, chip)
     if instruction is None:
         return None
-    variant, ctl = instruction.variant, instruction.ctl
-    sources, writes = _set_of(instruction.reads()) & _DATA, _set_of(instruction.writes())
+    pipe = _pipe(instruction.variant, chip)
+    sources, writes = 0, _set_of(instruction.writes())
+    for first, width in instruction.source_groups():
+        sources |= group(first, width) & _DATA
     guard = lanes = 0
     if instruction.guard is not None:
         if instruction.guard.is_constant:  # `@!PT`
             sources = writes = 0
         guard = group(instruction.guard, 1)
-        if variant.op.effect is not Effect.LANES:
+        if pipe.effect is not Effect.LANES:
             lanes = -guard if instruction.guard.sign else guard
-    waits = _set_of(ctl.wait) if ctl.wait else 0
-    if variant.op.effect is Effect.WAIT and instruction.guard is None:
+    cycles, waits, signals = _control(word & CONTROL_MASK)
+    if pipe.effect is Effect.WAIT and instruction.guard is None:
         waits |= _counted_waits(instruction)
-    pipe = _pipe(variant, TIMINGS[chip])
-    return Step(
-        instruction, pipe, ctl.cycles, sources, sources | guard, writes, guard, lanes, waits, _raised(ctl)
-    )
+    return Step(instruction, pipe, cycles, sources, sources | guard, writes, guard, lanes, waits, signals)
 
 
 @functools.cache
-def _pipe(variant: Variant, timing: Timing) -> Pipe:
-    unit, op = variant.unit, variant.op
+def _pipe(variant: Variant, chip: Chip) -> Pipe:
+    unit, op, timing = variant.unit, variant.op, TIMINGS[chip]
     late_files = sum(registers for file, registers in DATA_FILES.items() if timing.reads_late(file, unit))
     source_queue = timing.source_queue(unit, loads=op.loads is not None or op.effect is Effect.COMMIT)
-    return Pipe(unit, timing.is_late(unit), late_files, source_queue, timing.result_queue(unit))
+    return Pipe(unit, op.effect, timing.is_late(unit), late_files, source_queue, timing.result_queue(unit))
 
 
-def _raised(ctl: Ctl) -> int:
-    return board_bit(ctl.read) | board_bit(ctl.write)
+@functools.lru_cache(maxsize=1 << 12)
+def _control(bits: int) -> tuple[int, int, int]:
+    """The cycles, waits and signals of a control word."""
+    ctl = decode_control(bits)
+    return ctl.cycles, _set_of(ctl.wait), board_bit(ctl.read) | board_bit(ctl.write)
 
 
 def _counted_waits(instruction: Instruction) -> int:
@@ -113,4 +116,5 @@ def board_bit(board: Scoreboard | None) -> int:
 
 
 def group(first: Reg, width: int) -> int:
-    return 0 if first.is_constant else (1 << width) - 1 << first.file.first_id + first.index
+    file = first.file
+    return 0 if first.index == file.count else (1 << width) - 1 << file.first_id + first.index

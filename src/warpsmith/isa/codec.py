@@ -2,18 +2,23 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from warpsmith.errors import EncodingError
 from warpsmith.isa.chips import WORD_BYTES, Chip
 from warpsmith.isa.control import CONTROL_MASK, decode_control
+from warpsmith.isa.fields import Field
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import GUARD_SHIFT, Layout, Op, Variant
-from warpsmith.isa.operands import Operand, Reg, shape_of
+from warpsmith.isa.operands import File, Operand, Reg, shape_of
+from warpsmith.isa.slots import Slot
 from warpsmith.isa.table import OPS
 
 _OPCODE_MASK = 0xFFF
 _ALWAYS = 7
+_Reader: TypeAlias = tuple[int, Callable[[int], Operand]]
+"""The bits of a word that hold an operand, and what decodes them."""
 
 
 def encode(instruction: Instruction, chip: Chip) -> int:
@@ -68,14 +73,16 @@ def decode(word: int, chip: Chip) -> Instruction | None:
 @functools.lru_cache(maxsize=1 << 16)
 def _decode_body(word: int, chip: Chip) -> tuple[Variant, tuple[Operand, ...], Reg | None] | None:
     for op, modifier_mask in _ops_by_opcode(chip).get(word & _OPCODE_MASK, ()):
-        variant = _variant(op, word & modifier_mask, chip)
-        for layout in variant.on(chip).layouts.values() if variant else ():
-            if variant and word & layout.mask == layout.bits:
-                pairs = zip(layout.fields, variant.slots, strict=True)
-                code = word >> GUARD_SHIFT & 15
-                guard = None if code == _ALWAYS else Reg(op.guard_file, code & 7, "!" * (code >> 3))
-                return variant, tuple([field.decode(word, slot) for field, slot in pairs]), guard
+        for variant, mask, bits, readers in _patterns(op, word & (modifier_mask | _OPCODE_MASK), chip):
+            if word & mask == bits:
+                operands = tuple([read(word & place) for place, read in readers])
+                return variant, operands, _decode_guard(word >> GUARD_SHIFT & 15, op.guard_file)
     return None
+
+
+@functools.cache
+def _decode_guard(code: int, file: File) -> Reg | None:
+    return None if code == _ALWAYS else Reg(file, code & 7, "!" * (code >> 3))
 
 
 @functools.cache
@@ -93,7 +100,24 @@ def _ops_by_opcode(chip: Chip) -> dict[int, list[tuple[Op, int]]]:
     return dict(index)
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=1 << 12)
+def _patterns(op: Op, bits: int, chip: Chip) -> list[tuple[Variant, int, int, list[_Reader]]]:
+    """Each layout that has these opcode and modifier bits: its variant, mask, fixed bits and readers."""
+    variant = _variant(op, bits, chip)
+    if variant is None:
+        return []
+    return [
+        (variant, layout.mask, layout.bits, list(map(_reader, layout.fields, variant.slots)))
+        for layout in variant.on(chip).layouts.values()
+        if not (layout.bits ^ bits) & _OPCODE_MASK
+    ]
+
+
+def _reader(field: Field, slot: Slot) -> _Reader:
+    # Words seldom repeat but operands do, and looking one up is much faster than building it.
+    return field.mask(slot), functools.lru_cache(maxsize=512)(lambda bits: field.decode(bits, slot))
+
+
 def _variant(op: Op, bits: int, chip: Chip) -> Variant | None:
     mods = {}
     for mod in op.mods:

@@ -128,6 +128,10 @@ class Timing:
     def is_late(self, unit: Unit) -> bool:
         return unit in self.completions
 
+    def written_files(self, unit: Unit) -> list[File]:
+        """Where a FIXED unit can put results."""
+        return [file for file, writer in _READ_AFTER_WRITE if writer is unit]
+
     def reads_late(self, file: File, unit: Unit) -> bool:
         """Whether sources in this file must outlive the issue. A guard never must."""
         return self.is_late(unit) and file is not UR
