@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support.text_kernels import U32, Foreign, TextKernel, add, gather, shape_of_matrix
+from support.text_kernels import U32, Foreign, TextKernel, add, echo, gather, shape_of_matrix, source
 from support.vendor import nvcc
 from warpsmith.errors import LaunchError
-from warpsmith.runtime import driver, empty_like, launch, load
+from warpsmith.runtime import Scalar, driver, empty_like, launch, load
 
 N = 1000
 GRID = 32
@@ -49,13 +49,29 @@ def test_tensors_are_used_in_place(gpu, x):
         (lambda x: (x, x, x[::2], N), "y must be contiguous"),
         (lambda x: (x.cpu(), x, x, N), "out is a host tensor"),
         (lambda x: (np.zeros(N, U32), x, x, N), "out is on emulator"),
-        (lambda x: (x, x, x, -1), "n must be from 0"),
+        (lambda x: (x, x, x, -1), "n must be an integer from 0"),
         (lambda x: (x, x, x), "takes 4 arguments"),
+        (lambda x: (x, x, x.float().to_sparse(), N), "y is sparse"),
     ],
 )
 def test_tensors_are_checked_like_any_array(x, spoil, reason):
     with pytest.raises(LaunchError, match=reason):
         launch(add, spoil(x), grid=1)
+
+
+def test_a_tensors_alignment_and_axes_are_checked(x):
+    with pytest.raises(LaunchError, match="p must be aligned to 16"):
+        launch(echo(source("p", align=16), [0]), (x, x[1:]), grid=1)
+    with pytest.raises(LaunchError, match="m must have two axes"):
+        launch(shape_of_matrix, (x, x), grid=1)
+
+
+def test_a_bare_kernel_follows_its_arguments_from_launch_to_launch(gpu, x):
+    kernel = load(echo(Scalar("s", U32), [0]).program(gpu.chip).cubin)["echo"]
+    values = [1.0, 1, 2, -1, 2**31, 2.0]
+    for at, value in enumerate(values):
+        kernel.launch(x[at:], value, grid=1)
+    assert x[: len(values)].tolist() == [0x3F800000, 1, 2, 0xFFFFFFFF, 2**31, 0x40000000]
 
 
 @pytest.mark.parametrize("wrap", [lambda tensor: tensor, Foreign], ids=["torch", "dlpack"])

@@ -128,6 +128,8 @@ def test_narrow_scalars_are_encoded():
         (np.uint32, 1.0, "an integer"),
         (np.float32, 1e39, "to fit float32"),
         (np.float64, 10**400, "to fit float64"),
+        (ml_dtypes.bfloat16, -1e39, "to fit bfloat16"),
+        (np.bool_, 2, "0 or 1"),
         (np.float32, "1", "a number"),
         (np.float32, np.ones(1, np.float32), "a number"),
     ],

@@ -47,7 +47,7 @@ def test_a_number_takes_the_size_of_its_parameter(size, value, words):
         ([], "takes 4 arguments, got 3"),
         ([np.int64(1)], "argument 4 must be 4 bytes, but int64 is 8"),
         ([np.zeros(1, U32)], "argument 4 must be 4 bytes, but a pointer is 8"),
-        ([2**32], "argument 4 must be from 0 to"),
+        ([2**32], "argument 4 must be an integer from 0 to"),
         (["1"], "argument 4.*got str"),
     ],
 )

@@ -3,7 +3,7 @@
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
@@ -73,8 +73,7 @@ class _Torch(Library):
         return like.new_empty(shape, dtype=torch_dtype(dtype))
 
     def stream(self, ordinal: int) -> int:
-        # The public `torch.cuda.current_stream` alone takes longer than the rest of a launch.
-        return cast(int, sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal))
+        return torch_stream_getter()(ordinal)
 
     def _device(self, array: Any) -> Device:
         if array.is_cuda:
@@ -121,11 +120,10 @@ class _DLPack(Library):
         )
 
 
-TORCH = _Torch()
 _LIBRARIES = [
     (Buffer.__module__, "Buffer", _Buffers()),
     ("numpy", "ndarray", _NumPy()),
-    ("torch", "Tensor", TORCH),
+    ("torch", "Tensor", _Torch()),
     ("cupy", "ndarray", _CuPy()),
 ]
 _by_type: dict[type, Library | None] = {}
@@ -182,6 +180,11 @@ def device_of(*arrays: object) -> Device:
     if devices:
         return devices[0]
     return host_device() if emulating() else open_device()
+
+
+def torch_stream_getter() -> Callable[[int], int]:
+    """The public `torch.cuda.current_stream` makes an object at each call, and this does not."""
+    return cast(Callable[[int], int], sys.modules["torch"]._C._cuda_getCurrentRawStream)
 
 
 @functools.cache

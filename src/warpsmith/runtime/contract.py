@@ -1,7 +1,7 @@
 """What a kernel asks of each argument."""
 
-import math
-import operator
+import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from warpsmith.errors import LaunchError
-from warpsmith.runtime.dtypes import largest_float
+from warpsmith.runtime.dtypes import packer_for, range_of
 from warpsmith.runtime.view import ArrayView
 
 MAX_MATRIX_SIDE = 2**32 - 1
@@ -85,32 +85,21 @@ class Scalar:
         return (f"{self.dtype.itemsize}s",)
 
     def encode(self, value: Any) -> bytes:
-        if type(value) not in (int, float):
+        if type(value) is not int and type(value) is not float:
             if isinstance(value, np.generic):
                 if value.dtype == self.dtype:
                     return value.tobytes()
                 value = value.item()
             if not isinstance(value, Real):
                 raise LaunchError(f"must be a number, got {type(value).__name__}")
-        least, most = self._limits
-        if not least <= value <= most and (isinstance(most, int) or abs(value) < math.inf):
-            raise LaunchError(f"must be from {least} to {most} to fit {self.dtype}, got {value}")
-        if isinstance(most, float):
-            return bytes(self.dtype.type(float(value)).tobytes())
         try:
-            return operator.index(value).to_bytes(self.dtype.itemsize, "little", signed=least < 0)
-        except TypeError:
-            raise LaunchError(f"must be an integer, got {value!r}") from None
+            return self._pack(value)
+        except (struct.error, OverflowError):
+            raise LaunchError(f"must be {range_of(self.dtype)} to fit {self.dtype}, got {value}") from None
 
     @cached_property
-    def _limits(self) -> tuple[float, float]:
-        """Integers for an integer type and floats for a float type."""
-        if self.dtype.kind == "b":
-            return 0, 1
-        if self.dtype.kind in "iu":
-            return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        most = largest_float(self.dtype)
-        return -most, most
+    def _pack(self) -> Callable[[Any], bytes]:
+        return packer_for(self.dtype)
 
 
 Param: TypeAlias = Pointer | MatrixParam | Scalar

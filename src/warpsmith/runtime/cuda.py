@@ -89,11 +89,13 @@ class CudaDevice(Device):
         self.start(self.function(call.program), call.geometry, call.params, stream)
 
     def start(self, function: Function, geometry: Geometry, params: bytes, stream: int) -> None:
-        grid, block, shared_bytes = geometry
-        arguments = (function.handle, *grid, *block, shared_bytes, stream, function.table_address, 0)
+        (gx, gy, gz), (bx, by, bz), shared_bytes = geometry
+        if shared_bytes > function.dynamic_shared_limit:
+            self._allow_shared(function, shared_bytes)
+        arguments = (function.handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, function.table_address, 0)
+        self._running[function.name] = None
         with function.lock:
-            self._prepare(function, params, shared_bytes)
-            self._running[function.name] = None
+            function.params.raw = params
             # Our context is nearly always current already, and to ask costs more than to be refused.
             if self._cu.cuLaunchKernel(*arguments)[0]:
                 self._call(f"launch {function.name}", self._cu.cuLaunchKernel, *arguments)
@@ -119,18 +121,19 @@ class CudaDevice(Device):
         node.gridDimX, node.gridDimY, node.gridDimZ = call.geometry.grid
         node.blockDimX, node.blockDimY, node.blockDimZ = call.geometry.block
         node.sharedMemBytes = call.geometry.shared_bytes
+        self._allow_shared(function, call.geometry.shared_bytes)
         with function.lock:
-            self._prepare(function, call.params, call.geometry.shared_bytes)
+            function.params.raw = call.params
             action = f"add {function.name} to a CUDA graph"
             return self._call(action, self._cu.cuGraphAddKernelNode, graph, after, len(after), node)
 
-    def _prepare(self, function: Function, params: bytes, shared_bytes: int) -> None:
-        function.params.raw = params
-        if shared_bytes > function.dynamic_shared_limit:
-            limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            action = f"give {function.name} {shared_bytes} bytes of shared memory"
-            self._call(action, self._cu.cuFuncSetAttribute, function.handle, limit, shared_bytes)
-            function.dynamic_shared_limit = shared_bytes
+    def _allow_shared(self, function: Function, shared_bytes: int) -> None:
+        limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        action = f"give {function.name} {shared_bytes} bytes of shared memory"
+        with function.lock:
+            if shared_bytes > function.dynamic_shared_limit:
+                self._call(action, self._cu.cuFuncSetAttribute, function.handle, limit, shared_bytes)
+                function.dynamic_shared_limit = shared_bytes
 
     def _reserve(self, nbytes: int) -> tuple[int, object]:
         cu, action = self._cu, f"allocate {nbytes:,} bytes on {self.name}"

@@ -12,19 +12,26 @@ from warpsmith.runtime.contract import Param, Pointer, Scalar
 from warpsmith.runtime.geometry import Dims
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Program
+from warpsmith.runtime.shortcut import launch_on_tensors
 
 
 class LoadedKernel:
     def __init__(self, image: KernelImage, cubin: bytes) -> None:
         self.image, self._cubin = image, cubin
         self._programs: dict[tuple[Param, ...], Program] = {}
+        self._latest: dict[tuple[type, ...], Program] = {}
+        """The likeliest contract for arguments of these types, which saves working it out."""
 
     def launch(self, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         """Arrays go as pointers and are updated in place. A Python number takes its parameter's size."""
+        types = tuple(map(type, args))
+        if types in self._latest and launch_on_tensors(self._latest[types], args, grid, block, shared):
+            return
         params = self._contract(args)
         if params not in self._programs:
             self._programs[params] = Program(self.image, params, container=self._cubin)
-        launch(self._programs[params], args, grid, block, shared)
+        program = self._latest[types] = self._programs[params]
+        launch(program, args, grid, block, shared)
 
     def _contract(self, args: Sequence[object]) -> tuple[Param, ...]:
         """The contract that these arguments imply."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -28,6 +28,8 @@ class Program:
     """One for each instruction, so that a fault can name its Python line."""
     container: bytes | None = field(default=None, repr=False)
     """The cubin that the image was read from, which may hold data that the code needs."""
+    shortcuts: dict[int, Callable[..., bool]] = field(default_factory=dict, init=False, repr=False)
+    """What launches on tensors have worked out, for each GPU."""
 
     def __post_init__(self) -> None:
         declared = [size for param in self.params for size in param.sizes]

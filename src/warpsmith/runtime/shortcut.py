@@ -4,92 +4,89 @@ It never reports a bad argument. It declines, and the general path says what is 
 """
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, cast
 
 from warpsmith.errors import LaunchError
-from warpsmith.runtime.arrays import TORCH, library_of, torch_dtype
-from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Param, Scalar
-from warpsmith.runtime.cuda import CudaDevice, gpu
-from warpsmith.runtime.geometry import Dims, Geometry, geometry_for
+from warpsmith.runtime.arrays import torch_dtype, torch_stream_getter
+from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Scalar
+from warpsmith.runtime.cuda import gpu
+from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.program import Launchable, Program
 
-_Reader = Callable[[Any], Sequence[int | bytes]]
 _REMEMBERED_GEOMETRIES = 256
-
-
-class _Declined(Exception):
-    pass
-
-
-class _Shortcut:
-    """All that can be worked out once about launching one program on one GPU."""
-
-    def __init__(self, program: Program, device: CudaDevice) -> None:
-        if not device.accepts(program.image.chip):
-            raise _Declined
-        self.function = device.function(program)
-        self.readers = [_reader(param, device.ordinal) for param in program.params]
-        self.pack = program.packer.pack
-        remember = functools.lru_cache(_REMEMBERED_GEOMETRIES, typed=True)
-        self.geometry: Callable[..., Geometry] = remember(functools.partial(geometry_for, program.image))
-
-
-_shortcuts: WeakKeyDictionary[Program, dict[int, _Shortcut]] = WeakKeyDictionary()
 
 
 def launch_on_tensors(
     kernel: Launchable, args: Sequence[Any], grid: Dims, block: Dims | None, shared: int
 ) -> bool:
     """Whether it launched the kernel."""
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
     for first in args:
-        if library_of(first) is TORCH and first.is_cuda:
+        if isinstance(first, tensor_type) and first.is_cuda:
             break
     else:
         return False
     ordinal = first.get_device()
+    program = kernel.program(gpu(ordinal).chip)
+    if ordinal not in program.shortcuts:
+        program.shortcuts[ordinal] = _shortcut(program, ordinal)
+    return program.shortcuts[ordinal](args, grid, block, shared)
+
+
+def _shortcut(program: Program, ordinal: int) -> Callable[..., bool]:
+    """Works out all that every launch of this program on this GPU has in common."""
     device = gpu(ordinal)
-    program = kernel.program(device.chip)
-    values: list[int | bytes] = []
-    try:
+    if not device.accepts(program.image.chip):
+        return lambda *_: False
+    function, pack, stream = (
+        device.function(program),
+        _compile_packer(program, ordinal),
+        torch_stream_getter(),
+    )
+    remember = functools.lru_cache(_REMEMBERED_GEOMETRIES, typed=True)
+    geometry_of = remember(functools.partial(geometry_for, program.image))
+
+    def run(args: Sequence[object], grid: Any, block: Any, shared: int) -> bool:
         try:
-            shortcut = _shortcuts[program][ordinal]
-        except KeyError:
-            shortcut = _shortcuts.setdefault(program, {})[ordinal] = _Shortcut(program, device)
-        for read, arg in zip(shortcut.readers, args, strict=True):
-            values += read(arg)
-        geometry = shortcut.geometry(grid, block, shared)
-    except (_Declined, LaunchError, ValueError, TypeError, RuntimeError):
-        return False
-    if not geometry.empty:
-        device.start(shortcut.function, geometry, shortcut.pack(*values), TORCH.stream(ordinal))
-    return True
+            params, geometry = pack(*args), geometry_of(grid, block, shared)
+        except (LaunchError, TypeError, RuntimeError):  # RuntimeError is torch's, for a sparse tensor
+            return False
+        if params is None:
+            return False
+        if 0 not in geometry.grid:
+            device.start(function, geometry, params, stream(ordinal))
+        return True
+
+    return run
 
 
-def _reader(param: Param, ordinal: int) -> _Reader:
-    """A function from an argument to the values of its slots."""
-    if isinstance(param, Scalar):
-        encode = param.encode
-        return lambda number: (encode(number),)
-    dtype, align, is_matrix = torch_dtype(param.dtype), param.align, isinstance(param, MatrixParam)
-    strided = not isinstance(param, MatrixParam) and param.strided
+def _compile_packer(program: Program, ordinal: int) -> Callable[..., bytes | None]:
+    """A function from arguments to the parameter block, or to `None` if a tensor breaks the contract.
 
-    def read(tensor: Any) -> tuple[int, ...]:
-        if (
-            library_of(tensor) is not TORCH
-            or tensor.dtype is not dtype
-            or not tensor.is_cuda
-            or tensor.get_device() != ordinal
-            or not (strided or tensor.is_contiguous())
-            or (address := tensor.data_ptr()) % align
-        ):
-            raise _Declined
-        if not is_matrix:
-            return (address,)
-        rows, columns = tensor.shape
-        if rows | columns > MAX_MATRIX_SIDE:
-            raise _Declined
-        return address, rows, columns
-
-    return read
+    It is one expression with no loop, as a loop over the parameters takes several times as long.
+    """
+    scope: dict[str, Any] = {"Tensor": sys.modules["torch"].Tensor, "pack": program.packer.pack}
+    names = [f"arg{at}" for at in range(len(program.params))]
+    tests, values = [], []
+    for arg, param in zip(names, program.params, strict=True):
+        if isinstance(param, Scalar):
+            scope[f"encode_{arg}"] = param.encode
+            values.append(f"encode_{arg}({arg})")
+            continue
+        scope[f"dtype_{arg}"] = torch_dtype(param.dtype)
+        tests += [
+            f"isinstance({arg}, Tensor) and {arg}.dtype is dtype_{arg}",
+            f"{arg}.get_device() == {ordinal}",  # -1 on the host
+            f"not (address_{arg} := {arg}.data_ptr()) % {param.align:d}",
+        ]
+        values.append(f"address_{arg}")
+        if isinstance(param, MatrixParam):
+            tests.append(f"len(shape_{arg} := {arg}.shape) == 2 and max(shape_{arg}) <= {MAX_MATRIX_SIDE}")
+            values.append(f"*shape_{arg}")
+        if isinstance(param, MatrixParam) or not param.strided:
+            tests.append(f"{arg}.is_contiguous()")
+    condition = " and ".join(tests) or "True"
+    source = f"lambda {', '.join(names)}: pack({', '.join(values)}) if {condition} else None"
+    return cast(Callable[..., bytes | None], eval(source, scope))
