@@ -47,6 +47,7 @@ ONLY_37 = "ISETP.EQ.AND P0, PT, R1, 0x25, PT\n"
         ("@P0 BRA 0x1000", "a branch leaves the code"),
         ("@P0 SHFL.IDX PT, R4, R0, 0x0, 0x1f", "a shuffle reads a lane that is not running it"),
         ("SEL R5, R0, RZ, P0\nR2UR UR4, R5", "a value declared uniform differs"),
+        ("@!P0 EXIT\nS2UR UR4, SR_TID.X", "SR_TID.X belongs to each thread"),
         ("@!P0 BRA end\nUMOV UR4, 0x1\nend:", "a uniform instruction runs while the lanes of its warp are"),
         ("@!P0 BRA end\n.raw 0x" + "f" * 32 + "\nend:", "no instruction that Warpsmith knows on sm_90"),
     ],

@@ -21,7 +21,7 @@ DEFAULT_FUEL = 2_000_000
 
 WAVE_WARPS = 512  # enough to hide NumPy's cost per call, and few enough to stay in the cache
 _WAVE_SHARED_BYTES = 8 << 20
-_RESIDENT_WAVES = 32  # at least the threads that an H100 holds at once, however blocks fill a wave
+_RESIDENT_WAVES = 18  # at least the threads that an H100 holds at once, however blocks fill a wave
 _HEAD_START_ROUNDS = 256
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -47,6 +48,14 @@ def reader(slot: Slot, operand: Operand) -> Reader:
     if kind.dtype is None and not (operand.sign or operand.abs or operand.halves):
         return raw
     return lambda wave: kind.present(raw(wave), operand)
+
+
+def nan_sparing_reader(slot: Slot, operand: Operand) -> Reader:
+    """For an instruction that reads or writes a float64: there, signs and bars leave a NaN as it is."""
+    if not (isinstance(operand, Reg | Const) and slot.kind.floats and (operand.sign or operand.abs)):
+        return reader(slot, operand)
+    plain, signed = reader(slot, replace(operand, sign="", abs=False)), reader(slot, operand)
+    return lambda wave: np.where(np.isnan(value := plain(wave)), value, signed(wave))
 
 
 def _fixed(value: Array) -> Reader:
@@ -104,7 +113,7 @@ def _address(slot: Slot, operand: Mem[Reg]) -> Reader:
     def address(wave: Wave) -> Array:
         total: Array = base(wave) * scale if scale else base(wave)
         if uniform is not None:
-            return total + (uniform(wave) + offset)  # type: ignore[no-any-return]
+            total = total + uniform(wave)
         return total + offset if offset else total
 
     return address
@@ -141,7 +150,7 @@ def _register_writer(register: Reg) -> Writer:
         values[index, wave.rows] = value
 
     def write_uniform(wave: Wave, value: Array) -> None:
-        values, value = wave.registers[file], value[:, :1]
+        values = wave.registers[file]
         if wave.mask is not None:
             value = np.where(wave.mask.any(axis=1, keepdims=True), value, values[index, wave.rows])
         values[index, wave.rows] = value

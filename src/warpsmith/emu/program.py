@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from warpsmith.asm import format_instruction
-from warpsmith.emu.operands import Reader, reader, writer
+from warpsmith.emu.operands import Reader, nan_sparing_reader, reader, writer
 from warpsmith.isa import kinds
 from warpsmith.isa.chips import RESERVED_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import decode, words_of
 from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect, parameters_of
 from warpsmith.isa.operands import UP, R, Reg
 from warpsmith.isa.slots import Slot
@@ -27,22 +28,32 @@ Step: TypeAlias = Callable[["Wave"], None]
 _GUARD = Slot("guard", kinds.PRED, None)
 
 
+class _Compiled(NamedTuple):
+    instruction: Instruction | None
+    effect: Effect
+    registers: int
+    """One more than the highest vector register that it names."""
+    step: Step
+
+
 class Program:
     """Addresses count instructions. Something illegal is a fault only for a thread that reaches it."""
 
     def __init__(self, code: bytes, chip: Chip, declared_registers: int) -> None:
         self.chip, self._declared_registers = chip, declared_registers
         self._words = words_of(code)
-        self.instructions = [decode(word, chip) for word in self._words]
-        decoded = {pc: each for pc, each in enumerate(self.instructions) if each is not None}
-        self.register_count = max(map(_registers_needed, decoded.values()), default=0)
+        compiled = [_compile(word, chip) for word in self._words]
+        self.instructions = [each.instruction for each in compiled]
+        self.register_count = max((each.registers for each in compiled), default=0)
         self.sync_points = frozenset(
-            pc for pc, each in decoded.items() if each.variant.op.effect in (Effect.EXIT, Effect.CONVERGE)
+            pc for pc, each in enumerate(compiled) if each.effect in (Effect.EXIT, Effect.CONVERGE)
         )
         self._copy_boards = {
-            each.ctl.write for each in decoded.values() if each.variant.op.effect is Effect.COMMIT
+            each.instruction.ctl.write
+            for each in compiled
+            if each.effect is Effect.COMMIT and each.instruction
         }
-        self.steps = [*map(self._step, self.instructions), _refuse("execution runs off the end of the code")]
+        self.steps = [*map(self._in_context, compiled), _refuse("execution runs off the end of the code")]
 
     def text(self, pc: int) -> str:
         instruction = self.instructions[pc]
@@ -50,21 +61,15 @@ class Program:
             return f".raw {self._words[pc]:#034x}"
         return format_instruction(instruction, self.chip, pc * WORD_BYTES)
 
-    def _step(self, instruction: Instruction | None) -> Step:
-        if instruction is None:
-            return _refuse(f"this word is no instruction that Warpsmith knows on {self.chip}")
-        needed = _registers_needed(instruction)
-        if needed and needed > self._declared_registers - RESERVED_REGISTERS:
+    def _in_context(self, compiled: _Compiled) -> Step:
+        """Adds what depends on the rest of the kernel."""
+        instruction, _, registers, step = compiled
+        if registers > max(self._declared_registers - RESERVED_REGISTERS, 0):
             return _refuse(
-                f"R{needed - 1} is beyond the {self._declared_registers} registers that the kernel declares, "
+                f"R{registers - 1} is beyond the {self._declared_registers} registers declared, "
                 f"of which the top {RESERVED_REGISTERS} are reserved"
             )
-        step = _execute(instruction)
-        if instruction.variant.op.guard_file is UP:
-            step = _converged(step)
-        if instruction.guard is not None:
-            step = _guarded(step, reader(_GUARD, instruction.guard))
-        for board in instruction.ctl.wait & self._copy_boards:
+        for board in instruction.ctl.wait & self._copy_boards if instruction else ():
             step = _after_copies(step, board)
         return step
 
@@ -72,9 +77,24 @@ class Program:
 program_of = functools.lru_cache(maxsize=256)(Program)
 
 
-def _registers_needed(instruction: Instruction) -> int:
-    ids = instruction.reads() + instruction.writes()
-    return max((each - R.first_id + 1 for each in ids if each - R.first_id < R.count), default=0)
+@functools.lru_cache(maxsize=1 << 12)
+def _compile(word: int, chip: Chip) -> _Compiled:
+    instruction = decode(word, chip)
+    if instruction is None:
+        return _Compiled(
+            None, Effect.NONE, 0, _refuse(f"this word is no instruction that Warpsmith knows on {chip}")
+        )
+    op, step = instruction.variant.op, _execute(instruction)
+    if op.guard_file is UP:
+        step = _converged(step)
+    if instruction.guard is not None:
+        step = _guarded(step, reader(_GUARD, instruction.guard))
+    highest = max((each for each in instruction.reads() + instruction.writes() if each < R.count), default=-1)
+    return _Compiled(instruction, op.effect, highest + 1, step)
+
+
+def _machine(wave: Wave) -> Machine:
+    return wave
 
 
 def _refuse(message: str) -> Step:
@@ -85,9 +105,10 @@ def _execute(instruction: Instruction) -> Step:
     variant = instruction.variant
     meaning, named = variant.meaning, parameters_of(variant.op.run)
     pairs = list(zip(variant.slots, instruction.operands, strict=True))
-    sources = [(s.name, reader(s, operand)) for s, operand in pairs if not s.writes and s.name in named]
+    reader_of = nan_sparing_reader if any(slot.kind is kinds.F64 for slot in variant.slots) else reader
+    sources = [(s.name, reader_of(s, operand)) for s, operand in pairs if not s.writes and s.name in named]
     if "m" in named:
-        sources.append(("m", lambda wave: wave))
+        sources.append(("m", _machine))
     destinations = [(slot, operand) for slot, operand in pairs if slot.writes and isinstance(operand, Reg)]
     writers = [None if register.is_constant else writer(slot, register) for slot, register in destinations]
     # A meaning does its work as its results are drawn, so the first is drawn even if nobody wants it.

@@ -168,6 +168,7 @@ LDGSTS = Op(
         word("E"), flag("bypass", 81, inverted=True), choice("prefetch", 71, ["NONE", "LTC64B", "LTC128B"], "NONE"),
         choice("size", 73, {32: 4, 64: 5, 128: 6}, 32),
     ],
+    allows=lambda bypass, size: size == 128 or not bypass,  # an illegal instruction on an H100
     run=memory.copy_async,
     examples=["LDGSTS.E.BYPASS.128 [R0+0x400], desc[UR6][R2.64+0x10]", "LDGSTS.E [R0], desc[UR6][R2.64], P0"],
 )

@@ -32,7 +32,7 @@ S2UR = Op(
     "S2UR", "uniform d = a special register",
     opcode=0x9C3, unit=Unit.USPECIAL, forms=_SPECIAL_FORMS, guard_file=UP,
     slots=[_UNIFORM_RESULT, _SPECIAL],
-    run=warp.read_special,
+    run=warp.read_uniform_special,
     examples=["S2UR UR4, SR_CTAID.X"],
 )
 CS2R = Op(

@@ -9,6 +9,7 @@ from warpsmith.isa.meaning.rounding import (
     F32,
     F64,
     NAN32,
+    TINY32,
     U32,
     U64,
     canonical,
@@ -24,6 +25,14 @@ def _finish(x: Array, ftz: bool, sat: bool) -> Array:
     return saturate(x) if sat else canonical(x)
 
 
+def _round(exact: Array, rnd: str, ftz: bool) -> Array:
+    """With .FTZ the card keeps all 24 bits of a tiny result, so fewer round up to the least normal number."""
+    result = to_float32(exact, rnd)
+    if ftz and (np.abs(result) == TINY32).any():
+        return np.where(np.abs(to_float32(2 * exact, rnd)) < 2 * TINY32, np.copysign(F32(0), result), result)
+    return result
+
+
 def add(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
     if ftz:
         a, b = flush(a), flush(b)
@@ -34,7 +43,8 @@ def add(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
 def multiply(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
     if ftz:
         a, b = flush(a), flush(b)
-    yield _finish(a * b if rnd == "RN" else to_float32(np.multiply(a, b, dtype=F64), rnd), ftz, sat)
+    product = a * b if rnd == "RN" and not ftz else _round(np.multiply(a, b, dtype=F64), rnd, ftz)
+    yield _finish(product, ftz, sat)
 
 
 def fma(a: Array, b: Array, c: Array, rnd: str, ftz: bool, sat: bool) -> Results:
@@ -46,11 +56,15 @@ def fma(a: Array, b: Array, c: Array, rnd: str, ftz: bool, sat: bool) -> Results
     doubtful = total.view(U64) & 0xFFFFFFF == 0
     if doubtful.any():
         total[doubtful] = sum_to_odd(product[doubtful], addend[doubtful], rnd)
-    yield _finish(to_float32(total, rnd), ftz, sat)
+    yield _finish(_round(total, rnd, ftz), ftz, sat)
 
 
 def extremum(a: Array, b: Array, minimum: Array, nan: bool) -> Array:
     """The lesser or greater, with -0 below +0. One NaN gives the other operand, unless `nan`."""
+    if minimum.size == 1:
+        plain: Array = np.minimum(a, b) if minimum else np.maximum(a, b)
+        if np.abs(plain).min() > 0:  # NumPy differs from the card only where it gives a zero or a NaN
+            return plain
     raw_a, raw_b = a.view(U32), b.view(U32)
     tied = np.where(minimum, raw_a | raw_b, raw_a & raw_b).view(F32)
     result = np.where(a == b, tied, np.where((a < b) == minimum, a, b))

@@ -12,8 +12,8 @@ from warpsmith.isa.meaning.rounding import F64, canonical, narrow, sum_to_odd, t
 
 def _pairwise(function: Callable[..., Array], bf16: bool, *pairs: Array) -> Array:
     low, high = (narrow(function(*(widen(pair >> shift, bf16) for pair in pairs)), bf16) for shift in (0, 16))
-    pairs_out: Array = high << 16 | low
-    return pairs_out
+    packed: Array = high << 16 | low
+    return packed
 
 
 def _fused(a: Array, b: Array, c: Array) -> Array:

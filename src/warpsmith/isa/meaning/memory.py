@@ -51,7 +51,7 @@ def reduce_global(m: Machine, address: Array, data: Array, operation: str = "ADD
 
 def atomic_global(m: Machine, address: Array, data: Array, operation: str, type: str) -> Results:
     old = m.atomic(Space.GLOBAL, address, data, _combiner(operation, type))
-    yield m.active
+    yield np.zeros((1, 1), bool)  # an H100 clears the predicate on every ordinary access
     yield old
 
 

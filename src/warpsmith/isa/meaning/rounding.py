@@ -26,11 +26,16 @@ def saturate(x: Array) -> Array:
     return np.where(x > 0, np.minimum(x, 1), 0)
 
 
-def sum_to_odd(a: Array, b: Array, rnd: str = "RN") -> Array:
-    """The float64 sum, made odd where inexact, so that rounding it again equals rounding once."""
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum and its exact error."""
     total = a + b
     part = total - a
-    error = (a - (total - part)) + (b - part)
+    return total, (a - (total - part)) + (b - part)
+
+
+def sum_to_odd(a: Array, b: Array, rnd: str = "RN") -> Array:
+    """The float64 sum, made odd where inexact, so that rounding it again equals rounding once."""
+    total, error = two_sum(a, b)
     nudge = (np.abs(error) > 0) & (total.view(U64) & 1 == 0)
     total = np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
     # A sum that cancels is -0 when rounding down.

@@ -10,9 +10,8 @@ from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results
 from warpsmith.isa.meaning.rounding import F32, F64, canonical, to_float32, widen
 
-# How many products one adder takes at once, and how many fraction bits it keeps of each.
-_ADDERS = {**dict.fromkeys(AMPERE, (8, 24)), **dict.fromkeys(HOPPER, (16, 25))}
-_NO_EXPONENT = -400
+# How many products one adder takes at once, how many fraction bits it keeps of each, and its least exponent.
+_ADDERS = {**dict.fromkeys(AMPERE, (8, 24, -132)), **dict.fromkeys(HOPPER, (16, 25, -133))}
 
 
 def dot_accumulate(a: Array, b: Array, c: Array, chip: Chip, bf16: bool) -> Array:
@@ -21,19 +20,19 @@ def dot_accumulate(a: Array, b: Array, c: Array, chip: Chip, bf16: bool) -> Arra
     Terms are cut to the grid of the largest exponent, where a product's is the sum of its factors'.
     They are then added exactly, and the sum is truncated.
     """
-    block, fraction_bits = _ADDERS[chip]
+    block, fraction_bits, floor = _ADDERS[chip]
     least = -126 if bf16 else -14
     products = np.multiply(a, b, dtype=F64)
-    exponents = np.where(products == 0, _NO_EXPONENT, _exponent(a, least) + _exponent(b, least))
+    exponents = np.where(products == 0, floor, _exponent(a, least) + _exponent(b, least))
     for start in range(0, products.shape[-1], block):
         terms = products[..., start : start + block]
-        own = np.where(c == 0, _NO_EXPONENT, _exponent(c, -126))
+        own = np.where(c == 0, floor, _exponent(c, -126))
         grid = np.ldexp(
             1.0, np.maximum(exponents[..., start : start + block].max(axis=-1), own) - fraction_bits
         )
-        total = (np.trunc(terms / grid[..., None]).sum(axis=-1) + np.trunc(c / grid)) * grid + 0.0
+        total = (np.trunc(terms / grid[..., None]).sum(axis=-1) + np.trunc(c / grid)) * grid
         c = np.where(np.abs(total) >= 2.0**128, total.astype(F32), to_float32(total, "RZ"))
-    return canonical(c)
+    return canonical(c + F32(0))  # a zero is never negative, even after underflow
 
 
 def _exponent(x: Array, least: int) -> Array:

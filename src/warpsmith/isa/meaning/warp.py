@@ -1,5 +1,7 @@
 """Instructions that exchange values between the lanes of a warp."""
 
+import functools
+
 import numpy as np
 
 from warpsmith.isa.kinds import Array
@@ -14,30 +16,48 @@ def read_special(m: Machine, source: Special) -> Results:
     yield m.special(source)
 
 
+def read_uniform_special(m: Machine, source: Special) -> Results:
+    value = m.special(source)
+    if value.shape[1] > 1:
+        m.fault(m.active, f"{source} belongs to each thread, so the uniform datapath cannot read it")
+    yield value
+
+
 def read_clock(m: Machine, source: Special, narrow: bool) -> Results:
     yield m.special(source).astype(np.uint32 if narrow else np.uint64)
 
 
 def shuffle(m: Machine, a: Array, lane: Array, bounds: Array, mode: str) -> Results:
-    step, clamp, segment = (each.view(np.int32) & 31 for each in (lane, bounds, bounds >> 8))
-    start = LANES & segment
-    limit = start | clamp & ~segment
-    source = {"IDX": start | step & ~segment, "UP": LANES - step, "DOWN": LANES + step, "BFLY": LANES ^ step}[
-        mode
-    ]
-    inside = source >= limit if mode == "UP" else source <= limit
-    source = np.where(inside, source, LANES)
-    elsewhere = m.alive & ~m.active
-    if elsewhere.any():
-        stranded = m.active & _from_lanes(elsewhere, source)
+    if lane.size == bounds.size == 1:
+        source, inside = _fixed_route(lane.item(), bounds.item(), mode)
+    else:
+        source, inside = _route(lane, bounds, mode)
+    active = m.active
+    if np.count_nonzero(active) < active.size:
+        stranded = active & _from_lanes(m.alive & ~active, source)
         if stranded.any():
             m.fault(stranded, "a shuffle reads a lane that is not running it")
     yield inside
-    yield _from_lanes(np.broadcast_to(a, m.active.shape), source)
+    yield _from_lanes(a if a.shape == active.shape else np.broadcast_to(a, active.shape), source)
+
+
+def _route(lane: Array, bounds: Array, mode: str) -> tuple[Array, Array]:
+    """The lane that each lane reads, and whether that is the one it asked for."""
+    step, clamp, segment = (each.view(np.int32) & 31 for each in (lane, bounds, bounds >> 8))
+    start = LANES & segment
+    limit = start | clamp & ~segment
+    asked = {"IDX": start | step & ~segment, "UP": LANES - step, "DOWN": LANES + step, "BFLY": LANES ^ step}
+    inside = asked[mode] >= limit if mode == "UP" else asked[mode] <= limit
+    return np.where(inside, asked[mode], LANES), inside
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _fixed_route(lane: int, bounds: int, mode: str) -> tuple[Array, Array]:
+    return _route(np.full((1, 1), lane, np.uint32), np.full((1, 1), bounds, np.uint32), mode)
 
 
 def _from_lanes(values: Array, source: Array) -> Array:
-    return values[:, source[0]] if len(source) == 1 else np.take_along_axis(values, source, axis=1)
+    return values.take(source[0], axis=1) if len(source) == 1 else np.take_along_axis(values, source, axis=1)
 
 
 def vote(m: Machine, q: Array, mode: str) -> Results:

@@ -1,0 +1,20 @@
+"""The record of a card's answers: a line for each case, with a short hash for each of its probes."""
+
+import hashlib
+from pathlib import Path
+
+RECORD = Path(__file__).with_name("answers.txt")
+
+
+def digest(answers):
+    return hashlib.sha256(answers.tobytes()).hexdigest()[:6]
+
+
+def read():
+    lines = (line.split(": ") for line in RECORD.read_text().splitlines() if not line.startswith("#"))
+    return {name: digests.split() for name, digests in lines}
+
+
+def write(path, card, digests):
+    lines = [f"# Recorded on {card} by tests/hardware/record.py"]
+    path.write_text("\n".join([*lines, *(f"{name}: {' '.join(each)}" for name, each in digests.items()), ""]))

@@ -1,0 +1,120 @@
+"""Probes for the entries that steer and synchronise, which mean nothing one at a time."""
+
+import functools
+import re
+from dataclasses import replace
+
+from hardware.kernel import Writer
+
+# Each leaves its answer in R20.
+_PROGRAMS = {
+    "divergent loop": """
+        IADD3 R8, R1, 0x1, RZ
+        MOV R20, RZ
+        BSSY B0, after
+        top: ISETP.EQ.AND P0, PT, R8, 0x1, PT
+        BRA P0, done
+        LOP3.LUT P1, RZ, R8, 0x1, RZ, 0xc0, !PT
+        BSSY B1, count
+        @P1 BRA odd
+        SHF.R.U32.HI R8, RZ, 0x1, R8
+        BRA join
+        odd: IMAD R8, R8, 0x3, RZ
+        IADD3 R8, R8, 0x1, RZ
+        join: BSYNC B1
+        count: IADD3 R20, R20, 0x1, RZ
+        BRA top
+        done: BSYNC B0
+        after: SHFL.BFLY PT, R20, R20, 0x1, 0x1f
+    """,
+    "votes apart and together": """
+        LOP3.LUT P0, RZ, R0, 0x25, RZ, 0xc0, !PT
+        @P0 BRA other
+        VOTE.ANY R8, PT, PT
+        BRA met
+        other: VOTE.ANY R8, PT, P0
+        met: WARPSYNC.ALL
+        VOTE.ANY R20, PT, PT
+        IMAD R20, R20, 0x3, R8
+    """,
+    "exits before a barrier": """
+        BSSY B0, after
+        ISETP.GE.AND P0, PT, R0, 0x50, PT
+        EXIT P0
+        STS [R0.X4+0x400], R1
+        BSYNC B0
+        after: BAR.SYNC.DEFER_BLOCKING 0x0
+        IADD3 R8, -R0, 0x4f, RZ
+        LDS R8, [R8.X4+0x400]
+        VOTE.ANY R20, PT, PT
+        IADD3 R20, R20, R8, RZ
+    """,
+    "named barriers": """
+        MOV R20, RZ
+        MOV R8, 0x14
+        LOP3.LUT R9, R0, 0x7f, RZ, 0xc0, !PT
+        ISETP.GE.AND P0, PT, R0, 0x80, PT
+        @P0 BRA produce
+        consume: BAR.SYNC 0x1, 0x100
+        LDS R10, [R9.X4+0x400]
+        BAR.ARV 0x2, 0x100
+        IMAD R20, R20, 0x3, R10
+        IADD3 R8, R8, -0x1, RZ
+        ISETP.GT.AND P0, PT, R8, RZ, PT
+        @P0 BRA consume
+        BRA end
+        produce: IMAD R10, R8, R1, RZ
+        STS [R9.X4+0x400], R10
+        BAR.ARV 0x1, 0x100
+        BAR.SYNC.DEFER_BLOCKING 0x2, 0x100
+        IADD3 R8, R8, -0x1, RZ
+        ISETP.GT.AND P0, PT, R8, RZ, PT
+        @P0 BRA produce
+        end: NOP
+    """,
+    "groups of copies": """
+        LEA R8, R0, 0x400, 0x3
+        LDGSTS.E [R8], desc[UR4][R2.64]
+        LDGDEPBAR
+        LDGSTS.E [R8+0x4], desc[UR4][R2.64+0x30]
+        LDGDEPBAR
+        DEPBAR.LE SB5, 0x1
+        LDS R9, [R8]
+        DEPBAR.LE SB0, 0x0, {5}
+        LDS R10, [R8+0x4]
+        IMAD R20, R9, 0x3, R10
+    """,
+    "fences": "".join(
+        f"MEMBAR.{order}.{scope}\n" for order in ("SC", "ALL") for scope in ("CTA", "SM", "GPU", "SYS")
+    )
+    + "MOV R20, R1",
+}
+
+
+def _program(text):
+    """Turns labels into distances."""
+    lines = [line.strip().rpartition(": ") for line in text.strip().splitlines()]
+    places = {label: at for at, (label, _, _) in enumerate(lines) if label}
+    writer = Writer("integer", threads=512)
+    for at, (_, _, line) in enumerate(lines):
+        writer.emit(re.sub(r"\b[a-z]+$", lambda label, at=at: str(places[label[0]] - at), line))
+    writer.answer("R20")
+    return writer.finish()
+
+
+def _coordinates():
+    """Each thread works out its number from all six of its coordinates, and reports it with its lane."""
+    writer = Writer("integer", threads=24 * 60, block=60)
+    writer.emit("MOV R1, RZ")
+    axes = {"CTAID.Z": 0x14, "CTAID.Y": 0x10, "CTAID.X": 0xC, "TID.Z": 0x8, "TID.Y": 0x4, "TID.X": 0x0}
+    for axis, size_at in axes.items():
+        writer.emit(f"S2R R0, SR_{axis}\nIMAD R1, R1, c[0x0][{size_at:#x}], R0")
+    writer.emit("LDC.64 R4, c[0x0][0x218]\nIMAD.WIDE R4, R1, 0x4, R4\nS2R R0, SR_LANEID\nVOTE.ANY R8, PT, PT")
+    for register in ("R1", "R0", "R8"):
+        writer.answer(register)
+    return replace(writer.finish(), grid=(4, 3, 2), block=(5, 4, 3))
+
+
+def cases():
+    written = {name: [functools.partial(_program, text)] for name, text in _PROGRAMS.items()}
+    return {**written, "coordinates": [_coordinates]}
