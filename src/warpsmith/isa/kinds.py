@@ -62,6 +62,13 @@ class Kind:
             raw = self.modify(raw, operand)
         return raw if self.dtype is None else raw.view(self.dtype)
 
+    def bits_of(self, values: list[float]) -> int:
+        """The immediate that holds these floats, the high one first."""
+        bits = 0
+        for value, format in zip(values, self.floats, strict=True):
+            bits = bits << format.bits | format.to_bits(value)
+        return bits
+
     def immediate(self, bits: int) -> Array:
         """An immediate as the raw value of a register of this kind."""
         if self.width == 1:

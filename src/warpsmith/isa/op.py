@@ -132,6 +132,8 @@ class Variant:
         declared = op.declared_slots(mods)
         self.slots: tuple[Slot, ...] = tuple(slot for slot in declared if not slot.absent)
         self.unit: Unit = _call_with(op.unit, mods) if callable(op.unit) else op.unit
+        self.results = sum(slot.writes for slot in self.slots)
+        """How many operands it writes. They come first."""
         self.position = {slot.name: at for at, slot in enumerate(self.slots)}
         self.takes_write_scoreboard = (
             any(slot.writes for slot in self.slots) or op.stores is None or op.loads is not None
@@ -157,6 +159,9 @@ class Variant:
         op = self.op
         if chip not in op.chips:
             raise EncodingError(f"{chip} has no {op.name}")
+        for name in op.settings.keys() - {mod.name for mod in op.mods if chip in mod.chips}:
+            if self.mods[name] != op.settings[name].default:
+                raise EncodingError(f"{op.name} has no modifier {name!r} on {chip}")
         words, bits = [op.name], op.opcode
         for mod in op.mods:
             if chip in mod.chips:

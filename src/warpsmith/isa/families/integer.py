@@ -27,6 +27,8 @@ from warpsmith.isa.timing import Unit
 
 NO_CARRY_OUT = 7 << 81
 NO_CARRY_IN = 15 << 87
+TABLE_A, TABLE_B = 0xF0, 0xCC
+"""A function of these is the truth table of that function of sources `a` and `b`."""
 
 
 def _minus(x: bool) -> str:

@@ -1,0 +1,116 @@
+"""`@ws.kernel`: a Python function that builds and launches as a GPU kernel."""
+
+import contextlib
+import math
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from warpsmith.build.builder import Builder
+from warpsmith.build.built import Built
+from warpsmith.build.signature import Signature, parameters_of
+from warpsmith.build.trace import Trace
+from warpsmith.errors import BuildError
+from warpsmith.isa.chips import CHIPS, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
+from warpsmith.isa.families.flow import EXIT
+from warpsmith.passes.allocate import OutOfRegisters
+from warpsmith.passes.ir import Function
+from warpsmith.passes.occupancy import registers_for_block
+from warpsmith.passes.pipeline import compile_function
+from warpsmith.runtime import Dims, Program, emulate, launch
+
+
+class Kernel:
+    def __init__(
+        self,
+        function: Callable[..., None],
+        threads: int | Sequence[int],
+        align: int | Mapping[str, int] | None,
+        registers: int | None,
+        archs: Sequence[str | Chip] | None,
+        name: str | None,
+    ) -> None:
+        self.function, self.__doc__ = function, function.__doc__
+        self.name = name or re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
+        self.threads = _block_size(threads)
+        self.archs = [chip_named(arch) for arch in archs or CHIPS]
+        self._parameters = parameters_of(function)
+        self._align = self._alignments(align)
+        most = registers_for_block(math.prod(self.threads))
+        if registers is not None and not RESERVED_REGISTERS < registers <= most:
+            raise BuildError(f"with these threads, registers must be from 3 to {most}; got {registers}")
+        self._registers = registers or most
+        self._builds: dict[Chip, Built] = {}
+
+    def _alignments(self, align: int | Mapping[str, int] | None) -> Mapping[str, int]:
+        arrays = [each.name for each in self._parameters if each.container]
+        by_name = dict.fromkeys(arrays, align) if isinstance(align, int) else align or {}
+        for name, size in by_name.items():
+            if name not in arrays or size <= 0 or size.bit_count() != 1:
+                raise BuildError(f"align needs array parameters of {self.name} and powers of two; got {name}: {size}")
+        return by_name
+
+    def build(self, arch: str | Chip) -> Built:
+        """Traces, compiles and checks, once for each target."""
+        chip = chip_named(arch)
+        if chip not in self._builds:
+            if chip not in self.archs:
+                raise BuildError(f"kernel {self.name} is for {', '.join(map(str, self.archs))}, not {chip}")
+            with contextlib.suppress(OutOfRegisters):
+                self._builds[chip] = self._compile(chip, frugal=False)
+            if chip not in self._builds:
+                self._builds[chip] = self._compile(chip, frugal=True)
+        return self._builds[chip]
+
+    def _compile(self, chip: Chip, frugal: bool) -> Built:
+        function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
+        k = Builder(Trace(function, sys._getframe()), self.threads)
+        signature = Signature(self._parameters, k)
+        if self.function(k, *signature.arguments) is not None:
+            raise BuildError(f"kernel {self.name} returns a value; store results through a pointer instead")
+        k.trace.emit(EXIT())
+        k.trace.block.scope.is_open = False
+        compiled = compile_function(function, self.name, signature.slots, k.shared_bytes, self.threads)
+        return Built(Program(compiled.image, signature.contract(self._align), compiled.origins), compiled.instructions)
+
+    def program(self, chip: Chip) -> Program:
+        return self.build(chip).program
+
+    def launch(self, /, *args: Any, grid: Dims) -> None:
+        """Runs where the arrays are: on their GPU and current stream, or for host arrays in the emulator."""
+        launch(self, args, grid)
+
+    def emulate(self, *args: Any, grid: Dims, arch: str | Chip = "sm_90") -> None:
+        """Runs on host arrays in the emulator, even where there is a GPU."""
+        with emulate(arch):
+            launch(self, args, grid)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+
+def kernel(
+    *,
+    threads: int | Sequence[int],
+    align: int | Mapping[str, int] | None = None,
+    registers: int | None = None,
+    archs: Sequence[str | Chip] | None = None,
+    name: str | None = None,
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a kernel of a function whose first parameter is the builder.
+
+    threads: the size of a block.
+    align: the bytes that all arrays, or those named, must be aligned to. By default, each array's widest access.
+    registers: the most that a thread may declare. By default, all that a block of this size can have.
+    archs: the targets that it may be built for. By default, all.
+    """
+    return lambda function: Kernel(function, threads, align, registers, archs, name)
+
+
+def _block_size(threads: int | Sequence[int]) -> tuple[int, int, int]:
+    sizes = [threads] if isinstance(threads, int) else list(threads)
+    x, y, z = [*sizes, 1, 1, 1][:3]
+    if not 0 < len(sizes) <= 3 or min(sizes) < 1 or x * y * z > MAX_THREADS or z > 64:
+        raise BuildError(f"threads must be up to three sizes, at most {MAX_THREADS} in all and 64 deep; got {threads}")
+    return x, y, z

@@ -1,0 +1,102 @@
+"""A kernel function's annotations: the values that it receives, and the launch contract that follows."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from warpsmith.build.arrays import Matrix
+from warpsmith.build.builder import Builder
+from warpsmith.build.floats import Float
+from warpsmith.build.integers import U32, Integer
+from warpsmith.build.narrow import Narrow
+from warpsmith.build.pointers import Ptr, Usage
+from warpsmith.build.trace import Word, split
+from warpsmith.build.values import Value
+from warpsmith.cubin import ParamSlot, lay_out_params
+from warpsmith.errors import BuildError
+from warpsmith.isa.families.memory import LDC
+from warpsmith.isa.op import Space
+from warpsmith.isa.operands import Const
+from warpsmith.runtime import MatrixParam, Param, Pointer, Scalar
+
+
+class Strided:
+    """`Annotated[Ptr[F32], Strided]` takes an array that need not be contiguous. Pass its strides too."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    container: type | None
+    """`Ptr`, `Matrix`, or `None` for a number."""
+    element: type[Value]
+    strided: bool
+
+    def contract(self, usage: Usage, align: int | None) -> Param:
+        """Unless the kernel says otherwise, an array must be aligned for the widest access through it."""
+        dtype = self.element.dtype
+        if self.container is None:
+            return Scalar(self.name, dtype)
+        array = (self.name, dtype, max(align or usage.widest_bytes, dtype.itemsize), usage.reads, usage.writes)
+        return Pointer(*array, self.strided) if self.container is Ptr else MatrixParam(*array)
+
+
+def parameters_of(function: Callable[..., None]) -> list[Parameter]:
+    """Those after the builder."""
+    hints = inspect.get_annotations(function, eval_str=True)
+    code = function.__code__
+    if not code.co_argcount:
+        raise BuildError(f"kernel {function.__name__} needs a first parameter, which receives the builder")
+    return [_parameter(name, hints.get(name), function) for name in code.co_varnames[1 : code.co_argcount]]
+
+
+def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter:
+    marks = []
+    if typing.get_origin(hint) is typing.Annotated:
+        hint, *marks = typing.get_args(hint)
+    container = typing.get_origin(hint)
+    element = typing.get_args(hint)[0] if container in (Ptr, Matrix) else hint
+    allowed = (Integer, Float) if container is None else (Integer, Float, Narrow)
+    if not (isinstance(element, type) and issubclass(element, allowed)):
+        raise BuildError(
+            f"parameter {name} of kernel {function.__name__} must be annotated with a number type of 32 or 64 bits "
+            f"such as U32, or with Ptr[...] or Matrix[...] of a number type; got {hint!r}"
+        )
+    return Parameter(name, container, element, Strided in marks)
+
+
+class Signature:
+    """The parameters of one trace."""
+
+    def __init__(self, parameters: list[Parameter], k: Builder) -> None:
+        self._parameters, self._k = parameters, k
+        self._usages = [Usage() for _ in parameters]
+        sizes = [each.contract(Usage(), None).sizes for each in parameters]
+        self.slots = lay_out_params([size for own in sizes for size in own])
+        remaining = iter(self.slots)
+        with k.trace.at_entry():
+            self.arguments = [
+                self._argument(parameter, usage, [next(remaining) for _ in own])
+                for parameter, usage, own in zip(parameters, self._usages, sizes, strict=True)
+            ]
+
+    def _argument(self, parameter: Parameter, usage: Usage, slots: list[ParamSlot]) -> Value | Matrix[Any]:
+        trace = self._k.trace
+        self._k.parameters[parameter.name] = Const(0, trace.chip.param_offset + slots[0].offset)
+        words, *sides = map(self._load, slots)
+        if parameter.container is None:
+            return parameter.element(trace, *words)
+        self._k.any_parameter.may_be(usage)
+        pointer = Ptr(trace, *words, element=parameter.element, space=Space.GLOBAL, usage=usage)
+        return Matrix(pointer, *[U32(trace, *side) for side in sides]) if sides else pointer
+
+    def _load(self, slot: ParamSlot) -> tuple[Word, ...]:
+        trace = self._k.trace
+        return split(trace.compute(LDC(size=8 * slot.size), source=Const(0, trace.chip.param_offset + slot.offset)))
+
+    def contract(self, align: Mapping[str, int]) -> tuple[Param, ...]:
+        """Valid once the kernel's function has run."""
+        pairs = zip(self._parameters, self._usages, strict=True)
+        return tuple(parameter.contract(usage, align.get(parameter.name)) for parameter, usage in pairs)

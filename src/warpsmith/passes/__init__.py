@@ -1,0 +1,1 @@
+"""The IR, and the passes that turn it into checked machine code. `pipeline.py` lists them."""

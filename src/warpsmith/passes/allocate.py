@@ -1,0 +1,112 @@
+"""Gives each group of virtual registers the lowest physical ones that are free while it lives.
+
+Nothing spills: when registers run out, the error lists what is live.
+"""
+
+import operator
+from collections import Counter
+
+from warpsmith.errors import BuildError
+from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.origin import Origin, describe, source_lines
+from warpsmith.passes.groups import alignment
+from warpsmith.passes.ir import Function, Node, Virtual
+from warpsmith.passes.liveness import live_ranges, positions
+
+_FIRST_UNIFORM = 4  # as ptxas
+_LATE_READ_SPAN = 12  # instructions for which a late reader's sources are better left alone
+_FILE_NAMES = {R: "registers", UR: "uniform registers", P: "predicates", UP: "uniform predicates"}
+
+
+class OutOfRegisters(BuildError):
+    pass
+
+
+def allocate(function: Function) -> None:
+    ranges = live_ranges(function)
+    virtuals = list(dict.fromkeys([each for node in function.nodes() for each in node.defs + node.uses]))
+    groups = [each.group or [each] for each in virtuals if not each.offset]
+    groups.sort(key=lambda group: (not group[0].pinned, -len(group)))
+    if _assign(groups, ranges, _with_late_reads(function, ranges), function.register_goal) is None:
+        return
+    if failed := _assign(groups, ranges, ranges, function.register_budget):
+        raise _explain(function, failed, ranges)
+
+
+def _with_late_reads(function: Function, ranges: dict[Virtual, int]) -> dict[Virtual, int]:
+    """Reusing a register just after a load or store has named it would mean waiting for that read."""
+    padded = ranges.copy()
+    for block, entry in positions(function).items():
+        for at, node in enumerate(block.nodes, entry + 1):
+            if function.timing.is_late(node.variant.unit):
+                for virtual in node.uses:
+                    if virtual.file is R:
+                        padded[virtual] |= (1 << _LATE_READ_SPAN) - 1 << at
+    return padded
+
+
+def _assign(
+    groups: list[list[Virtual]], ranges: dict[Virtual, int], wishes: dict[Virtual, int], budget: int
+) -> list[Virtual] | None:
+    """Honours the longer ranges in `wishes` where it can. Returns the group that did not fit, if any."""
+    busy = {file: [0] * file.count for file in _FILE_NAMES}
+    wished = {file: [0] * file.count for file in _FILE_NAMES}
+    for group in groups:
+        first, width = group[0], len(group)
+        if first.pinned:
+            bases = range(first.index, first.index + 1)
+        else:
+            count = budget if first.file is R else first.file.count
+            bases = range(_FIRST_UNIFORM if first.file is UR else 0, count - width + 1, alignment(width))
+        base = _lowest_free(bases, wished[first.file], [wishes[virtual] for virtual in group])
+        if base is None:
+            base = _lowest_free(bases, busy[first.file], [ranges[virtual] for virtual in group])
+        if base is None:
+            return group
+        for index, virtual in enumerate(group, base):
+            virtual.index = index
+            busy[first.file][index] |= ranges[virtual]
+            wished[first.file][index] |= wishes[virtual]
+    return None
+
+
+def _lowest_free(bases: range, taken: list[int], lives: list[int]) -> int | None:
+    first = lives[0]
+    for base in bases:
+        if not taken[base] & first and not any(map(operator.and_, taken[base : base + len(lives)], lives)):
+            return base
+    return None
+
+
+def _explain(function: Function, failed: list[Virtual], ranges: dict[Virtual, int]) -> BuildError:
+    file = failed[0].file
+    writers: dict[Virtual, Origin] = {}
+    for node in function.nodes():
+        for virtual in node.defs + node.uses:
+            writers.setdefault(virtual, node.origin)
+    if failed[0].pinned:
+        return BuildError(
+            f"{file[failed[0].index]} is pinned to two values that are needed at the same time\n"
+            f"  {describe(writers[failed[0]])}"
+        )
+    node, live = _most_crowded(function, file, ranges)
+    lines = Counter(line for virtual in live for line in source_lines(writers[virtual])[:1])
+    listed = "".join(f"\n  {count:4} from {line}: {line.text}" for line, count in lines.most_common(12))
+    count = function.register_budget if file is R else file.count
+    holes = ", but aligned groups leave holes" if len(live) <= count else ""
+    return OutOfRegisters(
+        f"out of {_FILE_NAMES[file]}: {len(live)} are live and there are {count}{holes}\n"
+        f"  at {describe(node.origin)}{listed}\n"
+        "  Fix: keep fewer values alive at once, or put some in shared memory."
+    )
+
+
+def _most_crowded(function: Function, file: File, ranges: dict[Virtual, int]) -> tuple[Node, list[Virtual]]:
+    own = {virtual: live for virtual, live in ranges.items() if virtual.file is file}
+    points = [
+        (node, [virtual for virtual, live in own.items() if live >> at & 1])
+        for block, entry in positions(function).items()
+        for at, node in enumerate(block.nodes, entry + 1)
+        if node.defs
+    ]
+    return max(points, key=lambda point: len(point[1]))

@@ -1,0 +1,56 @@
+"""Removes blocks that nothing reaches and instructions whose results nothing needs."""
+
+from collections import defaultdict
+
+from warpsmith.isa.op import Effect
+from warpsmith.isa.operands import PT, P
+from warpsmith.passes.ir import Function, Node, Ref, Virtual
+
+
+def remove_dead_code(function: Function) -> None:
+    _remove_unreachable(function)
+    writers: dict[Virtual, list[Node]] = defaultdict(list)
+    work = []
+    for block in function.blocks:
+        for node in block.nodes:
+            for virtual in node.defs:
+                writers[virtual].append(node)
+            if block.exact or _acts(node):
+                work.append(node)
+    needed, read = set(work), set()
+    while work:
+        for virtual in work.pop().uses:
+            if virtual not in read:
+                read.add(virtual)
+                work += writers[virtual]
+                needed.update(writers[virtual])
+    for block in function.blocks:
+        block.nodes = [node for node in block.nodes if node in needed]
+        for node in block.nodes if not block.exact else ():
+            if len(node.defs) > 1:
+                _discard_predicates(node, read)
+
+
+def _acts(node: Node) -> bool:
+    op = node.variant.op
+    return op.stores is not None or op.effect not in (Effect.NONE, Effect.LANES)
+
+
+def _discard_predicates(node: Node, read: set[Virtual]) -> None:
+    for at, (slot, arg) in enumerate(zip(node.variant.slots, node.args, strict=True)):
+        if slot.writes and isinstance(arg, Ref) and arg.values[0].file is P and arg.values[0] not in read:
+            node.args[at] = PT
+            node.refresh()
+
+
+def _remove_unreachable(function: Function) -> None:
+    successors = function.successors()
+    work, reached = [function.blocks[0]], {function.blocks[0]}
+    while work:
+        new = [block for block in successors[work.pop()] if block not in reached]
+        reached.update(new)
+        work += new
+    # An emptied block stays, so that each scope keeps a block of its parent on either side.
+    for block in function.blocks:
+        if block not in reached and not block.exact:
+            block.nodes = []

@@ -1,0 +1,234 @@
+"""The IR: a control-flow graph of machine instructions on virtual registers.
+
+Every virtual register is one 32-bit word or one predicate, and a wide operand is a tuple of them. A
+register is written once (SSA) unless it is a variable: a web of phis, kept merged from the start, so
+that loop state and accumulators are allocated in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from warpsmith.isa.chips import Chip
+from warpsmith.isa.control import Ctl, Scoreboard
+from warpsmith.isa.families.integer import MOV
+from warpsmith.isa.families.uniform import UMOV
+from warpsmith.isa.op import Effect, Variant
+from warpsmith.isa.operands import UR, Boards, Const, File, Mem, Reg, Special
+from warpsmith.isa.timing import TIMINGS, Timing
+from warpsmith.origin import Origin
+
+
+class Virtual:
+    __slots__ = ("file", "group", "index", "offset", "pinned", "variable")
+
+    def __init__(self, file: File, *, variable: bool = False, pinned: int | None = None) -> None:
+        self.file = file
+        self.variable = variable or pinned is not None
+        self.pinned = pinned is not None
+        self.index = -1 if pinned is None else pinned
+        """The physical register, once allocated."""
+        self.group: list[Virtual] | None = None
+        """The registers that must lie side by side with this one, which is at `offset` among them."""
+        self.offset = 0
+
+    @property
+    def id(self) -> int:
+        return self.file.first_id + self.index
+
+
+class Ref(NamedTuple):
+    """An operand in virtual registers."""
+
+    values: tuple[Virtual, ...]
+    sign: str = ""
+    abs: bool = False
+    halves: str = ""
+    reuse: bool = False
+
+    @property
+    def plain(self) -> bool:
+        return not (self.sign or self.abs or self.halves)
+
+    def signed(self, sign: str) -> Ref:
+        """With `sign` toggled."""
+        return Ref(self.values, "" if self.sign else sign, self.abs, self.halves)
+
+
+def fresh(file: File, width: int = 1) -> Ref:
+    return Ref((Virtual(file),) if width == 1 else tuple([Virtual(file) for _ in range(width)]))
+
+
+class Node:
+    """One instruction."""
+
+    __slots__ = ("args", "chosen", "ctl", "defs", "guard", "merges", "origin", "time", "uses", "variant")
+
+    def __init__(self, variant: Variant, args: list[Arg], origin: Origin, guard: Ref | Reg | None = None) -> None:
+        self.variant, self.args, self.origin, self.guard = variant, args, origin, guard
+        self.merges = guard is not None
+        """Whether what its destinations held matters where the guard is false."""
+        self.chosen = False
+        """The user picked this opcode, so no pass may replace it."""
+        self.ctl: Ctl | None = None
+        """The user's control word, in an exact block."""
+        self.time = 0
+        """The scheduler's estimate of when it issues, in cycles from the start of its block."""
+        self.refresh()
+
+    @classmethod
+    def of(cls, variant: Variant, origin: Origin, guard: Ref | Reg | None = None, /, **args: Arg) -> Node:
+        """By slot name; the others take their defaults."""
+        return cls(variant, [args.get(slot.name, slot.default) for slot in variant.slots], origin, guard)  # type: ignore[misc]
+
+    def refresh(self) -> None:
+        """Works out `defs` and `uses` again, after a change to the operands."""
+        defs: list[Virtual] = []
+        uses: list[Virtual] = []
+        for slot, arg in zip(self.variant.slots, self.args, strict=True):
+            if type(arg) is Ref:
+                (defs if slot.writes else uses).extend(arg.values)
+            elif type(arg) is Mem:
+                for part in (arg.base, arg.uniform, arg.descriptor):
+                    if type(part) is Ref:
+                        uses += part.values
+        if type(self.guard) is Ref:
+            uses += self.guard.values
+        self.defs, self.uses = defs, uses
+
+    def become(self, other: Node) -> None:
+        self.variant, self.args, self.defs, self.uses = other.variant, other.args, other.defs, other.uses
+
+    def __getitem__(self, slot_name: str) -> Arg:
+        return self.args[self.variant.position[slot_name]]
+
+    def map_refs(self, change: Callable[[Ref, bool], Ref]) -> None:
+        """Replaces each register operand by `change(operand, is it written)`."""
+        for at, (slot, arg) in enumerate(zip(self.variant.slots, self.args, strict=True)):
+            if type(arg) is Ref:
+                self.args[at] = change(arg, slot.writes)
+            elif type(arg) is Mem:
+                base, uniform, descriptor = (
+                    change(part, False) if type(part) is Ref else part
+                    for part in (arg.base, arg.uniform, arg.descriptor)
+                )
+                assert base is not None
+                self.args[at] = Mem(base, arg.offset, uniform, descriptor, arg.suffix)
+        if type(self.guard) is Ref:
+            self.guard = change(self.guard, False)
+        self.refresh()
+
+    @property
+    def is_value(self) -> bool:
+        """Whether it gives the same SSA results wherever its sources are defined."""
+        if not self.variant.op.pure or self.guard is not None or self.chosen:
+            return False
+        for virtual in self.defs + self.uses:
+            if virtual.variable:
+                return False
+        return True
+
+    @property
+    def is_copy(self) -> bool:
+        op, source = self.variant.op, self.args[-1] if self.args else None
+        return (op is MOV or op is UMOV) and type(source) is Ref and self.guard is None and not self.chosen
+
+
+def copy(to: Virtual, source: Arg, origin: Origin) -> Node:
+    return Node(UMOV() if to.file is UR else MOV(), [Ref((to,)), source], origin)
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """The body of a kernel, a branch or a loop. Its blocks are consecutive, and entered at the first."""
+
+    parent: Scope | None = None
+    is_loop: bool = False
+    is_open: bool = True
+    """While it is being traced."""
+    splits: bool = False
+    """Whether lanes that arrive together may part at its branches."""
+    diverged: bool = False
+    """Whether some lanes of a warp may be in it while others wait outside."""
+    branches: list[Node] = field(default_factory=list)
+    """Those that decide which lanes run it, and how often."""
+
+    def chain(self) -> Iterator[Scope]:
+        """Itself, then each scope around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    @property
+    def loop_depth(self) -> int:
+        return sum(scope.is_loop for scope in self.chain())
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Instructions that run in a row. Only the last may branch."""
+
+    scope: Scope
+    exact: bool = False
+    """Its order and control words are the user's."""
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def branch(self) -> Node | None:
+        return self.nodes[-1] if self.nodes and self.nodes[-1].variant.op.effect is Effect.BRANCH else None
+
+    @property
+    def target(self) -> Block | None:
+        target = self.nodes[-1]["target"] if self.branch else None
+        return target if isinstance(target, Block) else None
+
+    @property
+    def falls_through(self) -> bool:
+        if not self.nodes or self.nodes[-1].variant.op.effect not in (Effect.BRANCH, Effect.EXIT):
+            return True
+        return bool(self.nodes[-1].guard or self.nodes[-1].uses)
+
+    def append_before_branch(self, nodes: list[Node]) -> None:
+        end = len(self.nodes) - (self.branch is not None)
+        self.nodes[end:end] = nodes
+
+
+Arg: TypeAlias = Ref | int | Reg | Const | Mem[Ref | Reg] | Special | Scoreboard | Boards | Block
+"""Until legalisation, any source may be an immediate. A `Reg` is RZ, PT or a convergence barrier."""
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    chip: Chip
+    blocks: list[Block]
+    register_budget: int
+    """How many vector registers may be allocated."""
+    frugal: bool = False
+    """Registers ran out before, so no pass may keep a value longer than the source does."""
+    register_goal: int = 0
+    """How many can be used before fewer warps fit on an SM. The scheduler sets it."""
+
+    @property
+    def timing(self) -> Timing:
+        return TIMINGS[self.chip]
+
+    def nodes(self) -> list[Node]:
+        return [node for block in self.blocks for node in block.nodes]
+
+    def successors(self) -> dict[Block, list[Block]]:
+        edges = {}
+        for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
+            ends = (following if block.falls_through else None, block.target)
+            edges[block] = [each for each in ends if each is not None]
+        return edges
+
+    def spans(self) -> dict[Scope, range]:
+        """The indices of each scope's blocks, those of inner scopes included."""
+        spans: dict[Scope, range] = {}
+        for at, block in enumerate(self.blocks):
+            for scope in block.scope.chain():
+                spans[scope] = range(spans[scope].start if scope in spans else at, at + 1)
+        return spans

@@ -1,0 +1,69 @@
+"""Where each virtual register holds a value that is still needed."""
+
+import itertools
+from collections import defaultdict
+
+from warpsmith.passes.ir import Block, Function, Virtual
+
+
+def live_sets(function: Function) -> tuple[dict[Block, set[Virtual]], dict[Block, set[Virtual]]]:
+    """What is live on entering each block, and on leaving it."""
+    live_in: dict[Block, set[Virtual]] = {}
+    killed: dict[Block, set[Virtual]] = {}
+    for block in function.blocks:
+        live, dead = live_in[block], killed[block] = set(), set()
+        for node in reversed(block.nodes):
+            if not node.merges:
+                live.difference_update(node.defs)
+                dead.update(node.defs)
+            live.update(node.uses)
+    successors = function.successors()
+    live_out: dict[Block, set[Virtual]] = {block: set() for block in function.blocks}
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(function.blocks):
+            for successor in successors[block]:
+                if not live_in[successor] <= live_out[block]:
+                    live_out[block] |= live_in[successor]
+                    live_in[block] |= live_out[block] - killed[block]
+                    changed = True
+    return live_in, live_out
+
+
+def positions(function: Function) -> dict[Block, int]:
+    """Each block has a position for its entry, given here, and then one for each instruction."""
+    sizes = [len(block.nodes) + 1 for block in function.blocks]
+    return dict(zip(function.blocks, itertools.accumulate(sizes, initial=0), strict=False))
+
+
+def live_ranges(function: Function) -> dict[Virtual, int]:
+    """For each register, a bit for every position that writes it or after which it is live."""
+    ranges: dict[Virtual, int] = defaultdict(int)
+    _, live_out = live_sets(function)
+    entries = positions(function)
+    for block, entry in entries.items():
+        at = entry + len(block.nodes)
+        ends = dict.fromkeys(live_out[block], 2 << at)
+        for node in reversed(block.nodes):
+            here = 1 << at
+            for virtual in node.defs:
+                ranges[virtual] |= here if node.merges else ends.pop(virtual, 2 * here) - here
+            for virtual in node.uses:
+                if virtual not in ends:
+                    ends[virtual] = here
+            at -= 1
+        for virtual, end in ends.items():
+            ranges[virtual] |= end - (1 << entry)
+    _hold_through_exact_regions(ranges, entries)
+    return ranges
+
+
+def _hold_through_exact_regions(ranges: dict[Virtual, int], entries: dict[Block, int]) -> None:
+    """The user's control words allow only for the dependences that the user wrote."""
+    for exact, run in itertools.groupby(entries, key=lambda block: block.exact):
+        if exact:
+            blocks = list(run)
+            region = (2 << entries[blocks[-1]] + len(blocks[-1].nodes)) - (1 << entries[blocks[0]])
+            for virtual in [each for block in blocks for node in block.nodes for each in node.defs + node.uses]:
+                ranges[virtual] |= region

@@ -1,0 +1,21 @@
+"""How a thread's registers limit the warps that an SM holds. They are handed out in eights."""
+
+from warpsmith.isa.chips import MAX_REGISTERS, REGISTERS_PER_SM, WARP_SIZE
+
+_QUARTERS = 4
+_LANE_REGISTERS = REGISTERS_PER_SM // _QUARTERS // WARP_SIZE  # for all the warps of one quarter
+_MOST_WARPS = 16
+
+
+def _registers_for_warps(warps_per_quarter: int) -> int:
+    return min(MAX_REGISTERS, _LANE_REGISTERS // warps_per_quarter // 8 * 8)
+
+
+def registers_for_block(threads: int) -> int:
+    """The most that each thread can declare if one block is to fit."""
+    return _registers_for_warps(-(-threads // (WARP_SIZE * _QUARTERS)))
+
+
+def same_occupancy(registers: int) -> int:
+    """The most that a thread can declare while as many warps fit as with `registers`."""
+    return _registers_for_warps(max(1, min(_MOST_WARPS, _LANE_REGISTERS // (-(-registers // 8) * 8))))

@@ -1,0 +1,60 @@
+"""From traced IR to a checked kernel."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warpsmith.check import verify
+from warpsmith.cubin import KernelImage, ParamSlot, make_image
+from warpsmith.isa.instruction import Instruction
+from warpsmith.origin import Origin
+from warpsmith.passes.addresses import fold_addresses
+from warpsmith.passes.allocate import allocate
+from warpsmith.passes.coalesce import coalesce
+from warpsmith.passes.control import set_control_codes
+from warpsmith.passes.dead_code import remove_dead_code
+from warpsmith.passes.divergence import find_divergence
+from warpsmith.passes.emit import emit
+from warpsmith.passes.groups import form_groups
+from warpsmith.passes.hoist import hoist
+from warpsmith.passes.ir import Function
+from warpsmith.passes.legalize import legalize
+from warpsmith.passes.predicate import predicate
+from warpsmith.passes.promote import promote
+from warpsmith.passes.reconverge import reconverge
+from warpsmith.passes.schedule import schedule
+from warpsmith.passes.simplify import simplify
+
+PASSES = (
+    simplify,
+    fold_addresses,
+    remove_dead_code,
+    find_divergence,
+    promote,
+    legalize,
+    hoist,
+    form_groups,
+    coalesce,
+    predicate,
+    schedule,
+    reconverge,
+    allocate,
+    set_control_codes,
+)
+
+
+class Compiled(NamedTuple):
+    image: KernelImage
+    instructions: Sequence[Instruction]
+    origins: Sequence[Origin]
+
+
+def compile_function(
+    function: Function, name: str, params: tuple[ParamSlot, ...], shared_bytes: int, threads: tuple[int, int, int]
+) -> Compiled:
+    for run_pass in PASSES:
+        run_pass(function)
+    instructions, code = emit(function)
+    image = make_image(name, function.chip, instructions, code, params, shared_bytes, threads)
+    origins = [node.origin for node in function.nodes()]
+    verify(image, origins)
+    return Compiled(image, instructions, origins)

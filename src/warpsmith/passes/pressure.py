@@ -1,0 +1,66 @@
+"""How many registers are live at each point of a block, kept current as instructions move ahead."""
+
+from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.passes.ir import Node, Virtual
+
+FILES = (R, UR, P, UP)
+
+
+class Pressure:
+    """Assumes that whatever is not yet scheduled will follow in source order."""
+
+    def __init__(self, nodes: list[Node], live_out: set[Virtual]) -> None:
+        self.nodes = nodes
+        self.after: dict[File, list[int]] = {file: [0] * len(nodes) for file in FILES}
+        """How many are live after each instruction."""
+        self.born: list[list[Virtual]] = [[] for _ in nodes]
+        self.reads: list[list[tuple[Virtual, list[int]]]] = [[] for _ in nodes]
+        """For each value that it reads and that dies in this block: all its readers not yet scheduled."""
+        counts = dict.fromkeys(FILES, 0)
+        live: dict[Virtual, list[int] | None] = dict.fromkeys(live_out)
+        for virtual in live:
+            counts[virtual.file] += 1
+        for at in reversed(range(len(nodes))):
+            node = nodes[at]
+            for file in FILES:
+                self.after[file][at] = counts[file]
+            for virtual in () if node.merges else node.defs:
+                self.born[at].append(virtual)
+                if live.pop(virtual, ()) != ():
+                    counts[virtual.file] -= 1
+            for virtual in node.uses + node.defs if node.merges else node.uses:
+                if virtual not in live:
+                    live[virtual] = []
+                    counts[virtual.file] += 1
+                readers = live[virtual]
+                if readers is not None and at not in readers[-1:]:
+                    readers.append(at)
+                    self.reads[at].append((virtual, readers))
+        self.before = counts
+
+    def peak(self, file: File) -> int:
+        return max(self.before[file], *self.after[file], 0)
+
+    def _growth(self, at: int) -> dict[File, int]:
+        growth: dict[File, int] = {}
+        for virtual in self.born[at]:
+            growth[virtual.file] = growth.get(virtual.file, 0) + 1
+        for virtual, readers in self.reads[at]:
+            if len(readers) == 1:
+                growth[virtual.file] = growth.get(virtual.file, 0) - 1
+        return growth
+
+    def allows(self, at: int, first: int, limits: dict[File, int]) -> bool:
+        """Whether instruction `at` can go ahead of `first`, the earliest one left."""
+        for file, growth in self._growth(at).items():
+            if growth > 0 and max(self.before[file], *self.after[file][first:at]) + growth > limits[file]:
+                return False
+        return True
+
+    def take(self, at: int, first: int) -> None:
+        for file, growth in self._growth(at).items():
+            if growth:
+                self.before[file] += growth
+                self.after[file][first:at] = [count + growth for count in self.after[file][first:at]]
+        for _, readers in self.reads[at]:
+            readers.remove(at)

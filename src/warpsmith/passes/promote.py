@@ -1,0 +1,120 @@
+"""Moves work that is the same for a whole warp to the uniform datapath, which frees vector registers."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from warpsmith.errors import BuildError
+from warpsmith.isa.families import integer, uniform
+from warpsmith.isa.families.memory import LDC, ULDC
+from warpsmith.isa.families.uniform import UNIFORM_FILES
+from warpsmith.isa.families.warp import S2R, S2UR
+from warpsmith.isa.operands import UP, UR, Const, Mem, P, R, Reg, Special
+from warpsmith.origin import describe
+from warpsmith.passes.divergence import BLOCK_WIDE
+from warpsmith.passes.forms import best_fit
+from warpsmith.passes.ir import Arg, Function, Node, Ref, Virtual
+
+_TWINS = {
+    integer.MOV: uniform.UMOV,
+    integer.IADD3: uniform.UIADD3,
+    integer.IMAD: uniform.UIMAD,
+    integer.IMAD_WIDE: uniform.UIMAD_WIDE,
+    integer.LEA: uniform.ULEA,
+    integer.LOP3: uniform.ULOP3,
+    integer.SHF: uniform.USHF,
+    LDC: ULDC,
+    S2R: S2UR,
+}
+_VECTOR_FILES = {UR: R, UP: P}
+
+
+def promote(function: Function) -> None:
+    _refuse_uniform_writes_when_diverged(function)
+    if not function.frugal:
+        _Promotion(function).settle()
+
+
+def _refuse_uniform_writes_when_diverged(function: Function) -> None:
+    for block in function.blocks:
+        for node in block.nodes if block.scope.diverged and not block.exact else ():
+            if any([virtual.file in _VECTOR_FILES for virtual in node.defs]):
+                raise BuildError(
+                    "a uniform register is written where only some lanes of the warp may be running\n"
+                    f"  {describe(node.origin)}\n"
+                    "  Fix: move it before the branch, or wrap the branch's operands in k.uniform()."
+                )
+
+
+class _Promotion:
+    """Starts with all that could be uniform, and takes back what cannot be or would not pay."""
+
+    def __init__(self, function: Function) -> None:
+        self.chip = function.chip
+        self.touching: dict[Virtual, list[Node]] = defaultdict(list)
+        self.promoted: dict[Node, None] = {}
+        self.cheaper_as_vector: set[Virtual] = set()
+        self.vector: list[Node] = []
+        for block in function.blocks:
+            in_loop = block.scope.loop_depth > 0
+            for node in block.nodes:
+                for virtual in node.defs + node.uses:
+                    self.touching[virtual].append(node)
+                if block.exact or block.scope.diverged or not _has_twin(node):
+                    self.vector.append(node)
+                    continue
+                self.promoted[node] = None
+                if in_loop or node.variant.op in (integer.MOV, S2R):
+                    self.cheaper_as_vector.update(node.defs)
+        self.files = {virtual: virtual.file for node in self.promoted for virtual in node.defs}
+        self.exact = {node for block in function.blocks if block.exact for node in block.nodes}
+
+    def settle(self) -> None:
+        for virtual, file in self.files.items():
+            virtual.file = UNIFORM_FILES[file]
+        for node in list(self.promoted):
+            if any([virtual.pinned or virtual.file in UNIFORM_FILES for virtual in node.uses + node.defs]):
+                self._demote(node)
+        while self.vector:
+            for virtual in self._needed_as_vector(self.vector.pop()):
+                self._make_vector(virtual)
+        for node in self.promoted:
+            node.variant = _TWINS[node.variant.op](**node.variant.mods)
+            node.args = [_uniform_constant(arg) for arg in node.args]
+
+    def _demote(self, node: Node) -> None:
+        if node in self.promoted:
+            del self.promoted[node]
+            self.vector.append(node)
+
+    def _make_vector(self, virtual: Virtual) -> None:
+        if virtual in self.files:
+            virtual.file = self.files.pop(virtual)
+            for node in self.touching[virtual]:
+                self._demote(node)
+
+    def _needed_as_vector(self, node: Node) -> list[Virtual]:
+        sources = [virtual for virtual in node.uses if virtual in self.files]
+        if not sources or node in self.exact or (node.is_copy and sources[0].variable):
+            return node.defs + sources
+        fit = best_fit(node, self.chip)
+        args = [fit.node.args[at] for at in fit.misfits]
+        args += [arg.base for arg in node.args if type(arg) is Mem and arg.suffix == "64"]
+        moved = [virtual for arg in args if type(arg) is Ref for virtual in arg.values]
+        predicates = [virtual for virtual in sources if virtual.file is UP]
+        return node.defs + predicates + [virtual for virtual in moved if virtual in self.cheaper_as_vector]
+
+
+def _has_twin(node: Node) -> bool:
+    if node.variant.op not in _TWINS or node.guard is not None or node.chosen:
+        return False
+    source = node.args[-1]
+    if isinstance(source, Special):
+        return source in BLOCK_WIDE
+    return not isinstance(source, Const) or source.index is None
+
+
+def _uniform_constant(arg: Arg) -> Arg:
+    if type(arg) is not Reg:
+        return arg
+    file = UNIFORM_FILES[arg.file]
+    return replace(arg, file=file, index=file.count)

@@ -1,0 +1,47 @@
+"""Brings a warp's lanes together again after each scope that may split them."""
+
+from warpsmith.errors import BuildError
+from warpsmith.isa.families.flow import BAR, BSSY, BSYNC, EXIT, WARPSYNC, WARPSYNC_ALL
+from warpsmith.isa.families.memory import LDSM
+from warpsmith.isa.families.warp import HMMA, SHFL
+from warpsmith.isa.operands import B
+from warpsmith.origin import Origin, describe
+from warpsmith.passes.ir import Block, Function, Node
+
+_NEED_WHOLE_WARP = (BAR, SHFL, LDSM, HMMA)
+
+
+def reconverge(function: Function) -> None:
+    blocks = list(function.blocks)
+    for scope, span in function.spans().items():
+        if not scope.splits or scope.parent is None:
+            continue
+        before, after, origin = blocks[span.start - 1], blocks[span.stop], scope.branches[0].origin
+        if after.nodes and after.nodes[0].variant.op is EXIT and not after.nodes[0].guard:
+            continue
+        depth = sum(each.splits for each in scope.parent.chain())
+        if depth >= B.count:
+            raise BuildError(f"divergent branches and loops nest at most {B.count} deep\n  {describe(origin)}")
+        before.append_before_branch([Node(BSSY(), [B[depth], after], origin)])
+        meeting = Block(scope.parent, nodes=[Node(BSYNC(), [B[depth]], origin)])
+        function.blocks.insert(function.blocks.index(after), meeting)
+        for branch in scope.branches:
+            if branch["target"] is after:
+                branch.args[-1] = meeting
+    for block in blocks:
+        if block.scope.diverged and not block.exact:
+            _sync_before_collectives(block, function)
+
+
+def _sync_before_collectives(block: Block, function: Function) -> None:
+    """Where convergence is not proven, as ptxas does. Lanes cannot part inside a block, so once is enough."""
+    for at, node in enumerate(block.nodes):
+        if node.variant.op in _NEED_WHOLE_WARP:
+            block.nodes.insert(at, sync_warp(function, node.origin))
+            return
+
+
+def sync_warp(function: Function, origin: Origin) -> Node:
+    if function.chip in WARPSYNC_ALL.chips:
+        return Node(WARPSYNC_ALL(), [], origin)
+    return Node(WARPSYNC(), [0xFFFFFFFF], origin)

@@ -1,0 +1,102 @@
+"""Orders each block to hide latency, using no more registers than leave the same warps resident."""
+
+import bisect
+
+from warpsmith.isa.chips import RESERVED_REGISTERS
+from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.isa.timing import Timing, Unit
+from warpsmith.passes.dependences import Edges, dependences
+from warpsmith.passes.ir import Function, Node
+from warpsmith.passes.liveness import live_sets
+from warpsmith.passes.occupancy import same_occupancy
+from warpsmith.passes.pressure import Pressure
+
+_WINDOW = 96  # how far an instruction may move ahead, which keeps the cost linear
+_SLACK = 4  # aligned groups leave holes, so a full count may not fit
+
+
+def schedule(function: Function) -> None:
+    _, live_out = live_sets(function)
+    pressures = {block: Pressure(block.nodes, live_out[block]) for block in function.blocks}
+    peak = max(pressure.peak(R) for pressure in pressures.values())
+    roomy = same_occupancy(peak + _SLACK + RESERVED_REGISTERS) - RESERVED_REGISTERS
+    function.register_goal = min(function.register_budget, roomy)
+    limits = {R: function.register_goal - _SLACK, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1}
+    for block, pressure in pressures.items():
+        if len(block.nodes) > 1 and not block.exact:
+            order = _Scheduler(block.nodes, function.timing, pressure, limits, function.frugal)
+            block.nodes = order.run(ends_with_branch=block.branch is not None or not block.falls_through)
+
+
+class _Scheduler:
+    """List scheduling: of the instructions that can issue soonest, the one with the longest path left."""
+
+    def __init__(
+        self, nodes: list[Node], timing: Timing, pressure: Pressure, limits: dict[File, int], in_order: bool
+    ) -> None:
+        self.nodes, self.timing, self.pressure, self.limits = nodes, timing, pressure, limits
+        self.window = 1 if in_order else _WINDOW
+        self.edges = dependences(nodes, timing)
+        self.rank = [-length for length in _path_lengths(nodes, self.edges, timing)]
+        self.blockers = [0] * len(nodes)
+        for edges in self.edges:
+            for later, _ in edges:
+                self.blockers[later] += 1
+        self.earliest = [0] * len(nodes)
+        self.unit_free = dict.fromkeys(Unit, 0)
+        self.ready: list[int] = []
+        self.now = 0
+
+    def run(self, ends_with_branch: bool) -> list[Node]:
+        count = len(self.nodes)
+        order, done = [], [False] * (count + 1)
+        first = admitted = 0
+        while first < count:
+            horizon = count if first == count - 1 else min(first + self.window, count - ends_with_branch)
+            for at in range(admitted, horizon):
+                if not self.blockers[at]:
+                    bisect.insort(self.ready, at, key=self.rank.__getitem__)
+            admitted = horizon
+            at = self._pick(first)
+            self.pressure.take(at, first)
+            self._issue(at, admitted)
+            order.append(self.nodes[at])
+            done[at] = True
+            while done[first]:
+                first += 1
+        return order
+
+    def _start(self, at: int) -> int:
+        return max(self.now, self.earliest[at], self.unit_free[self.nodes[at].variant.unit])
+
+    def _pick(self, first: int) -> int:
+        best, best_start = first, self._start(first) + 1
+        for at in self.ready:
+            if self.earliest[at] < best_start and (start := self._start(at)) < best_start:
+                if at == first or self.pressure.allows(at, first, self.limits):
+                    best, best_start = at, start
+                    if start == self.now:
+                        break
+        return best
+
+    def _issue(self, at: int, admitted: int) -> None:
+        node = self.nodes[at]
+        node.time = self._start(at)
+        self.now = node.time + node.variant.op.min_stall
+        self.unit_free[node.variant.unit] = node.time + self.timing.issue_cycles.get(node.variant.unit, 1)
+        self.ready.remove(at)
+        for later, cycles in self.edges[at]:
+            self.earliest[later] = max(self.earliest[later], node.time + cycles)
+            self.blockers[later] -= 1
+            if not self.blockers[later] and later < admitted:
+                bisect.insort(self.ready, later, key=self.rank.__getitem__)
+
+
+def _path_lengths(nodes: list[Node], edges: Edges, timing: Timing) -> list[int]:
+    """Cycles from each instruction to the end of the block, where a load's result counts as awaited."""
+    lengths = [timing.typical_cycles.get(node.variant.unit, 0) if node.defs else 0 for node in nodes]
+    for at in reversed(range(len(nodes))):
+        for later, cycles in edges[at]:
+            if lengths[later] + cycles > lengths[at]:
+                lengths[at] = lengths[later] + cycles
+    return lengths

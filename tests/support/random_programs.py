@@ -1,0 +1,290 @@
+"""Seeded random kernels, each written once and run two ways: through the builder, and on plain NumPy.
+
+A program is a function of a seed and a `k`. `numpy_builder.NumpyBuilder` offers the same calls as the real
+builder, so the program cannot tell which it has. The NumPy side repeats a loop's body for each pass, so
+every body draws its random choices from a seed of its own.
+"""
+
+import operator
+import random
+
+import numpy as np
+
+from warpsmith.build import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Ptr, kernel, maths
+
+THREADS, BLOCKS = 64, 2
+LANES = THREADS * BLOCKS
+INPUT_WORDS, SCRATCH_WORDS, OUTPUT_WORDS = 256, 8, 16  # for each thread
+
+INTEGERS, FLOATS = (U32, I32, U64, I64), (F32, F64)
+KINDS = (U32, U32, I32, I32, U64, I64, F32, F32, F64)
+COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge]
+EDGES = [0, 1, 2, 3, 7, 31, 32, 33, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64 - 1]
+FLOAT_EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 0.1, 1e-40, 1e30, float("inf")]
+
+
+def inputs(seed):
+    """Words that read as ordinary floats, as small integers, as edge cases, or as noise."""
+    rng = np.random.default_rng(seed)
+    shape = (LANES, INPUT_WORDS)
+    edges = [edge % 2**32 for edge in EDGES] + [0x7F800000, 0xFF800000, 0x00800000, 0x7F7FFFFF]
+    choices = [
+        rng.standard_normal(shape, np.float32).view(np.uint32),
+        rng.integers(0, 40, shape, np.uint32),
+        rng.choice(np.array(edges, np.uint32), shape),
+        rng.integers(0, 2**32, shape, np.uint32),
+    ]
+    return np.choose(rng.choice(4, shape, p=[0.45, 0.2, 0.1, 0.25]), choices)
+
+
+def random_kernel(seed):
+    @kernel(threads=THREADS, name=f"random_{seed}")
+    def random_program(k, out: Ptr[U32], scratch: Ptr[U32], source: Ptr[U32], salt: U32, wide: U64, gain: F32):
+        run_program(seed, k, maths, out, scratch, source, [salt, wide, gain])
+
+    return random_program
+
+
+def arguments(seed):
+    """Fresh arrays and scalars for the kernel's parameters."""
+    out, scratch = np.zeros((LANES, OUTPUT_WORDS), np.uint32), np.zeros((LANES, SCRATCH_WORDS), np.uint32)
+    return out, scratch, inputs(seed), seed * 2654435761 % 2**32, seed * 0x9E3779B97F4A7C15 % 2**64, seed / 8 - 3
+
+
+def run_program(seed, k, functions, out, scratch, source, scalars):
+    rng = random.Random(seed)
+    thread = k.block_id.x * THREADS + k.thread_id.x
+    mine = source + thread * INPUT_WORDS
+    # These stay live from first to last, which is what makes the register pressure.
+    held = [word for at in range(rng.choice([0, 0, 2, 8, 20, 36])) for word in k.load_vec(mine + 4 * at, 4)]
+    body = Body(k, functions, rng.getrandbits(32), scratch + thread * SCRATCH_WORDS, mine)
+    body.uniform = [*scalars, k.block_id.x, k.warp_id]
+    body.values = [thread, k.lane_id]
+    body.exchange = k.shared(U32, (2, THREADS), pad=rng.randrange(3))
+    body.variables = [k.var(body.value(kind)) for kind in (U32, *rng.sample(KINDS, 3))]
+    body.statements(rng.randrange(10, 40))
+    results = [body.bits(each) for each in body.variables + body.values[-10:] + body.uniform[-2:]]
+    for at, word in enumerate(held):
+        results[at % len(results)] = results[at % len(results)] * 31 + word
+    if rng.random() < 0.3:
+        k.exit_if(body.condition())
+    results += [0] * (OUTPUT_WORDS - len(results))
+    for at in range(0, OUTPUT_WORDS, 4):
+        k.store_vec(out + thread * OUTPUT_WORDS + at, results[at : at + 4])
+
+
+class Body:
+    """The statements of one block, and what they can name."""
+
+    def __init__(self, k, functions, seed, scratch, source):
+        self.k, self.functions, self.rng = k, functions, random.Random(seed)
+        self.scratch, self.source = scratch, source
+        self.values, self.uniform, self.variables = [], [], []
+        self.exchange = None
+        self.depth, self.in_loop = 0, False
+        self.whole_block = True
+        """Whether every thread of the block runs this, as shuffles and barriers need."""
+
+    def inner(self, seed, whole_block, in_loop=False, extra=()):
+        inner = Body(self.k, self.functions, seed, self.scratch, self.source)
+        inner.values, inner.uniform = [*self.values, *extra], list(self.uniform)
+        inner.variables, inner.exchange = list(self.variables), self.exchange
+        inner.depth, inner.in_loop, inner.whole_block = self.depth + 1, in_loop, whole_block and self.whole_block
+        inner.statements(inner.rng.choice([1, 1, 2, 4, 8]))
+        inner.assign()
+
+    def statements(self, count):
+        kinds = [self.compute] * 8 + [self.compute_uniform, self.assign, self.assign, self.swap, self.memory]
+        kinds += [self.declare, self.narrow]
+        if self.depth < 3:
+            kinds += [self.branch, self.branch, self.loop]
+        if self.whole_block:
+            kinds += [self.shuffle, self.share]
+        elif self.in_loop:
+            kinds += [self.leave]
+        for _ in range(count):
+            self.rng.choice(kinds)()
+
+    def value(self, kind, pool=None):
+        pool = pool or self.values[-12:] + self.variables + self.uniform[-4:]
+        matching = [each for each in pool if each.dtype == kind.dtype]
+        if matching and self.rng.random() < 0.8:
+            return self.rng.choice(matching)
+        if self.rng.random() < 0.1:
+            return self.k.const(kind, self.number(kind))
+        if pool is self.uniform:
+            return self.bits(self.rng.choice(pool)).to(kind)
+        loaded = self.k.load(self.source.cast(kind) + self.rng.randrange(INPUT_WORDS // 2))
+        return loaded if self.rng.random() < 0.7 else self.bits(self.rng.choice(pool)).to(kind)
+
+    def number(self, kind):
+        if kind in FLOATS:
+            return self.rng.choice(FLOAT_EDGES)
+        limits = np.iinfo(kind.dtype)
+        raw = self.rng.choice([self.rng.choice(EDGES), self.rng.getrandbits(self.rng.choice([4, 12, 32, 64]))])
+        return (raw - limits.min) % 2**limits.bits + limits.min
+
+    def operand(self, kind, pool=None):
+        return self.number(kind) if self.rng.random() < 0.25 else self.value(kind, pool)
+
+    def bits(self, value):
+        """A word that depends on all of a value, but not on which NaN it is."""
+        size, kind = value.dtype.itemsize, value.dtype.kind
+        if kind == "f":
+            value = self.k.select(value != value, 7.0, value).bitcast(U32 if size == 4 else U64)
+        return value.to(U32) if size == 4 else value.to(U32) ^ (value >> 32).to(U32)
+
+    def condition(self, pool=None):
+        kind = self.rng.choice(KINDS)
+        if self.rng.random() < 0.5:
+            test = self.value(U32, pool) >> self.rng.randrange(4) & 1 == 1
+        else:
+            test = self.rng.choice(COMPARISONS)(self.value(kind, pool), self.operand(kind, pool))
+        if self.rng.random() < 0.2:
+            other = self.value(U32, pool) & 2 == 0
+            test = self.rng.choice([operator.and_, operator.or_, operator.xor])(test, ~other)
+        return ~test if self.rng.random() < 0.3 else test
+
+    def expression(self, kind, pool=None):
+        k, rng = self.k, self.rng
+        a, b = self.value(kind, pool), self.operand(kind, pool)
+        ways = [
+            lambda: a + b,
+            lambda: b + a + self.operand(kind, pool),
+            lambda: a - b,
+            lambda: b - a,
+            lambda: a * b,
+            lambda: a * b + self.operand(kind, pool),
+            lambda: -a,
+            lambda: k.select(self.condition(pool), b, a),
+            lambda: self.condition(pool).to(kind),
+        ]
+        if kind is not F64:
+            ways += [lambda: k.minimum(a, b), lambda: k.maximum(a, b)]
+        if kind in FLOATS:
+            ways += [lambda: abs(a) + b, lambda: -abs(a) * b, lambda: self.value(F32 if kind is F64 else F64, pool).to(kind)]
+            ways += [lambda: self.value(rng.choice([U32, I32]), pool).to(kind), lambda: k.fma(a, b, self.operand(kind, pool))]
+        else:
+            ways += [lambda: a & b, lambda: a | b, lambda: a ^ ~self.value(kind, pool)]
+            ways += [lambda: a << self.amount(pool), lambda: a >> self.amount(pool)]
+            ways += [lambda: self.value(rng.choice(INTEGERS), pool).to(kind)]
+        if kind is F32:
+            whole = rng.choice([self.functions.floor, self.functions.ceil, self.functions.trunc, self.functions.rint])
+            ways += [lambda: a / b, lambda: whole(a), lambda: a.to(rng.choice([F16, BF16])).to(F32)]
+        if kind in (U32, I32):
+            divide = rng.choice([operator.floordiv, operator.mod])
+            ways += [lambda: divide(a, self.number(kind) or 10), lambda: divide(a, self.divisor(kind, pool))]
+            ways += [lambda: a.high_product(b), lambda: self.value(F32, pool).to(kind)]
+        if kind is U32:
+            ways += [a.bit_count, a.bit_length, a.reversed_bits]
+        return rng.choice(ways)()
+
+    def amount(self, pool):
+        return self.rng.randrange(70) if self.rng.random() < 0.6 else self.value(U32, pool) & 127
+
+    def divisor(self, kind, pool):
+        value = self.value(kind, pool) >> self.rng.randrange(30)
+        return self.k.select(value == 0, 3, value)
+
+    def compute(self):
+        self.values.append(self.expression(self.rng.choice(KINDS)))
+
+    def compute_uniform(self):
+        self.uniform.append(self.expression(self.rng.choice(INTEGERS), self.uniform))
+
+    def declare(self):
+        if len(self.variables) < 6:
+            self.variables.append(self.k.var(self.value(self.rng.choice(KINDS))))
+
+    def assign(self):
+        variable = self.rng.choice(self.variables)
+        kind = next(kind for kind in KINDS if kind.dtype == variable.dtype)
+        old = variable.get()
+        variable.set(self.expression(kind) if self.rng.random() < 0.6 else variable + self.operand(kind))
+        if self.rng.random() < 0.3:
+            self.values.append(old)
+
+    def swap(self):
+        one, other = self.variables[0], self.k.var(self.value(U32))
+        with self.k.if_(self.condition()):
+            saved = one.get()
+            one.set(other)
+            other.set(saved)
+        self.values.append(other.get())
+
+    def memory(self):
+        k, rng = self.k, self.rng
+        count = rng.choice([1, 2, 4])
+        k.store_vec(self.scratch + rng.randrange(0, SCRATCH_WORDS, count), [self.operand(U32) for _ in range(count)])
+        count = rng.choice([1, 2, 4])
+        place = self.scratch + (self.value(rng.choice(INTEGERS)) & SCRATCH_WORDS - count)
+        self.values += k.load_vec(place, count)
+        self.values.append(k.load_if(self.condition(), place, self.operand(U32)))
+
+    def narrow(self):
+        k, rng = self.k, self.rng
+        element = rng.choice([U8, I8, U16, I16, F16, BF16])
+        wide = F32 if element in (F16, BF16) else I32
+        count = rng.choice([1, 2, 4, 8])
+        loaded = k.load_vec(self.source.cast(element) + 8 * rng.randrange(16), count)
+        self.values.append(rng.choice(loaded).to(wide) * 1)
+        mixed = [rng.choice(loaded) if rng.random() < 0.5 else self.value(wide).to(element) for _ in loaded]
+        k.store_vec(self.scratch.cast(element) + count * rng.randrange(2), mixed)
+
+    def branch(self):
+        uniform = self.rng.random() < 0.3
+        # Parameters are the same for the whole block; the rest of the uniform pool only for a warp.
+        pool = self.uniform if uniform else None
+        whole_block = uniform and self.rng.random() < 0.5
+        test = self.uniform[0] >> self.rng.randrange(8) & 1 == 0 if whole_block else self.condition(pool)
+        seeds = self.rng.getrandbits(32), self.rng.getrandbits(32)
+        with self.k.if_(test):
+            self.inner(seeds[0], whole_block)
+        if self.rng.random() < 0.4:
+            with self.k.else_():
+                self.inner(seeds[1], whole_block)
+
+    def loop(self):
+        k, rng = self.k, self.rng
+        whole_block, seed, style = rng.random() < 0.4, rng.getrandbits(32), rng.randrange(5)
+        passes = (self.uniform[0] >> rng.randrange(8) if whole_block else self.value(U32)) & 3
+        if style == 0:
+            left = k.var(passes)
+            self.repeat(lambda: k.while_(lambda: left > 0), lambda _: (self.inner(seed, whole_block, True), left.set(left - 1)))
+            return
+        start, stop, step = [
+            (0, passes, 1),
+            (2**32 - 1 - passes * 3, 2**32 - 1, 4),  # the last step would wrap
+            (passes.to(I32) - 2, -3, -2),
+            (2**32 - 1, passes.to(U64) + (2**32 - 1), 1),
+        ][style - 1]
+        self.repeat(lambda: k.loop(start, stop, step), lambda counter: self.inner(seed, whole_block, True, [counter]))
+
+    def repeat(self, loop, body):
+        """`with` cannot repeat its body, so NumPy's loops are iterators."""
+        opened = loop()
+        if hasattr(opened, "__enter__"):
+            with opened as counter:
+                body(counter)
+        else:
+            for counter in opened:
+                body(counter)
+
+    def leave(self):
+        self.k.break_if(self.condition())
+
+    def shuffle(self):
+        k, rng = self.k, self.rng
+        exchange = rng.choice([k.shuffle, k.shuffle_xor, k.shuffle_up, k.shuffle_down])
+        lane = rng.randrange(32) if rng.random() < 0.6 else self.value(U32) & 31
+        self.values.append(exchange(self.value(rng.choice(KINDS)), lane))
+        vote = rng.choice([k.ballot, lambda test: k.any(test).to(U32), lambda test: k.all(test).to(U32)])
+        self.uniform.append(k.uniform(vote(self.condition())))
+
+    def share(self):
+        k, row = self.k, self.rng.randrange(2)
+        k.store(self.exchange.at(row, k.thread_id.x), self.operand(U32))
+        k.barrier()
+        self.values.append(k.load(self.exchange.at(row, (self.value(U32) & 31) + self.rng.randrange(32))))
+        self.uniform.append(k.load(self.exchange.at(row, self.rng.randrange(THREADS))))
+        k.barrier()
