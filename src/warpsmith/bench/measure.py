@@ -1,0 +1,62 @@
+"""Ways of timing, and what a benchmark reports."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+CEILING = "copy"
+"""The peer that only moves the same bytes. It is a limit, so a lead is never counted against it."""
+
+
+@dataclass
+class Result:
+    """Lower is better, for every figure."""
+
+    benchmark: str
+    case: str
+    unit: str
+    ours: float
+    peers: dict[str, float] = field(default_factory=dict)
+    lead: float | None = field(init=False)
+    """The best peer's figure over ours."""
+
+    def __post_init__(self) -> None:
+        rivals = [figure for name, figure in self.peers.items() if name != CEILING]
+        self.lead = min(rivals) / self.ours if rivals else None
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    """Host time. A first call that is not counted warms up imports and tables."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def graph_microseconds(rivals: dict[str, Callable[[], object]], calls: int, rounds: int = 7) -> dict[str, float]:
+    """GPU time for one call of each, replayed from a CUDA graph of `calls`. They take turns, to share the heat."""
+    import torch
+
+    graphs = {}
+    for name, work in rivals.items():
+        work()
+        torch.cuda.synchronize()
+        graphs[name] = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graphs[name]):
+            for _ in range(calls):
+                work()
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, graph in graphs.items():
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            graph.replay()  # keeps the GPU busy, so that the host's launch of the next is not timed
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            times[name].append(1000 * start.elapsed_time(end) / calls)
+    return {name: statistics.median(own) for name, own in times.items()}

@@ -1,0 +1,60 @@
+"""Runs of float32, float16 or bfloat16 that move by one access and stay packed until they are needed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpsmith.blocks.reduce import tree
+from warpsmith.build import BF16, F16, F32, BF16x2, Bool, Builder, F16x2, Ptr
+from warpsmith.build.memory import Cache
+
+Element = type[F32] | type[F16] | type[BF16]
+_PAIRS = {F16: F16x2, BF16: BF16x2}
+
+
+@dataclass(frozen=True)
+class Vector:
+    words: Sequence[Any]
+    """Variables, so each `floats()` unpacks afresh and no unpacked copy stays alive in between."""
+
+    @classmethod
+    def load(cls, k: Builder, pointer: Ptr[Any], width: int, present: Bool | None, cache: Cache = "normal") -> "Vector":
+        """`width` elements, or that many -inf where not `present`."""
+        word = _PAIRS.get(pointer.element, F32) if width > 1 else pointer.element
+        count = width * pointer.element.dtype.itemsize // word.dtype.itemsize
+        if present is None:
+            return cls([k.var(each) for each in k.load_vec(pointer.cast(word), count, cache=cache)])
+        words = [k.var(word, -math.inf) for _ in range(count)]
+        with k.if_(present):
+            for variable, loaded in zip(words, k.load_vec(pointer.cast(word), count, cache=cache), strict=True):
+                variable.set(loaded)
+        return cls(words)
+
+    def store(self, k: Builder, pointer: Ptr[Any]) -> None:
+        k.store_vec(pointer.cast(type(self.words[0])), self.words)
+
+    def floats(self) -> list[F32]:
+        return [each for word in self.words for each in _unpacked(word)]
+
+    @staticmethod
+    def maximum(k: Builder, vectors: Sequence["Vector"]) -> F32:
+        """The greatest element of them all, NaN aside. Pairs compare without unpacking."""
+        words = [word for vector in vectors for word in vector.words]
+        if isinstance(words[0], F16 | BF16):
+            words = [word.to(F32) for word in words]
+        return tree(k.maximum, _unpacked(tree(k.maximum, words)))
+
+
+def _unpacked(word: Any) -> list[F32]:
+    return list(word.unpack()) if isinstance(word, F16x2 | BF16x2) else [word.to(F32)]
+
+
+def store_floats(k: Builder, pointer: Ptr[Any], values: Sequence[F32], present: Bool | None, cache: Cache = "normal") -> None:
+    """Rounds them to the pointer's type, and stores them by one access where `present`."""
+    rounded = [value.to(pointer.element) for value in values]
+    if present is None:
+        k.store_vec(pointer, rounded, cache=cache)
+    else:
+        with k.if_(present):
+            k.store_vec(pointer, rounded, cache=cache)

@@ -1,0 +1,110 @@
+"""The kernels of a byte bigram model, around its loss: draw a batch, sum its gradient, score, and sample.
+
+The model is a table with a row of logits for each previous byte.
+"""
+
+import operator
+
+from warpsmith.blocks import random_bits, reduce_block, tree, uniform_float
+from warpsmith.blocks.reduce import reduce_lanes
+from warpsmith.blocks.softmax import exp_below
+from warpsmith.build import F32, U8, U32, U64, Builder, Ptr, kernel
+from warpsmith.isa.chips import WARP_SIZE
+
+BYTES = 256
+ROWS_PER_BLOCK = 4
+SCORE_BLOCKS = 64
+_PER_LANE = BYTES // WARP_SIZE
+
+
+def _load_row(k: Builder, row: Ptr[F32]) -> list[F32]:
+    """A warp's share of 256 floats: eight neighbours for each lane."""
+    return [x for at in (0, 4) for x in k.load_vec(row + k.lane_id * _PER_LANE + at, 4)]
+
+
+def _store_row(k: Builder, row: Ptr[F32], values: list[F32]) -> None:
+    for at in (0, 4):
+        k.store_vec(row + k.lane_id * _PER_LANE + at, values[at : at + 4])
+
+
+@kernel(threads=ROWS_PER_BLOCK * WARP_SIZE)
+def draw_batch(
+    k: Builder,
+    logits: Ptr[F32],
+    contexts: Ptr[U8],
+    targets: Ptr[U8],
+    table: Ptr[F32],
+    text: Ptr[U8],
+    step: Ptr[U32],
+    pairs: U32,
+    batch: U32,
+    seed: U64,
+) -> None:
+    """Each warp draws one of the text's first `pairs` byte pairs, and copies out its row of the table."""
+    item = k.block_id.x * ROWS_PER_BLOCK + k.warp_id
+    k.exit_if(item >= batch)
+    bits = random_bits(seed, k.load(step), item)
+    place = text + (bits >> 32).to(U32).high_product(pairs)
+    context = k.load(place)
+    _store_row(k, logits + item * BYTES, _load_row(k, table + context.to(U32) * BYTES))
+    with k.if_(k.lane_id == 0):
+        k.store(contexts + item, context)
+        k.store(targets + item, k.load(place + 1))
+
+
+@kernel(threads=ROWS_PER_BLOCK * WARP_SIZE)
+def sum_by_context(k: Builder, table_gradient: Ptr[F32], gradient: Ptr[F32], contexts: Ptr[U8], batch: U32) -> None:
+    """Row r of the table's gradient = the sum of the batch's rows with context r.
+
+    One warp owns each row and adds in batch order, so no atomics are needed and the bits never vary.
+    """
+    row = k.block_id.x * ROWS_PER_BLOCK + k.warp_id
+    sums = [k.var(F32, 0.0) for _ in range(_PER_LANE)]
+    with k.loop(0, batch, WARP_SIZE) as first:
+        inside = first + k.lane_id < batch
+        context = k.load_if(inside, contexts + first + k.lane_id, 0).to(U32)
+        matches = k.var(k.ballot(inside & (context == row)))
+        with k.while_(lambda: matches != 0):
+            rest = matches & matches - 1
+            item = first + (matches ^ rest).bit_length() - 1
+            for total, x in zip(sums, _load_row(k, gradient + item * BYTES), strict=True):
+                total.set(total + x)
+            matches.set(rest)
+    _store_row(k, table_gradient + row * BYTES, sums)
+
+
+@kernel(threads=256)
+def score_pairs(k: Builder, sums: Ptr[F32], table: Ptr[F32], first_losses: Ptr[F32], text: Ptr[U8], pairs: U32) -> None:
+    """sums[b] = the total loss of block b's byte pairs.
+
+    `first_losses[r]` is the loss of byte 0 after byte r. Any other byte's differs only by the two logits.
+    """
+    total = k.var(F32, 0.0)
+    with k.loop(k.block_id.x * 256 + k.thread_id.x, pairs, SCORE_BLOCKS * 256) as at:
+        context, target = (k.load(text + at + ahead).to(U32) for ahead in (0, 1))
+        row = table + context * BYTES
+        total.set(total + (k.load(first_losses + context) + (k.load(row) - k.load(row + target))))
+    whole = reduce_block(k, operator.add, total.get())
+    with k.if_(k.thread_id.x == 0):
+        k.store(sums + k.block_id.x, whole)
+
+
+@kernel(threads=WARP_SIZE)
+def sample_bytes(k: Builder, out: Ptr[U8], table: Ptr[F32], start: U32, count: U32, seed: U64) -> None:
+    """One warp draws `count` bytes, each from the softmax of the row of the one before."""
+    context = k.var(start)
+    with k.loop(0, count) as at:
+        logits = _load_row(k, table + context * BYTES)
+        peak = reduce_lanes(k, k.maximum, tree(k.maximum, logits))
+        running = [exp_below(logits[0], peak)]
+        for logit in logits[1:]:
+            running.append(running[-1] + exp_below(logit, peak))
+        through = running[-1]
+        for distance in (1, 2, 4, 8, 16):
+            through += k.select(k.lane_id >= distance, k.shuffle_up(through, distance), 0.0)
+        before = k.select(k.lane_id > 0, k.shuffle_up(through, 1), 0.0)
+        mark = uniform_float(random_bits(seed, k.const(U32, 0), at)) * k.shuffle(through, WARP_SIZE - 1)
+        passed = tree(operator.add, [(before + each <= mark).to(U32) for each in running])
+        context.set(k.minimum(k.reduce("sum", passed), BYTES - 1))
+        with k.if_(k.lane_id == 0):
+            k.store(out + at, context.to(U8))

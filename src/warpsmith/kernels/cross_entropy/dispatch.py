@@ -1,0 +1,115 @@
+"""Checks the arrays, picks the kernel that fits their layout, and launches or records it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from warpsmith.blocks.vectors import Element
+from warpsmith.build import BF16, F16, F32, I16, I32, I64, U8, U16, U32, Kernel, Value
+from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import WARP_SIZE, Chip
+from warpsmith.kernels.cross_entropy.kernel import TALLIES, Specialization, make_count, make_cross_entropy
+from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
+from warpsmith.runtime import view_of
+
+MAX_VOCABULARY = 2**30
+MAX_ROWS = 2**31 - 1
+_MOST_COUNTED_INLINE = 8 * WARP_SIZE  # above this many rows, a second launch costs less than each warp counting
+_ELEMENTS: dict[str, Element] = {"float32": F32, "float16": F16, "bfloat16": BF16}
+_TARGETS: dict[str, type[Value]] = {each.dtype.name: each for each in (I64, I32, U32, I16, U16, U8)}
+
+
+class Launch(Protocol):
+    def __call__(self, kernel: Kernel, /, *args: Any, grid: int) -> None: ...
+
+
+class _Choice(NamedTuple):
+    kernel: Kernel
+    count: Kernel | None
+    grid: int
+    rows: int
+    inner: int
+    logit_strides: tuple[int, ...]
+    target_strides: tuple[int, ...]
+
+
+def launch_cross_entropy(
+    launch: Launch,
+    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    logits: Any,
+    targets: Any,
+    scale: float | None = None,
+    ignore_index: int = -100,
+) -> tuple[Any, Any]:
+    """Returns the loss and the gradient. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
+    x, t = view_of(logits, "logits"), view_of(targets, "targets")
+    aligned = x.address % VECTOR_BYTES == 0
+    choice = _choose(x.shape, x.strides, x.dtype, t.shape, t.strides, t.dtype, aligned, scale is None, x.device.chip)
+    loss, gradient = empty(t.shape, F32.dtype), empty(x.shape, x.dtype)
+    tallies = targets
+    if choice.count:
+        tallies = empty((TALLIES,), U32.dtype)
+        launch(choice.count, tallies, targets, choice.rows, choice.inner, *choice.target_strides, ignore_index, grid=TALLIES)
+    sizes = (choice.rows, choice.inner, x.shape[-1])
+    numbers = (0.0 if scale is None else scale, ignore_index, *choice.logit_strides, *choice.target_strides)
+    launch(choice.kernel, loss, gradient, logits, targets, tallies, *sizes, *numbers, grid=choice.grid)
+    return loss, gradient
+
+
+@functools.lru_cache(maxsize=1024)
+def _choose(
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: np.dtype[Any],
+    target_shape: tuple[int, ...],
+    target_strides: tuple[int, ...],
+    target_dtype: np.dtype[Any],
+    aligned: bool,
+    mean: bool,
+    chip: Chip,
+) -> _Choice:
+    _check(shape, dtype, target_shape, target_dtype)
+    rows, vocabulary = math.prod(target_shape), shape[-1]
+    axes = _merged_axes(target_shape, strides[:-1], target_strides)
+    nested = len(axes) == 2
+    (_, *outer), (inner, *within) = axes if nested else [(1, 0, 0), *axes]
+    # Wide accesses need each row of the logits to be misaligned exactly as its row of the gradient is.
+    drifts = [within[0] - vocabulary, (outer[0] - inner * vocabulary) * nested]
+    unit_columns = strides[-1] == 1 or vocabulary == 1
+    vectorizable = aligned and unit_columns and not any(drift * dtype.itemsize % VECTOR_BYTES for drift in drifts)
+    tiling = choose_tiling(vocabulary, dtype.itemsize, vectorizable, chip)
+    counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, -(-rows // WARP_SIZE))
+    target = _TARGETS[target_dtype.name]
+    kernel = make_cross_entropy(Specialization(_ELEMENTS[dtype.name], target, tiling, nested, unit_columns, counts))
+    count = make_count(target, nested) if counts == 0 else None
+    grid = -(-rows // tiling.rows_per_block)
+    return _Choice(kernel, count, grid, rows, inner, (outer[0], within[0], strides[-1]), (outer[1], within[1]))
+
+
+def _check(shape: tuple[int, ...], dtype: np.dtype[Any], target_shape: tuple[int, ...], target_dtype: np.dtype[Any]) -> None:
+    if dtype.name not in _ELEMENTS:
+        raise LaunchError(f"logits must be one of {', '.join(_ELEMENTS)}; got {dtype}")
+    if target_dtype.name not in _TARGETS:
+        raise LaunchError(f"targets must be class numbers, one of {', '.join(_TARGETS)}; got {target_dtype}")
+    if not shape or shape[:-1] != target_shape:
+        raise LaunchError(f"targets must have the shape of logits without its last axis; got {target_shape} and {shape}")
+    if not 0 < shape[-1] <= MAX_VOCABULARY:
+        raise LaunchError(f"logits must have from 1 to {MAX_VOCABULARY} classes, got {shape[-1]}")
+    if math.prod(target_shape) > MAX_ROWS:
+        raise LaunchError(f"logits can have at most {MAX_ROWS} rows, got {math.prod(target_shape)}")
+
+
+def _merged_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Each axis as its length and its stride in each array, with neighbours joined where they line up."""
+    axes: list[tuple[int, ...]] = []
+    for length, *own in zip(shape, *strides, strict=True):
+        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], own, strict=True)):
+            axes[-1] = (axes[-1][0] * length, *own)
+        elif length != 1:
+            axes.append((length, *own))
+    if len(axes) > 2 and 0 not in shape:
+        raise LaunchError("the rows of logits and targets need more than two strides; pass contiguous copies")
+    return axes[:2] or [(1, 0, 0)]

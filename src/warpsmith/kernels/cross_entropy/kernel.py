@@ -1,0 +1,150 @@
+"""The kernel that does a row's work, and the one that counts rows for the mean of a large batch."""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from warpsmith.blocks.reduce import reduce_block, tree
+from warpsmith.blocks.softmax import exp_below
+from warpsmith.blocks.vectors import Element
+from warpsmith.build import F32, I64, U32, U64, Builder, Kernel, Ptr, Strided, Value, kernel, maths
+from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.kernels.cross_entropy.row import Row
+from warpsmith.kernels.cross_entropy.tiling import Tiling
+
+TALLIES = 4 * WARP_SIZE
+"""How many partial counts there are: one 16-byte load for each lane of a warp."""
+COUNT_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Specialization:
+    element: Element
+    target: type[Value]
+    tiling: Tiling
+    nested: bool
+    """Whether rows have two strides, as in `logits[:, :-1]`."""
+    unit_columns: bool
+    counts: int | None
+    """For the mean: how many targets each lane counts itself, or 0 to add up tallies. `None` with a scale."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Row r is item r % inner of group r // inner."""
+
+    inner: U32
+    nested: bool
+
+    def at(self, array: Ptr[Any], row: U32, outer_stride: I64, inner_stride: I64) -> Ptr[Any]:
+        if not self.nested:
+            return array + row.to(I64) * inner_stride
+        group, item = divmod(row, self.inner)
+        return array + (group.to(I64) * outer_stride + item.to(I64) * inner_stride)
+
+
+def _is_counted(k: Builder, target: Ptr[Any], row: U32, rows: U32, ignore_index: I64) -> U32:
+    found = k.var(ignore_index)
+    with k.if_(row < rows):
+        found.set(k.load(target).to(I64))
+    return (found != ignore_index).to(U32)
+
+
+@functools.cache
+def make_count(target: type[Value], nested: bool) -> Kernel:
+    @kernel(threads=COUNT_THREADS)
+    def count_targets(
+        k: Builder,
+        tallies: Ptr[U32],
+        targets: Annotated[Ptr[target], Strided],  # type: ignore[valid-type]
+        rows: U32,
+        inner: U32,
+        outer_stride: I64,
+        inner_stride: I64,
+        ignore_index: I64,
+    ) -> None:
+        """tallies[b] = how many of block b's targets are not ignored."""
+        count, span = k.var(U32, 0), TALLIES * COUNT_THREADS
+        with k.loop(k.block_id.x * COUNT_THREADS + k.thread_id.x, rows, 4 * span) as first:
+            batch = [first + at * span for at in range(4)]
+            places = [_Rows(inner, nested).at(targets, row, outer_stride, inner_stride) for row in batch]
+            count.set(count + sum(_is_counted(k, *pair, rows, ignore_index) for pair in zip(places, batch, strict=True)))
+        total = reduce_block(k, operator.add, count.get())
+        with k.if_(k.thread_id.x == 0):
+            k.store(tallies + k.block_id.x, total)
+
+    return count_targets
+
+
+@functools.cache
+def make_cross_entropy(spec: Specialization) -> Kernel:
+    tiling = spec.tiling
+    tally = U32 if spec.counts == 0 else spec.target  # without tallies, the targets stand in as the argument
+
+    @kernel(threads=tiling.block_threads)
+    def cross_entropy(
+        k: Builder,
+        loss: Ptr[F32],
+        gradient: Ptr[spec.element],  # type: ignore[name-defined]
+        logits: Annotated[Ptr[spec.element], Strided],  # type: ignore[name-defined]
+        targets: Annotated[Ptr[spec.target], Strided],  # type: ignore[name-defined]
+        tallies: Annotated[Ptr[tally], Strided],  # type: ignore[valid-type]
+        rows: U32,
+        inner: U32,
+        vocabulary: U32,
+        scale: F32,
+        ignore_index: I64,
+        logit_outer: I64,
+        logit_inner: I64,
+        logit_column: I64,
+        target_outer: I64,
+        target_inner: I64,
+    ) -> None:
+        """A group of `tiling.threads` threads does one row."""
+        layout = _Rows(inner, spec.nested)
+        number, lane = k.block_id.x, k.thread_id.x
+        if tiling.rows_per_block > 1:
+            number, lane = number * tiling.rows_per_block + lane // tiling.threads, lane % tiling.threads
+        # Spare threads repeat the last row's loads, and leave once the warp has counted.
+        own = k.minimum(number, rows - 1) if tiling.rows_per_block > 1 else number
+        source = layout.at(logits, own, logit_outer, logit_inner)
+        result = gradient + own.to(U64) * vocabulary.to(U64)
+
+        def logit_at(column: U32) -> Ptr[Any]:
+            return source + (column if spec.unit_columns else column.to(I64) * logit_column)
+
+        target = k.load(layout.at(targets, own, target_outer, target_inner)).to(I64)
+        row = Row(k, tiling, lane, vocabulary, logit_at, result)
+        weight = scale
+        if spec.counts is not None:
+            shares = [k.lane_id + at * WARP_SIZE for at in range(spec.counts)]
+            places = [layout.at(targets, each, target_outer, target_inner) for each in shares]
+            counts = [_is_counted(k, *pair, rows, ignore_index) for pair in zip(places, shares, strict=True)]
+            counts = counts or k.load_vec(tallies.cast(U32) + k.lane_id * 4, 4)
+            weight = maths.reciprocal_approx(k.reduce("sum", tree(operator.add, counts)).to(F32))
+        if tiling.rows_per_block > 1:
+            k.exit_if(number >= rows)
+
+        ignored = target == ignore_index
+        with k.if_(ignored | (target.to(U64) >= vocabulary.to(U64))):
+            blank = k.select(ignored, k.const(F32, 0.0), math.nan)
+            row.fill(blank)
+            with k.if_(lane == 0):
+                k.store(loss + own, blank)
+            k.exit()
+
+        column = target.to(U32)
+        logit = k.load(logit_at(column))
+        mine = row.read()
+        whole = mine.over_threads(k, tiling.threads)
+        inverse = maths.reciprocal_approx(whole.total)
+        row.write(exp_below(mine.peak, whole.peak) * (inverse * weight))
+        # The thread that has just stored the target's element corrects it, so the two stores cannot race.
+        with k.if_(row.owns(column)):
+            x = logit.to(F32)
+            k.store(result + column, (k.fma(exp_below(x, whole.peak), inverse, -1.0) * weight).to(spec.element))
+            k.store(loss + own, whole.negative_log(x))
+
+    return cross_entropy

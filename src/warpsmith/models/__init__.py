@@ -1,0 +1,1 @@
+"""Models, each a set of plans on a device."""

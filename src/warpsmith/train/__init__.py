@@ -1,0 +1,1 @@
+"""Training runs: their text, their loop, and the folder that they leave."""
