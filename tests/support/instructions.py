@@ -17,6 +17,15 @@ def variants(op):
             yield op(**dict(zip(names, settings, strict=True)))
 
 
+def layouts(op, chip):
+    """Every form of every variant that the chip has."""
+    found = []
+    for variant in variants(op):
+        with contextlib.suppress(EncodingError):
+            found += variant.on(chip).layouts.values()
+    return found
+
+
 def _is_degenerate(operand):
     """Addresses that nvdisasm abbreviates until bits are lost: a widened or scaled RZ, or one below zero."""
     return isinstance(operand, Mem) and operand.base == RZ and bool(operand.suffix or operand.offset < 0)

@@ -2,19 +2,22 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from warpsmith.asm.numbers import parse_integer
 from warpsmith.asm.parser import parse_instruction
-from warpsmith.errors import AssemblyError, EncodingError
+from warpsmith.errors import AssemblyError, EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
 from warpsmith.isa.codec import code_of, encode
 from warpsmith.isa.control import Ctl
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import Reg, Target
 
-_COMMENT = re.compile(r"/\*.*?\*/|\(\*.*?\*\)|//.*|#.*")
-_LABEL = re.compile(r"([\w.$]+):\s*")
+_LINE_END = re.compile(r"\r\n?")
+_COMMENT = re.compile(r"/\*.*?(?:\*/|(\Z))|\(\*.*?(?:\*\)|(\Z))|(?://|#)[^\n]*", re.DOTALL)
+_LABEL = re.compile(r"((?!\d)[\w.$]+):\s*")
+_LONGEST_STATEMENT = 400  # far beyond any instruction; it bounds the time that the patterns can take
 _PREFIX = re.compile(r"\[(?:([R-]{4}):)?B([0-][1-][2-][3-][4-][5-]):R([\d-]):W([\d-]):([Y-]):S(\d\d)\]")
 _RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
 
@@ -22,6 +25,8 @@ _RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
 def assemble(text: str, arch: str | Chip) -> bytes:
     """16 bytes for each instruction line, encoded exactly as written."""
     chip = chip_named(arch)
+    if not isinstance(text, str):
+        raise InputError(f"expected SASS text as a str, got {type(text).__name__}")
     statements, labels = _statements(text)
     words = []
     for at, (line, statement) in enumerate(statements):
@@ -36,8 +41,8 @@ def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
     """Each instruction's line number and text, and the offset of each label."""
     statements: list[tuple[int, str]] = []
     labels: dict[str, int] = {}
-    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
-        line = _COMMENT.sub(" ", line).strip()
+    for number, line in enumerate(_without_comments(text).split("\n"), 1):
+        line = " ".join(line.split())
         while label := _LABEL.match(line):
             if label[1] in labels:
                 raise AssemblyError(f"label {label[1]} is defined twice", number)
@@ -46,6 +51,18 @@ def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
         if line:
             statements.append((number, line.removesuffix(";").rstrip()))
     return statements, labels
+
+
+def _without_comments(text: str) -> str:
+    """Every line keeps its number."""
+
+    def blank(comment: re.Match[str]) -> str:
+        if comment.lastindex:
+            raise AssemblyError("this comment is never closed", text.count("\n", 0, comment.start()) + 1)
+        return " " + "\n" * comment[0].count("\n")
+
+    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
+    return _COMMENT.sub(blank, text)
 
 
 def _target(labels: dict[str, int], next_offset: int, text: str) -> Target:
@@ -57,7 +74,14 @@ def _target(labels: dict[str, int], next_offset: int, text: str) -> Target:
     return Target(parse_integer(name.upper()) - next_offset)
 
 
-def _word(statement: str, chip: Chip, target_of: "functools.partial[Target]") -> int:
+def _word(statement: str, chip: Chip, target_of: Callable[[str], Target]) -> int:
+    if len(statement) > _LONGEST_STATEMENT:
+        raise EncodingError(f"{len(statement)} characters are too many for one instruction")
+    if not statement.isascii():
+        stray = next(character for character in statement if not character.isascii())
+        raise EncodingError(f"{stray!r} (U+{ord(stray):04X}) can only be in a comment")
+    if ";" in statement:
+        raise EncodingError("a line holds one instruction, and only a comment may follow its `;`")
     if statement.startswith("."):
         if raw := _RAW.fullmatch(statement.upper()):
             return int(raw[1], 16)
@@ -72,7 +96,10 @@ def _word(statement: str, chip: Chip, target_of: "functools.partial[Target]") ->
 def _parse_prefix(text: str) -> tuple[Ctl, str]:
     prefix = _PREFIX.fullmatch(text)
     if not prefix:
-        raise EncodingError("an instruction needs a control prefix, such as `[B------:R-:W-:-:S01]`")
+        problem = "this is not" if text.startswith("[") else "an instruction needs"
+        raise EncodingError(
+            f"{problem} a control prefix, such as `[B------:R-:W-:-:S01]` or `[B0-2---:R3:W4:Y:S12]`"
+        )
     marks, wait, read, write, yields, stall = prefix.groups("")
     ctl = Ctl(
         int(stall),

@@ -57,6 +57,10 @@ def _parse_float(text: str, format: FloatFormat) -> int:
         raise EncodingError(
             f"expected a decimal float, or its bits as 0f{'0' * (format.bits // 4)}; got `{text}`"
         )
-    if math.isinf(float(text)) and "INF" not in text:
+    value = float(text)
+    bits = format.to_bits(value)
+    overflows = math.isinf(value) and "INF" not in text
+    underflows = format.to_float(bits) == 0 and text.partition("E")[0].strip("+-.0")
+    if overflows or underflows:
         raise EncodingError(f"{text} is out of range")
-    return format.to_bits(float(text))
+    return bits

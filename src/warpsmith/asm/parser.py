@@ -21,6 +21,7 @@ from warpsmith.isa.table import OPS_BY_NAME
 
 _PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)", re.DOTALL)
 _COMMA = re.compile(r",(?![^{]*\})")
+_UNJOINED = re.compile(r"[\w.]+\s+[\w.]+")
 _ALIASES = ("MOV", "SHL", "IADD")
 
 
@@ -30,6 +31,8 @@ def parse_instruction(text: str, ctl: Ctl, chip: Chip, target_of: Callable[[str]
     if not parts:
         raise EncodingError("expected an instruction")
     variant = parse_mnemonic(parts[2].upper(), chip)
+    if unjoined := _UNJOINED.search(parts[3]):
+        raise EncodingError(f"expected a comma in `{unjoined[0]}`")
     texts = _COMMA.split("".join(parts[3].split())) if parts[3] else []
     operands = _match_operands(variant, texts, chip, target_of)
     return Instruction(variant, operands, _parse_guard(parts[1].upper()) if parts[1] else None, ctl)
@@ -91,6 +94,11 @@ def _match_operands(
         taken = 1
         if operand is None and "target" in shapes:
             operand = target_of(texts[0])
+        elif operand is None and "immediate" not in shapes:
+            wanted = " or ".join(sorted(shapes))
+            raise EncodingError(
+                f"operand {slot.name} of {variant.op.name} must be {wanted}, got `{texts[0]}`"
+            )
         elif operand is None:
             taken = len(slot.kind.floats) or 1
             operand = _immediate(texts[:taken], slot)

@@ -73,6 +73,6 @@ HOPPER = frozenset({SM90, SM90A})
 def chip_named(arch: str | Chip) -> Chip:
     if isinstance(arch, Chip):
         return arch
-    if arch not in CHIPS:
+    if not isinstance(arch, str) or arch not in CHIPS:
         raise InputError(f"unknown target {arch!r}; the targets are {', '.join(CHIPS)}")
     return CHIPS[arch]

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from warpsmith.errors import EncodingError
+from warpsmith.errors import EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip
 from warpsmith.isa.control import CONTROL_MASK, decode_control
 from warpsmith.isa.fields import Field
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import GUARD_SHIFT, Layout, Op, Variant
-from warpsmith.isa.operands import File, Operand, Reg, shape_of
+from warpsmith.isa.operands import File, Operand, Reg, Target, shape_of
 from warpsmith.isa.slots import Slot
 from warpsmith.isa.table import OPS
 
@@ -29,8 +29,8 @@ def encode(instruction: Instruction, chip: Chip) -> int:
         try:
             word |= field.encode(operand, slot)
         except EncodingError as error:
-            shown = hex(operand) if isinstance(operand, int) else operand
-            raise EncodingError(f"operand {slot.name} of {variant.op.name}, {shown}: {error}") from None
+            shown = "" if isinstance(operand, int | Target) else f", {operand}"  # the error quotes numbers
+            raise EncodingError(f"operand {slot.name} of {variant.op.name}{shown}: {error}") from None
     if instruction.ctl.write is not None and not variant.takes_write_scoreboard:
         raise EncodingError(f"{variant.op.name} has no result, so it cannot set a write scoreboard")
     return word
@@ -44,9 +44,8 @@ def _layout(variant: Variant, operands: tuple[Operand, ...], chip: Chip) -> Layo
     for at, (slot, shape) in enumerate(zip(variant.slots, shapes, strict=False)):
         allowed = dict.fromkeys(form[at] for form in encoding.layouts if form[:at] == shapes[:at])
         if shape not in allowed:
-            raise EncodingError(
-                f"operand {slot.name} of {encoding.mnemonic} must be {' or '.join(allowed)} here, got {operands[at]}"
-            )
+            wanted = f"must be {' or '.join(allowed)} here"
+            raise EncodingError(f"operand {slot.name} of {encoding.mnemonic} {wanted}, got {operands[at]}")
     raise EncodingError(f"{encoding.mnemonic} takes {len(variant.slots)} operands, got {len(operands)}")
 
 
@@ -130,6 +129,9 @@ def _variant(op: Op, bits: int, chip: Chip) -> Variant | None:
 
 
 def words_of(code: bytes) -> list[int]:
+    if not isinstance(code, bytes | bytearray | memoryview):
+        raise InputError(f"expected machine code as bytes, got {type(code).__name__}")
+    code = bytes(code)
     if len(code) % WORD_BYTES:
         raise EncodingError(f"machine code is {WORD_BYTES} bytes an instruction, got {len(code)} bytes")
     return [int.from_bytes(code[at : at + WORD_BYTES], "little") for at in range(0, len(code), WORD_BYTES)]

@@ -173,7 +173,7 @@ HFMA2_MMA = Op(
     "HFMA2.MMA", "HFMA2 on the tensor pipe; ptxas loads constants with it",
     opcode=0x035, unit=Unit.F16_MMA, forms=_HALF_FORMS, chips=HOPPER | {SM80},
     slots=lambda bf16: [replace(slot, halves=False) for slot in _pairs(bf16, "abc")],
-    mods=[_BF16],
+    mods=[replace(_BF16, chips=HOPPER)],
     run=half.fma,
     examples=["HFMA2.MMA R0, -RZ, RZ, 1.875, 0"],
 )
