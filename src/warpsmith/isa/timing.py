@@ -143,7 +143,7 @@ class Timing:
     def source_queue(self, unit: Unit, *, loads: bool) -> Unit | None:
         """Instructions with the same queue read their sources in the order of their issue."""
         if unit is _U.GLOBAL:
-            # ptxas lets a shared access or a shuffle vouch for an earlier store, but never a global load.
+            # ptxas lets a shared access or a shuffle vouch for an earlier store; never so a global load.
             return _U.GLOBAL if loads else _U.SHARED
         return self.result_queue(unit)
 
@@ -164,13 +164,10 @@ class Timing:
         row = _READ_AFTER_WRITE[file, writer]
         if guard or (file is P and reader is _U.VOTE):
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
-        words_saved = 0
-        if file is R and writer is _U.WIDE and reader in _SHORT_PIPES:
-            words_saved += written is Word.LOW
-        if file is R and reader is _U.WIDE and read is not None:
-            words_saved += (writer is _U.WIDE) + (read is Word.HIGH)
+        ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
+        needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
         column = _U.XU if reader is _U.R2UR and self.is_late(reader) else reader
-        return max(row[column] - _WORD_CYCLES * words_saved, _WORD_CYCLES)
+        return row[column] - _WORD_CYCLES * (ready_early or needed_late)
 
     def write_after_write(
         self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None
