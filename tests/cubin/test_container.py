@@ -40,9 +40,7 @@ def images_for(chip):
 
 def output_of(name, option, cubin, folder):
     (folder / "k.cubin").write_bytes(cubin)
-    done = subprocess.run(
-        [tool(name), option, folder / "k.cubin"], capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([tool(name), option, folder / "k.cubin"], capture_output=True, text=True, check=True)
     assert not done.stderr
     return done.stdout
 
@@ -52,9 +50,7 @@ def test_images_come_back_as_written(chip):
     images = images_for(chip)
     cubin = write_cubin(images)
     found = read_cubin(cubin)
-    assert [
-        replace(new, code=new.code[: len(old.code)]) for new, old in zip(found, images, strict=True)
-    ] == images
+    assert [replace(new, code=new.code[: len(old.code)]) for new, old in zip(found, images, strict=True)] == images
     assert write_cubin(found) == cubin
 
 
@@ -69,9 +65,7 @@ def test_nvidias_tools_read_our_cubins(chip, tmp_path):
         rf"first:\s+REG:12 STACK:0 SHARED:{shared} ", output_of("cuobjdump", "-res-usage", cubin, tmp_path)
     )
     dump = output_of("cuobjdump", "-elf", cubin, tmp_path)
-    values = dict(
-        re.findall(r"EIATTR_(\w+)\s+Format:.*\s+Value:\s*(.*\S)", dump.split("\n.nv.info.second")[0])
-    )
+    values = dict(re.findall(r"EIATTR_(\w+)\s+Format:.*\s+Value:\s*(.*\S)", dump.split("\n.nv.info.second")[0]))
     assert values["EXIT_INSTR_OFFSETS"] == "0x10 0x30"
     assert values["REQNTID"] == "0x20 0x4 0x1"
     assert values["NUM_BARRIERS"] == "0x2"

@@ -47,9 +47,7 @@ def safely(instruction):
         return replace(instruction, ctl=Ctl(MAX_STALL, wait=wait, write=COPY_BOARD))
     late = TIMINGS[CHIP].is_late(variant.unit) and bool(variant.slots)
     writes = any(slot.writes for slot in variant.slots)
-    return replace(
-        instruction, ctl=Ctl(MAX_STALL, wait=wait, **{"write" if writes else "read": 0} if late else {})
-    )
+    return replace(instruction, ctl=Ctl(MAX_STALL, wait=wait, **{"write" if writes else "read": 0} if late else {}))
 
 
 @functools.cache

@@ -39,9 +39,7 @@ def cases(op):
     layouts = {variant: list(variant.on(CHIP).layouts.items()) for variant in chosen}
     samples = min(max(3, 256 // sum(map(len, layouts.values()))), 32)
     return {
-        variant.on(CHIP).mnemonic: [
-            functools.partial(_probe, variant, *each, samples) for each in layouts[variant]
-        ]
+        variant.on(CHIP).mnemonic: [functools.partial(_probe, variant, *each, samples) for each in layouts[variant]]
         for variant in chosen
     }
 
@@ -200,9 +198,7 @@ class _Sample:
             return Mem(R[30], shift + within, UR[30] if field.uniform else None, None, suffix)
         shift = self.rng.randrange(-64, 3) * 16
         if field.uniform:
-            self.emit(
-                f"ULDC.64 UR28, c[0x0][{CHIP.param_offset:#x}]\nMOV R28, {_CELL - shift:#x}\nMOV R29, RZ"
-            )
+            self.emit(f"ULDC.64 UR28, c[0x0][{CHIP.param_offset:#x}]\nMOV R28, {_CELL - shift:#x}\nMOV R29, RZ")
             self.emit(f"IMAD R28, R1, {kernel.ROW_BYTES:#x}, R28")
             return Mem(R[28], shift + within, UR[28], None, suffix)
         self.emit(f"IADD3 R28, P6, R2, {_CELL - shift:#x}, RZ\nIADD3.X R29, R3, RZ, RZ, P6, !PT")

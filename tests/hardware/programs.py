@@ -84,9 +84,7 @@ _PROGRAMS = {
         LDS R10, [R8+0x4]
         IMAD R20, R9, 0x3, R10
     """,
-    "fences": "".join(
-        f"MEMBAR.{order}.{scope}\n" for order in ("SC", "ALL") for scope in ("CTA", "SM", "GPU", "SYS")
-    )
+    "fences": "".join(f"MEMBAR.{order}.{scope}\n" for order in ("SC", "ALL") for scope in ("CTA", "SM", "GPU", "SYS"))
     + "MOV R20, R1",
 }
 

@@ -93,9 +93,7 @@ def main():
     if differences:
         np.savez_compressed(options.out / "differences.npz", **differences)
     faults, missing = (sum(each.count(word) for each in digests.values()) for word in ("fault", "missing"))
-    print(
-        f"{len(JOBS)} probes on {card}: {len(differences)} differ, {faults} faulted, {missing} did not finish"
-    )
+    print(f"{len(JOBS)} probes on {card}: {len(differences)} differ, {faults} faulted, {missing} did not finish")
     sys.exit(bool(differences or faults or missing))
 
 

@@ -65,13 +65,9 @@ def _floats(rng, name, shape, regime):
         np.choose(source, [1, bias - 1, between(0, 1) * between(0, 1)]),
         _pick(rng, shape, top - 1, top - 2, bias, bias + 1),
     ]
-    exponent = np.choose(
-        regime, [*exponents, _pick(rng, shape, *exponents), bias // 2 - between(5, 12)]
-    ).clip(0, top)
+    exponent = np.choose(regime, [*exponents, _pick(rng, shape, *exponents), bias // 2 - between(5, 12)]).clip(0, top)
     fraction = np.where(regime == 0, fraction * between(0, 1), fraction)
-    fraction = np.where(
-        regime == 5, np.choose(source, [few, full - between(0, 4), few * between(0, 1)]), fraction
-    )
+    fraction = np.where(regime == 5, np.choose(source, [few, full - between(0, 4), few * between(0, 1)]), fraction)
     magnitude = (exponent << fraction_bits | fraction).astype(np.uint64)
     return magnitude | between(0, 1).astype(np.uint64) << exponent_bits + fraction_bits
 

@@ -26,9 +26,7 @@ def quiet_floats():
 
 def rounded(exact, rnd, exponent_bits, fraction_bits):
     bias = 2 ** (exponent_bits - 1) - 1
-    exponent = (
-        exact.numerator.bit_length() - exact.denominator.bit_length()
-    )  # the denominator is a power of 2
+    exponent = exact.numerator.bit_length() - exact.denominator.bit_length()  # the denominator is a power of 2
     unit = Fraction(2) ** (max(exponent, 1 - bias) - fraction_bits)
     result, limit = TO_WHOLE[rnd](exact / unit) * unit, 2 ** (bias + 1)
     if abs(result) < limit:

@@ -49,7 +49,9 @@ def test_matches_float64(device, shape, dtype):
     assert_matches(run(device, logits, targets), logits, targets)
 
 
-@pytest.mark.parametrize(("vocabulary", "dtype"), [(70001, BF16), (262144, BF16), (262143, np.float16), (131073, np.float32)])
+@pytest.mark.parametrize(
+    ("vocabulary", "dtype"), [(70001, BF16), (262144, BF16), (262143, np.float16), (131073, np.float32)]
+)
 def test_rows_too_long_for_registers(device, vocabulary, dtype):
     logits, targets = problem((3, vocabulary), dtype)
     targets[1] = vocabulary - 2

@@ -126,9 +126,7 @@ def test_an_unusable_gpu_is_never_replaced_by_the_emulator(machine, status, reas
         open_device("auto")
 
 
-@pytest.mark.parametrize(
-    ("capability", "runs", "refuses"), [((8, 6), "sm_80", "sm_89"), ((9, 0), "sm_90a", "sm_86")]
-)
+@pytest.mark.parametrize(("capability", "runs", "refuses"), [((8, 6), "sm_80", "sm_89"), ((9, 0), "sm_90a", "sm_86")])
 def test_a_gpu_runs_only_its_own_generation(machine, capability, runs, refuses):
     machine(Status.CUDA_SUCCESS, capability)
     assert open_device("auto", runs).sm_count == 40

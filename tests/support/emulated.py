@@ -26,8 +26,7 @@ def emulate(text, *arrays, grid=1, block=32, chip=SM90, shared=0, registers=None
     image = image_of(text, chip, len(arrays), shared)
     memory, chosen = emu.Memory(), dict(enumerate(addresses))
     pointers = [
-        memory.map(array.reshape(-1).view(np.uint8), chosen.get(at), f"arg{at}")
-        for at, array in enumerate(arrays)
+        memory.map(array.reshape(-1).view(np.uint8), chosen.get(at), f"arg{at}") for at, array in enumerate(arrays)
     ]
     image = replace(image, registers=registers or image.registers)
     emu.run(image, struct.pack(f"<{len(arrays)}Q", *pointers), memory, _dim3(grid), _dim3(block), **options)

@@ -136,7 +136,10 @@ class NumpyBuilder:
         self.thread_id = SimpleNamespace(x=Lanes(self, number % threads))
         self.lane_id, self.warp_id = Lanes(self, number % 32), Lanes(self, number % threads // 32)
         self.maths = SimpleNamespace(
-            **{name: lambda x, name=name: x.made(getattr(np, name)(x.array)) for name in ("floor", "ceil", "trunc", "rint")}
+            **{
+                name: lambda x, name=name: x.made(getattr(np, name)(x.array))
+                for name in ("floor", "ceil", "trunc", "rint")
+            }
         )
 
     def const(self, kind, number):

@@ -162,8 +162,15 @@ class Body:
         if kind is not F64:
             ways += [lambda: k.minimum(a, b), lambda: k.maximum(a, b)]
         if kind in FLOATS:
-            ways += [lambda: abs(a) + b, lambda: -abs(a) * b, lambda: self.value(F32 if kind is F64 else F64, pool).to(kind)]
-            ways += [lambda: self.value(rng.choice([U32, I32]), pool).to(kind), lambda: k.fma(a, b, self.operand(kind, pool))]
+            ways += [
+                lambda: abs(a) + b,
+                lambda: -abs(a) * b,
+                lambda: self.value(F32 if kind is F64 else F64, pool).to(kind),
+            ]
+            ways += [
+                lambda: self.value(rng.choice([U32, I32]), pool).to(kind),
+                lambda: k.fma(a, b, self.operand(kind, pool)),
+            ]
         else:
             ways += [lambda: a & b, lambda: a | b, lambda: a ^ ~self.value(kind, pool)]
             ways += [lambda: a << self.amount(pool), lambda: a >> self.amount(pool)]
@@ -250,7 +257,9 @@ class Body:
         passes = (self.uniform[0] >> rng.randrange(8) if whole_block else self.value(U32)) & 3
         if style == 0:
             left = k.var(passes)
-            self.repeat(lambda: k.while_(lambda: left > 0), lambda _: (self.inner(seed, whole_block, True), left.set(left - 1)))
+            self.repeat(
+                lambda: k.while_(lambda: left > 0), lambda _: (self.inner(seed, whole_block, True), left.set(left - 1))
+            )
             return
         start, stop, step = [
             (0, passes, 1),

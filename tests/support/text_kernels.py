@@ -29,9 +29,7 @@ class TextKernel:
             at += len(param.sizes)
         lines = self.text.format(shared=hex(chip.shared_base), **places).strip().splitlines()
         code = assemble("\n".join(_safely(line.strip()) for line in [*lines, "EXIT"]), chip)
-        image = make_image(
-            self.name, chip, decode_all(code, chip), code, slots, self.shared_bytes, self.threads
-        )
+        image = make_image(self.name, chip, decode_all(code, chip), code, slots, self.shared_bytes, self.threads)
         return Program(image, self.params)
 
 
@@ -47,9 +45,7 @@ class _Words:
 
 
 def _safely(line):
-    read, write = (
-        ("1", "-") if line.startswith("ST") else ("-", "0" if line.startswith(_SCOREBOARDED) else "-")
-    )
+    read, write = ("1", "-") if line.startswith("ST") else ("-", "0" if line.startswith(_SCOREBOARDED) else "-")
     return f"[B01----:R{read}:W{write}:Y:S15] {line}"
 
 
@@ -98,12 +94,8 @@ gather = TextKernel(
 
 def echo(param, words):
     """A kernel that stores these words of its second parameter in its first."""
-    stores = "".join(
-        f"\nMOV R4, {{{param.name}[{word}]}}\nSTG.E [R2+{4 * at:#x}], R4" for at, word in enumerate(words)
-    )
-    return TextKernel(
-        "echo", [result("out"), param], "MOV R2, {out}\nMOV R3, {out[1]}" + stores, threads=(1, 1, 1)
-    )
+    stores = "".join(f"\nMOV R4, {{{param.name}[{word}]}}\nSTG.E [R2+{4 * at:#x}], R4" for at, word in enumerate(words))
+    return TextKernel("echo", [result("out"), param], "MOV R2, {out}\nMOV R3, {out[1]}" + stores, threads=(1, 1, 1))
 
 
 shape_of_matrix = echo(MatrixParam("m", U32, 4, reads=True, writes=False), words=[2, 3])

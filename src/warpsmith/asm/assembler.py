@@ -97,9 +97,7 @@ def _parse_prefix(text: str) -> tuple[Ctl, str]:
     prefix = _PREFIX.fullmatch(text)
     if not prefix:
         problem = "this is not" if text.startswith("[") else "an instruction needs"
-        raise EncodingError(
-            f"{problem} a control prefix, such as `[B------:R-:W-:-:S01]` or `[B0-2---:R3:W4:Y:S12]`"
-        )
+        raise EncodingError(f"{problem} a control prefix, such as `[B------:R-:W-:-:S01]` or `[B0-2---:R3:W4:Y:S12]`")
     marks, wait, read, write, yields, stall = prefix.groups("")
     ctl = Ctl(
         int(stall),

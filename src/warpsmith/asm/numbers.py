@@ -54,9 +54,7 @@ def _parse_float(text: str, format: FloatFormat) -> int:
     if (raw := _RAW_FLOAT.fullmatch(text)) and 4 * len(raw[1]) == format.bits:
         return int(raw[1], 16)
     if not _DECIMAL.fullmatch(text):
-        raise EncodingError(
-            f"expected a decimal float, or its bits as 0f{'0' * (format.bits // 4)}; got `{text}`"
-        )
+        raise EncodingError(f"expected a decimal float, or its bits as 0f{'0' * (format.bits // 4)}; got `{text}`")
     value = float(text)
     bits = format.to_bits(value)
     overflows = math.isinf(value) and "INF" not in text

@@ -51,18 +51,14 @@ def parse_mnemonic(mnemonic: str, chip: Chip) -> Variant:
     if not names:
         known = [name for name, op in OPS_BY_NAME.items() if chip in op.chips]
         nearest = difflib.get_close_matches(mnemonic.split(".")[0], known, n=1)
-        raise EncodingError(
-            f"unknown instruction {mnemonic}" + (f"; did you mean {nearest[0]}?" if nearest else "")
-        )
+        raise EncodingError(f"unknown instruction {mnemonic}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
     op = OPS_BY_NAME[max(names, key=len)]
     rest = mnemonic.removeprefix(op.name) + "."
     if op.alias:
         rest = re.sub(rf"^\.({'|'.join(_ALIASES)})\.", ".", rest)
     mods: dict[str, Setting] = {}
     for mod in op.mods:
-        spelled = [
-            (text, setting) for setting, (text, _) in mod.options.items() if text and f".{text}." in rest
-        ]
+        spelled = [(text, setting) for setting, (text, _) in mod.options.items() if text and f".{text}." in rest]
         if spelled:
             text, setting = max(spelled, key=lambda pair: len(pair[0]))
             rest = rest.replace(f".{text}.", ".", 1)
@@ -71,9 +67,7 @@ def parse_mnemonic(mnemonic: str, chip: Chip) -> Variant:
             raise EncodingError(f"{op.name} is supported only with .{mod.options[''][0]}")
     if rest != ".":
         allowed = dict.fromkeys(f".{text}" for mod in op.mods for text, _ in mod.options.values() if text)
-        raise EncodingError(
-            f"{op.name} cannot take {rest[:-1]} here; it has {' '.join(allowed) or 'no modifiers'}"
-        )
+        raise EncodingError(f"{op.name} cannot take {rest[:-1]} here; it has {' '.join(allowed) or 'no modifiers'}")
     mods.pop("", None)
     return op(**mods)
 
@@ -96,9 +90,7 @@ def _match_operands(
             operand = target_of(texts[0])
         elif operand is None and "immediate" not in shapes:
             wanted = " or ".join(sorted(shapes))
-            raise EncodingError(
-                f"operand {slot.name} of {variant.op.name} must be {wanted}, got `{texts[0]}`"
-            )
+            raise EncodingError(f"operand {slot.name} of {variant.op.name} must be {wanted}, got `{texts[0]}`")
         elif operand is None:
             taken = len(slot.kind.floats) or 1
             operand = _immediate(texts[:taken], slot)

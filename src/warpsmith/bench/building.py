@@ -71,4 +71,6 @@ def measure_launch() -> Iterator[Result]:
     logits, targets = torch.randn(256, 256, device="cuda"), torch.randint(256, (256,), device="cuda")
     leaf = logits.detach().requires_grad_()
     peers = {"eager": microseconds(lambda: torch.autograd.grad(torch.nn.functional.cross_entropy(leaf, targets), leaf))}
-    yield Result("launch", "cross-entropy 256 x 256", "us", microseconds(lambda: ops.cross_entropy(logits, targets)), peers)
+    yield Result(
+        "launch", "cross-entropy 256 x 256", "us", microseconds(lambda: ops.cross_entropy(logits, targets)), peers
+    )

@@ -50,7 +50,9 @@ def _unpacked(word: Any) -> list[F32]:
     return list(word.unpack()) if isinstance(word, F16x2 | BF16x2) else [word.to(F32)]
 
 
-def store_floats(k: Builder, pointer: Ptr[Any], values: Sequence[F32], present: Bool | None, cache: Cache = "normal") -> None:
+def store_floats(
+    k: Builder, pointer: Ptr[Any], values: Sequence[F32], present: Bool | None, cache: Cache = "normal"
+) -> None:
     """Rounds them to the pointer's type, and stores them by one access where `present`."""
     rounded = [value.to(pointer.element) for value in values]
     if present is None:

@@ -39,7 +39,11 @@ class Built:
             "threads": list(image.threads or ()),
             "parameters": [
                 {"name": param.name, "dtype": str(param.dtype)}
-                | ({} if isinstance(param, Scalar) else {"align": param.align, "reads": param.reads, "writes": param.writes})
+                | (
+                    {}
+                    if isinstance(param, Scalar)
+                    else {"align": param.align, "reads": param.reads, "writes": param.writes}
+                )
                 for param in self.program.params
             ],
         }

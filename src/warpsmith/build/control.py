@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from numbers import Integral
-from typing import TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -41,12 +41,14 @@ class ControlFlow(BuilderBase):
     def loop(self, start: int, stop: int, step: int = 1) -> Counting[U32]: ...
     @overload
     def loop(self, start: N | int, stop: N | int, step: N | int = 1) -> Counting[N]: ...
-    @contextlib.contextmanager
-    def loop(self, start: N | int, stop: N | int, step: N | int = 1) -> Iterator[Integer]:
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Counting[Any]:
         """Counts as `range` does, and never wraps. A step that is not a Python number must be positive."""
-        bounds = (start, stop, step)
-        kind = next((type(each) for each in bounds if isinstance(each, Integer)), None)
-        kind = kind or (I32 if any(isinstance(each, Integral) and each < 0 for each in bounds[:2]) else U32)
+        typed = [type(each) for each in (start, stop, step) if isinstance(each, Integer)]
+        negative = any(isinstance(each, Integral) and each < 0 for each in (start, stop))
+        return self._count(typed[0] if typed else I32 if negative else U32, start, stop, step)
+
+    @contextlib.contextmanager
+    def _count(self, kind: type[N], start: N | int, stop: N | int, step: N | int) -> Iterator[N]:
         if isinstance(step, Integral) and step == 0:
             raise self.trace.error("a loop's step cannot be 0")
         down = isinstance(step, Integral) and step < 0

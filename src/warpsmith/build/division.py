@@ -44,7 +44,7 @@ def by_value(x: N, divisor: N) -> tuple[N, N]:
         return quotient.bitcast(type(x)), remainder.bitcast(type(x))
     magnitudes = [((each ^ each >> 31) - (each >> 31)).unsigned() for each in (x, divisor)]
     whole, left = (each.bitcast(type(x)) for each in _unsigned(*magnitudes))
-    floor = (~whole).selected(-whole, left != 0).selected(whole, x ^ divisor < 0)
+    floor = (~whole).selected(-whole, left > 0).selected(whole, x ^ divisor < 0)
     return floor, x - floor * divisor
 
 

@@ -111,7 +111,12 @@ class Emitter:
         return self._pinned[key]
 
     def _emit(
-        self, op: Op, operands: dict[str, Operand | None], mods: dict[str, Setting], guard: Bool | Reg | None, ctl: Ctl | None
+        self,
+        op: Op,
+        operands: dict[str, Operand | None],
+        mods: dict[str, Setting],
+        guard: Bool | Reg | None,
+        ctl: Ctl | None,
     ) -> None:
         trace = self._trace
         if trace.block.exact != (ctl is not None):
@@ -211,4 +216,5 @@ def _immediate(number: Any, slot: Slot) -> int:
         return slot.kind.bits_of([float(number)] * len(slot.kind.floats))
     if not isinstance(number, Integral):
         raise EncodingError(f"operand {slot.name} takes an integer, got {number!r}")
-    return int(number) + 2**32 if -(2**31) <= number < 0 else int(number)
+    bits = int(number)
+    return bits + 2**32 if -(2**31) <= bits < 0 else bits

@@ -54,10 +54,7 @@ class Memory(ControlFlow):
     def load_vec(self, pointer: Ptr[V], count: int, *, cache: Cache = "normal") -> list[V]:
         """`count` elements by one access of up to 16 bytes, whose address must be a multiple of its size."""
         address, size = self._access(pointer, count, reads=True)
-        if pointer.space is Space.SHARED:
-            variant = LDS(size=size)
-        else:
-            variant = LDG(size=size, evict=self._eviction(cache))
+        variant = LDS(size=size) if pointer.space is Space.SHARED else LDG(size=size, evict=self._eviction(cache))
         words, element = split(self.trace.compute(variant, address=address)), pointer.element
         each = element.dtype.itemsize
         if not issubclass(element, Narrow):
@@ -96,7 +93,9 @@ class Memory(ControlFlow):
             raise self.trace.error(f"atomics take a global Ptr[U32] or Ptr[I32], got {pointer.type_name}")
         signed = element.signed and operation in ("min", "max")
         variant = ATOMG(operation=operation.upper(), type="S32" if signed else "U32")
-        return element(self.trace, self.trace.compute(variant, address=address, data=element.coerce(self.trace, value).word()))
+        return element(
+            self.trace, self.trace.compute(variant, address=address, data=element.coerce(self.trace, value).word())
+        )
 
     @cached_property
     def descriptor(self) -> Ref:

@@ -131,7 +131,7 @@ class _Bfloat16:
 
 
 class BF16(Half):
-    dtype = _Bfloat16()  # type: ignore[assignment]
+    dtype = _Bfloat16()
 
     def widened(self) -> F32:
         pair = U32(self.trace, self.whole_word())

@@ -94,7 +94,9 @@ class Threads(BuilderBase):
         if isinstance(lane, int) and not 0 <= lane < WARP_SIZE:
             raise self.trace.error(f"a warp has lanes 0 to {WARP_SIZE - 1}, got {lane}")
         source, last = U32.coerce(self.trace, lane).word(), 0 if mode == "UP" else WARP_SIZE - 1
-        return value.made_of(*[self.trace.compute(SHFL(mode=mode), a=word, lane=source, bounds=last) for word in value.words()])
+        return value.made_of(
+            *[self.trace.compute(SHFL(mode=mode), a=word, lane=source, bounds=last) for word in value.words()]
+        )
 
     def ballot(self, condition: Bool) -> U32:
         """A bit for each lane that runs this and for which the condition holds."""

@@ -41,9 +41,7 @@ class Trace:
 
     def append(self, node: Node) -> Node:
         if self.block.exact and node.ctl is None:
-            raise self.error(
-                "only asm calls can add instructions inside k.exact()", "compute this before the block."
-            )
+            raise self.error("only asm calls can add instructions inside k.exact()", "compute this before the block.")
         self.block.nodes.append(node)
         return node
 

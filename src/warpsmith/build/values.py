@@ -106,7 +106,7 @@ class Value:
     def to(self, target: type[V]) -> V:
         """The same number in another type: integers wrap, floats round, and floats to integers truncate."""
         if type(self) is target:
-            return self.get()  # type: ignore[return-value]
+            return self.get()
         if (type(self), target) not in CONVERSIONS:
             steps = ", ".join(to.__name__ for source, to in CONVERSIONS if source is type(self))
             raise self.trace.error(f"{self.type_name} converts only to {steps or 'itself'}")

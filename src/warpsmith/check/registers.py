@@ -23,9 +23,7 @@ def undeclared_registers(program: Program, declared: int) -> Iterator[Finding]:
             at,
             registers=uses[at],
             reason="The count must be the highest register plus 3: using one of the top two is a fault.",
-            fix=f"declare {needed} registers."
-            if needed <= MAX_REGISTERS
-            else f"use none above {last_usable}.",
+            fix=f"declare {needed} registers." if needed <= MAX_REGISTERS else f"use none above {last_usable}.",
         )
 
 

@@ -43,9 +43,7 @@ class _Claims:
         for at in block:
             step = steps[at]
             if step.waits and claims:
-                claims = {
-                    claim: trail for claim, trail in claims.items() if not claim.released_by & step.waits
-                }
+                claims = {claim: trail for claim, trail in claims.items() if not claim.released_by & step.waits}
                 unwritten, watched = _summary(claims)
             if step.reads & unwritten or step.writes & watched:
                 claims = dict(self._surviving(claims, at))
@@ -135,6 +133,4 @@ def _finding(program: Program, kind: Kind, at: int, trail: Trail, registers: int
     else:
         message = f"overwritten before {name} has read its sources"
         reason = f"{name} reads its sources some time after it issues, so no stall count makes this safe."
-    return program.finding(
-        kind, f"{subject(registers)} {message}", at, trail, registers, reason=reason, fix=fix
-    )
+    return program.finding(kind, f"{subject(registers)} {message}", at, trail, registers, reason=reason, fix=fix)

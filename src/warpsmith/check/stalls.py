@@ -38,9 +38,7 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
     """Follows every path from one instruction for `reach` cycles."""
     steps, jumps, timing, first = program.steps, program.jumps, program.timing, program.steps[start]
     lanes = 0 if first.writes & first.guard else first.lanes
-    paths: list[tuple[int, int, int, int, Trail | None]] = [
-        (start + 1, first.cycles, first.writes, lanes, None)
-    ]
+    paths: list[tuple[int, int, int, int, Trail | None]] = [(start + 1, first.cycles, first.writes, lanes, None)]
     seen = set()
     while paths:
         at, distance, results, lanes, trail = paths.pop()
@@ -70,9 +68,7 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
 @functools.lru_cache(maxsize=1 << 12)
 def _reach(timing: Timing, unit: Unit, writes: int) -> int:
     """The distance from which nothing depends on the timing of an instruction with these results."""
-    return max(
-        _file_reach(timing, unit, file, bool(writes & registers)) for file, registers in DATA_FILES.items()
-    )
+    return max(_file_reach(timing, unit, file, bool(writes & registers)) for file, registers in DATA_FILES.items())
 
 
 @functools.cache
@@ -86,9 +82,7 @@ def _file_reach(timing: Timing, unit: Unit, file: File, written: bool) -> int:
 @functools.cache
 def _unsettled(timing: Timing, first: Unit, second: Unit, distance: int) -> tuple[int, int]:
     """A quick filter: the files in which results, and then sources, may be unsafe at this distance."""
-    unwritten = [
-        file for file in timing.written_files(first) if distance < _after_write(timing, file, first, second)
-    ]
+    unwritten = [file for file in timing.written_files(first) if distance < _after_write(timing, file, first, second)]
     unread = [file for file in DATA_FILES if distance < timing.write_after_read(file, first, second)]
     return sum(DATA_FILES[file] for file in unwritten), sum(DATA_FILES[file] for file in unread)
 

@@ -10,7 +10,9 @@ from warpsmith.cli.options import Json
 
 
 def bench(
-    names: Annotated[list[str] | None, typer.Argument(help="Which benchmarks. By default, all that can run here.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Which benchmarks. By default, all that can run here.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure Warpsmith beside its peers."""

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,7 +19,7 @@ def check(
     from warpsmith.check import notes as notes_on
 
     images = {str(file): file.read_bytes() for file in files}
-    report = {
+    report: dict[str, list[dict[str, Any]]] = {
         heading: [
             {"file": file, "kernel": each.kernel, "offset": each.offset, "kind": each.kind, "message": each.message}
             for file, image in images.items()

@@ -207,6 +207,4 @@ class Flow:
                     stuck.append((int(threads[0]), pc, story))
         (thread, pc, story), *others = sorted(stuck)
         fault = self._fault_at(pc, first + thread // WARP_SIZE, thread % WARP_SIZE, f"deadlock: {story}")
-        return KernelFault(
-            "\n  ".join([str(fault), *(f"{s}\n  {self.context.place(at)}" for _, at, s in others)])
-        )
+        return KernelFault("\n  ".join([str(fault), *(f"{s}\n  {self.context.place(at)}" for _, at, s in others)]))

@@ -128,11 +128,7 @@ class Memory:
 
     def _overlapping(self, start: int, end: int) -> _Buffer | None:
         at = bisect.bisect(self._starts, max(start, end - 1)) - 1
-        return (
-            self._buffers[at]
-            if at >= 0 and start < max(self._buffers[at].end, self._starts[at] + 1)
-            else None
-        )
+        return self._buffers[at] if at >= 0 and start < max(self._buffers[at].end, self._starts[at] + 1) else None
 
     def _fresh_address(self, size_bytes: int) -> int:
         while True:
@@ -156,7 +152,5 @@ class Banks:
         if int(np.maximum.reduce(offsets)) > last:
             extent = f"{self._size_bytes} bytes from {self._base:#x}"
             raise _refuse(offsets > last, addresses, lambda _: f"is outside {self._what} ({extent})")
-        index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(
-            banks, self._stride_bytes // size_bytes
-        )
+        index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(banks, self._stride_bytes // size_bytes)
         return Piece(slice(None), self.data.view(CELL_TYPES[size_bytes]), index)

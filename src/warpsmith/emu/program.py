@@ -49,9 +49,7 @@ class Program:
             pc for pc, each in enumerate(compiled) if each.effect in (Effect.EXIT, Effect.CONVERGE)
         )
         self._copy_boards = {
-            each.instruction.ctl.write
-            for each in compiled
-            if each.effect is Effect.COMMIT and each.instruction
+            each.instruction.ctl.write for each in compiled if each.effect is Effect.COMMIT and each.instruction
         }
         self.steps = [*map(self._in_context, compiled), _refuse("execution runs off the end of the code")]
 
@@ -81,9 +79,7 @@ program_of = functools.lru_cache(maxsize=256)(Program)
 def _compile(word: int, chip: Chip) -> _Compiled:
     instruction = decode(word, chip)
     if instruction is None:
-        return _Compiled(
-            None, Effect.NONE, 0, _refuse(f"this word is no instruction that Warpsmith knows on {chip}")
-        )
+        return _Compiled(None, Effect.NONE, 0, _refuse(f"this word is no instruction that Warpsmith knows on {chip}"))
     op, step = instruction.variant.op, _execute(instruction)
     if op.guard_file is UP:
         step = _converged(step)

@@ -108,6 +108,4 @@ class BlockBarrier(Rendezvous):
         if self._wanted[block]:
             arrivals = self._census()[0][block].sum() + self._passed[block]
             return f"{self._wanted[block] * WARP_SIZE} threads, of which {arrivals * WARP_SIZE} have arrived"
-        return (
-            f"threads {ranges(np.flatnonzero(unpack(self._by_block(self._alive & ~self._arrived)[block])))}"
-        )
+        return f"threads {ranges(np.flatnonzero(unpack(self._by_block(self._alive & ~self._arrived)[block])))}"

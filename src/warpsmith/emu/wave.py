@@ -30,9 +30,7 @@ class Wave(Flow):
             P: np.zeros((P.count, warps, WARP_SIZE), bool),
             UP: np.zeros((UP.count, warps, 1), bool),
         }
-        self._shared = Banks(
-            "the block's shared memory", len(blocks), self.chip.shared_base, context.shared_bytes
-        )
+        self._shared = Banks("the block's shared memory", len(blocks), self.chip.shared_base, context.shared_bytes)
         self._copies = Copies(warps)
         self._constants: dict[tuple[int, int, int], Sequence[Array]] = {}
 
@@ -76,13 +74,9 @@ class Wave(Flow):
 
     def store(self, space: Space, address: Array, size_bytes: int, words: Sequence[Array]) -> None:
         pieces = self._locate(space, address, size_bytes, self.mask, "store")
-        transfer.scatter(
-            pieces, transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes)
-        )
+        transfer.scatter(pieces, transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes))
 
-    def atomic(
-        self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]
-    ) -> Array:
+    def atomic(self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]) -> Array:
         pieces = self._locate(space, address, 4, self.mask, "atomic")
         return self._placed(transfer.update(pieces, self._picked(words, self.mask), combine), self.mask)
 
@@ -93,9 +87,7 @@ class Wave(Flow):
             cells = self._load(Space.GLOBAL, from_global, size_bytes, None if reading.all() else reading)
         else:
             cells = np.zeros(self.shape, CELL_TYPES[size_bytes])
-        self._copies.start(
-            destination, self._picked(cells, self.mask), self._picked(self.warps[:, None], self.mask)
-        )
+        self._copies.start(destination, self._picked(cells, self.mask), self._picked(self.warps[:, None], self.mask))
 
     def commit_async(self) -> None:
         instruction = self.context.program.instructions[self.pc]
@@ -117,16 +109,12 @@ class Wave(Flow):
         full[mask] = values
         return full
 
-    def _locate(
-        self, space: Space, address: Array, size_bytes: int, mask: Array | None, verb: str
-    ) -> list[Piece]:
+    def _locate(self, space: Space, address: Array, size_bytes: int, mask: Array | None, verb: str) -> list[Piece]:
         addresses = self._picked(address, mask)
         try:
             if space is Space.GLOBAL:
                 return self.context.memory.locate(addresses, size_bytes, writes=verb != "load")
-            blocks = (
-                self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
-            )
+            blocks = self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
             return [self._shared.locate(addresses, size_bytes, blocks)]
         except BadAccess as error:
             self._blame(error, mask, f"a {size_bytes}-byte {space.name.lower()} {verb}")

@@ -91,9 +91,7 @@ def _ops_by_opcode(chip: Chip) -> dict[int, list[tuple[Op, int]]]:
         modifier_mask = 0
         for mod in op.mods:
             modifier_mask |= mod.mask if chip in mod.chips else 0
-        opcodes = {
-            (op.opcode | form.bits) & _OPCODE_MASK for form in op.forms if chip in form.chips & op.chips
-        }
+        opcodes = {(op.opcode | form.bits) & _OPCODE_MASK for form in op.forms if chip in form.chips & op.chips}
         for opcode in opcodes:
             index[opcode].append((op, modifier_mask))
     return dict(index)

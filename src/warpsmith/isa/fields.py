@@ -75,9 +75,7 @@ class Signs:
             raise EncodingError("`|...|` is not allowed here")
         if operand.halves and not (slot.halves and operand.halves in _HALVES):
             raise EncodingError(f"`.{operand.halves}` is not allowed here")
-        return (
-            bool(operand.sign) << self.sign | operand.abs << self.abs | _HALVES[operand.halves] << self.halves
-        )
+        return bool(operand.sign) << self.sign | operand.abs << self.abs | _HALVES[operand.halves] << self.halves
 
     def decode(self, word: int, slot: Slot) -> tuple[str, bool, str]:
         return (
@@ -212,11 +210,7 @@ class ConstField(Field):
         bits = _fit("constant bank", operand.bank, 0, 31) << 54 | self.signs.encode(operand, slot)
         if operand.index is None or operand.index.is_constant:
             offset = _fit("constant offset", operand.offset, 0, BANK_BYTES - 1, slot.access_bytes)
-            return (
-                bits
-                | self.offset.put(offset // self.unit_bytes)
-                | (R.count << self.index if self.index else 0)
-            )
+            return bits | self.offset.put(offset // self.unit_bytes) | (R.count << self.index if self.index else 0)
         if self.index is None:
             raise EncodingError("only LDC can index a constant bank with a register")
         bits |= _index(operand.index, R, 1) << self.index
@@ -227,9 +221,7 @@ class ConstField(Field):
         index = None if self.index is None else _register_at(word, self.index, R, 1)
         if index is not None and not index.is_constant:
             return Const(bank, self.offset.get_signed(word), *signs, index)
-        offset = _fit(
-            "constant offset", self.offset.get(word) * self.unit_bytes, 0, BANK_BYTES - 1, slot.access_bytes
-        )
+        offset = _fit("constant offset", self.offset.get(word) * self.unit_bytes, 0, BANK_BYTES - 1, slot.access_bytes)
         return Const(bank, offset, *signs, None if offset else index)
 
 
@@ -255,9 +247,7 @@ class MemField(Field):
 
     def mask(self, slot: Slot) -> int:
         uniform = self.uniform or self.descriptor
-        return (
-            ones(self.base, 8) | self.offset.mask | self._suffix_mask | (ones(uniform, 6) if uniform else 0)
-        )
+        return ones(self.base, 8) | self.offset.mask | self._suffix_mask | (ones(uniform, 6) if uniform else 0)
 
     def encode(self, operand: Mem[Reg], slot: Slot) -> int:
         if operand.suffix not in self.suffixes:

@@ -34,9 +34,7 @@ class Machine(Protocol):
 
     def store(self, space: Space, address: Array, size_bytes: int, words: Sequence[Array]) -> None: ...
 
-    def atomic(
-        self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]
-    ) -> Array:
+    def atomic(self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]) -> Array:
         """Replaces each lane's 32-bit word with `combine(old, word)`, a lane at a time. Returns the old."""
 
     def copy_async(self, to_shared: Array, from_global: Array, size_bytes: int, valid: Array) -> None:

@@ -113,9 +113,7 @@ class Const:
     shape: ClassVar[str] = "constant"
 
     def __str__(self) -> str:
-        offset = self.offset - BANK_BYTES * (
-            BANK_BYTES // 2 <= self.offset < BANK_BYTES
-        )  # as nvdisasm has it
+        offset = self.offset - BANK_BYTES * (BANK_BYTES // 2 <= self.offset < BANK_BYTES)  # as nvdisasm has it
         place = f"{offset:#x}" if self.index is None else _sum([self.index.name], offset)
         return _decorated(f"c[{self.bank:#x}][{place}]", self)
 

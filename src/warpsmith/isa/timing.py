@@ -169,9 +169,7 @@ class Timing:
         column = _U.XU if reader is _U.R2UR and self.is_late(reader) else reader
         return row[column] - _WORD_CYCLES * (ready_early or needed_late)
 
-    def write_after_write(
-        self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None
-    ) -> int:
+    def write_after_write(self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None) -> int:
         """The distance from a FIXED write to another write, perhaps as part of a 64-bit result."""
         if first is second or {first, second} == {_U.ALU, _U.FMA}:
             return 1

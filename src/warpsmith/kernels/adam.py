@@ -31,7 +31,9 @@ def adam_step(
     k.exit_if(first >= count)
     old = [k.load_vec(array + first, 4) for array in (weights, means, variances, gradient)]
     taken = k.load(step)
-    mean_bias, variance_bias = (1.0 - maths.exp2_approx((taken + 1).to(F32) * math.log2(beta)) for beta in (BETA1, BETA2))
+    mean_bias, variance_bias = (
+        1.0 - maths.exp2_approx((taken + 1).to(F32) * math.log2(beta)) for beta in (BETA1, BETA2)
+    )
     size = rate * (steps - taken).to(F32) * maths.reciprocal_approx(steps.to(F32) * mean_bias)
     correction = maths.rsqrt_approx(variance_bias)
     new = []

@@ -7,7 +7,9 @@ from warpsmith.build import F32, U32, Builder, Ptr, kernel
 
 
 @kernel(threads=256)
-def record_mean(k: Builder, log: Ptr[F32], cursor: Ptr[U32], values: Ptr[F32], count: U32, items: U32, slots: U32) -> None:
+def record_mean(
+    k: Builder, log: Ptr[F32], cursor: Ptr[U32], values: Ptr[F32], count: U32, items: U32, slots: U32
+) -> None:
     """log[cursor % slots] = the sum of `count` values over `items`; then cursor += 1. Launch one block."""
     total = k.var(F32, 0.0)
     with k.loop(k.thread_id.x, count, 256) as at:

@@ -21,7 +21,13 @@ class Bob:
     """Training state. The text, the table, the optimiser and the step count all stay on the device."""
 
     def __init__(
-        self, device: Device, training: NDArray[np.uint8], validation: NDArray[np.uint8], steps: int, batch: int, seed: int
+        self,
+        device: Device,
+        training: NDArray[np.uint8],
+        validation: NDArray[np.uint8],
+        steps: int,
+        batch: int,
+        seed: int,
     ) -> None:
         self.device = device
         self._table = device.allocate((BYTES, BYTES), np.float32)
@@ -74,7 +80,9 @@ class Bob:
 
 
 def _cross_entropy(plan: Plan, logits: Buffer, targets: Buffer, scale: float) -> tuple[Buffer, Buffer]:
-    return launch_cross_entropy(plan.launch, lambda shape, dtype: plan.scratch("loss", shape, dtype), logits, targets, scale)
+    return launch_cross_entropy(
+        plan.launch, lambda shape, dtype: plan.scratch("loss", shape, dtype), logits, targets, scale
+    )
 
 
 def sample(device: Device, table: NDArray[np.float32], previous: int, count: int, seed: int) -> bytes:

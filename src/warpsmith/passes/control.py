@@ -1,6 +1,7 @@
 """Sets every control word and reuse flag, adding a NOP only where no instruction can carry a wait."""
 
 import functools
+import itertools
 
 from warpsmith.isa.control import MAX_STALL, SCOREBOARDS, Ctl, Scoreboard
 from warpsmith.isa.families.flow import NOP
@@ -11,7 +12,7 @@ from warpsmith.passes.issue import Issue, Issues
 from warpsmith.passes.scoreboards import set_scoreboards
 from warpsmith.passes.stalls import set_stalls
 
-_REUSING_UNITS = (Unit.ALU, Unit.FMA, Unit.F16)
+_REUSING_UNITS = (Unit.ALU, Unit.FMA, Unit.F16, Unit.F16_OTHER)
 
 
 def set_control_codes(function: Function) -> None:
@@ -28,7 +29,7 @@ def set_control_codes(function: Function) -> None:
 
 def _drain_before_exact_blocks(function: Function, issues: Issues) -> None:
     started = False
-    for block, following in zip(function.blocks, function.blocks[1:], strict=False):
+    for block, following in itertools.pairwise(function.blocks):
         started = started or bool(block.nodes)
         if following.exact and not block.exact and started:
             block.nodes.append(Node(NOP(), [], ()))
@@ -55,7 +56,7 @@ def _move_delays_back(function: Function, issues: Issues, delays: dict[Block, in
 
 def _mark_reuse(issues: list[Issue]) -> None:
     """Keeps a source in its port's cache when the next instruction reads it there too."""
-    for first, second in zip(issues, issues[1:], strict=False):
+    for first, second in itertools.pairwise(issues):
         one, other = first.node, second.node
         if not first.reads & second.reads & ~first.writes or first.stall > 2 or one.guard or other.guard:
             continue

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.control import Ctl, Scoreboard
@@ -81,7 +81,9 @@ class Node:
     @classmethod
     def of(cls, variant: Variant, origin: Origin, guard: Ref | Reg | None = None, /, **args: Arg) -> Node:
         """By slot name; the others take their defaults."""
-        return cls(variant, [args.get(slot.name, slot.default) for slot in variant.slots], origin, guard)  # type: ignore[misc]
+        named: dict[str, Any] = args
+        given: list[Any] = [named.get(slot.name, slot.default) for slot in variant.slots]
+        return cls(variant, given, origin, guard)
 
     def refresh(self) -> None:
         """Works out `defs` and `uses` again, after a change to the operands."""
@@ -125,10 +127,7 @@ class Node:
         """Whether it gives the same SSA results wherever its sources are defined."""
         if not self.variant.op.pure or self.guard is not None or self.chosen:
             return False
-        for virtual in self.defs + self.uses:
-            if virtual.variable:
-                return False
-        return True
+        return not any([virtual.variable for virtual in self.defs + self.uses])
 
     @property
     def is_copy(self) -> bool:

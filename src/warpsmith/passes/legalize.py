@@ -52,7 +52,7 @@ class _Mover:
 
 def _legalize(node: Node, mover: _Mover, function: Function) -> None:
     if not node.variant.op.pure:
-        for at, (slot, arg) in enumerate(zip(node.variant.slots, node.args, strict=True)):
+        for at, arg in enumerate(node.args):
             if type(arg) is Mem and type(arg.base) is Ref and any([each.file is UR for each in arg.base.values]):
                 node.args[at] = _address(arg, arg.base, node, mover)
                 node.refresh()

@@ -11,7 +11,7 @@ def live_sets(function: Function) -> tuple[dict[Block, set[Virtual]], dict[Block
     live_in: dict[Block, set[Virtual]] = {}
     killed: dict[Block, set[Virtual]] = {}
     for block in function.blocks:
-        live, dead = live_in[block], killed[block] = set(), set()
+        live, dead = live_in.setdefault(block, set()), killed.setdefault(block, set())
         for node in reversed(block.nodes):
             if not node.merges:
                 live.difference_update(node.defs)

@@ -41,7 +41,8 @@ def _sum(node: Node, facts: Facts) -> Node | None:
                 a, b, c = [*merged, 0, 0][:3]
                 return Node.of(IADD3(), node.origin, d=node["d"], a=a, b=b, c=c)
         elif inner and inner.variant is IMAD() and inner["c"] == 0 and len(others) == 1:
-            if not (isinstance(inner["b"], int) and isinstance(others[0], int)):
+            immediates = isinstance(inner["b"], int) + isinstance(others[0], int)
+            if immediates <= 1:
                 return Node.of(IMAD(), node.origin, d=node["d"], a=inner["a"], b=inner["b"], c=others[0])
     return None
 

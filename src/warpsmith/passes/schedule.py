@@ -72,11 +72,12 @@ class _Scheduler:
     def _pick(self, first: int) -> int:
         best, best_start = first, self._start(first) + 1
         for at in self.ready:
-            if self.earliest[at] < best_start and (start := self._start(at)) < best_start:
-                if at == first or self.pressure.allows(at, first, self.limits):
-                    best, best_start = at, start
-                    if start == self.now:
-                        break
+            if self.earliest[at] >= best_start or (start := self._start(at)) >= best_start:
+                continue
+            if at == first or self.pressure.allows(at, first, self.limits):
+                best, best_start = at, start
+                if start == self.now:
+                    break
         return best
 
     def _issue(self, at: int, admitted: int) -> None:

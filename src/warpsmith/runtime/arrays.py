@@ -89,9 +89,7 @@ class _Torch(Library):
 
 class _CuPy(Library):
     def view(self, array: Any) -> ArrayView:
-        return ArrayView(
-            gpu(array.device.id), array.shape, _element_strides(array), array.dtype, array.data.ptr
-        )
+        return ArrayView(gpu(array.device.id), array.shape, _element_strides(array), array.dtype, array.data.ptr)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         with like.device:
@@ -108,16 +106,12 @@ class _DLPack(Library):
         kind, ordinal = array.__dlpack_device__()
         on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
         if not on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_PINNED):
-            raise LaunchError(
-                f"is on a device of DLPack type {kind}; move it to an NVIDIA GPU or to the host"
-            )
+            raise LaunchError(f"is on a device of DLPack type {kind}; move it to an NVIDIA GPU or to the host")
         return ArrayView(gpu(ordinal) if on_gpu else host_device(), *dlpack.describe(array, on_gpu))
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         buffer = self.view(like).device.allocate(shape, dtype)
-        return (
-            like.__array_namespace__().from_dlpack(buffer) if hasattr(like, "__array_namespace__") else buffer
-        )
+        return like.__array_namespace__().from_dlpack(buffer) if hasattr(like, "__array_namespace__") else buffer
 
 
 _LIBRARIES = [

@@ -11,14 +11,10 @@ from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.program import Program
 
 
-def bind(
-    program: Program, device: Device, args: Sequence[object], grid: Dims, block: Dims | None, shared: int
-) -> Call:
+def bind(program: Program, device: Device, args: Sequence[object], grid: Dims, block: Dims | None, shared: int) -> Call:
     image = program.image
     if not device.accepts(image.chip):
-        raise LaunchError(
-            f"{image.name} is code for {image.chip}; build it for {device.chip} to run on {device}"
-        )
+        raise LaunchError(f"{image.name} is code for {image.chip}; build it for {device.chip} to run on {device}")
     if len(args) != len(program.params):
         names = ", ".join(param.name for param in program.params)
         raise LaunchError(f"{image.name}({names}) takes {len(program.params)} arguments, got {len(args)}")
@@ -34,6 +30,4 @@ def bind(
                 raise LaunchError(f"is on {view.device}, but the kernel runs on {device}; move it there")
             accesses.append(Access(param, image.params[len(values)].offset, view))
             values += param.values(view)
-    return Call(
-        program, geometry_for(image, grid, block, shared), program.packer.pack(*values), tuple(accesses)
-    )
+    return Call(program, geometry_for(image, grid, block, shared), program.packer.pack(*values), tuple(accesses))

@@ -29,13 +29,10 @@ class ArrayParam:
         if view.dtype != self.dtype:
             raise LaunchError(f"must hold {self.dtype}, got {view.dtype}; convert it first")
         if contiguous and not view.contiguous:
-            raise LaunchError(
-                f"must be contiguous, got shape {view.shape} with strides {view.strides}; pass a copy"
-            )
+            raise LaunchError(f"must be contiguous, got shape {view.shape} with strides {view.strides}; pass a copy")
         if view.address % self.align and view.size:
             raise LaunchError(
-                f"must be aligned to {self.align} bytes but starts {view.address % self.align} past that; "
-                "pass a copy"
+                f"must be aligned to {self.align} bytes but starts {view.address % self.align} past that; pass a copy"
             )
         if self.writes and not view.writable:
             raise LaunchError("is written by the kernel, but the array is read-only; pass a copy")

@@ -57,16 +57,12 @@ class CudaDevice(Device):
         handle = self._result(action, cu.cuDeviceGet(ordinal))
         name = self._result(action, cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
         major, minor, sm_count = (
-            self._result(
-                action, cu.cuDeviceGetAttribute(getattr(kinds, f"CU_DEVICE_ATTRIBUTE_{kind}"), handle)
-            )
+            self._result(action, cu.cuDeviceGetAttribute(getattr(kinds, f"CU_DEVICE_ATTRIBUTE_{kind}"), handle))
             for kind in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         arch = f"sm_{major}{minor}"
         if arch not in CHIPS:
-            raise DeviceError(
-                f"{name} is {arch}, and the targets are {', '.join(CHIPS)}; use the emulator instead"
-            )
+            raise DeviceError(f"{name} is {arch}, and the targets are {', '.join(CHIPS)}; use the emulator instead")
         super().__init__(name, CHIPS[arch], sm_count, (dlpack.CUDA, ordinal))
         self.ordinal = ordinal
         self._context = self._result(action, cu.cuDevicePrimaryCtxRetain(handle))

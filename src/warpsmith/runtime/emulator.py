@@ -45,9 +45,7 @@ class EmulatedDevice(Device):
         try:
             block = np.zeros(nbytes + ALLOCATION_ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
-            raise DeviceError(
-                f"out of memory: the host has no {nbytes:,} bytes; use smaller arrays"
-            ) from None
+            raise DeviceError(f"out of memory: the host has no {nbytes:,} bytes; use smaller arrays") from None
         return block.ctypes.data + -block.ctypes.data % ALLOCATION_ALIGNMENT, block
 
     def _copy_in(self, address: int, host_address: int, nbytes: int) -> None:

@@ -14,9 +14,7 @@ from warpsmith.runtime.program import Launchable
 from warpsmith.runtime.shortcut import launch_on_tensors
 
 
-def launch(
-    kernel: Launchable, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0
-) -> None:
+def launch(kernel: Launchable, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
     """Checks the launch against the kernel's contract, and starts it on the caller's current stream."""
     if launch_on_tensors(kernel, args, grid, block, shared):
         return

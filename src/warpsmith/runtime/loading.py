@@ -49,9 +49,7 @@ class LoadedKernel:
                 param = Pointer(name, view.dtype, view.dtype.alignment, reads=True, writes=view.writable)
             if param.sizes != (slot.size,):
                 given = "a pointer" if isinstance(param, Pointer) else param.dtype
-                raise LaunchError(
-                    f"{kernel}: {name} must be {slot.size} bytes, but {given} is {param.sizes[0]}"
-                )
+                raise LaunchError(f"{kernel}: {name} must be {slot.size} bytes, but {given} is {param.sizes[0]}")
             params.append(param)
         return tuple(params)
 

@@ -57,9 +57,7 @@ class Plan:
         self._needs[scratch.owner] = Need(scratch.nbytes, range(0))
         return scratch
 
-    def launch(
-        self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0
-    ) -> None:
+    def launch(self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device."""
         call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
         arrays = [arg for arg in args if library_of(arg)]

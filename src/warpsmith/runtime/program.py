@@ -35,9 +35,7 @@ class Program:
         declared = [size for param in self.params for size in param.sizes]
         actual = [slot.size for slot in self.image.params]
         if declared != actual:
-            raise LaunchError(
-                f"{self.name} has parameters of {actual} bytes, but its contract has {declared}"
-            )
+            raise LaunchError(f"{self.name} has parameters of {actual} bytes, but its contract has {declared}")
 
     @property
     def name(self) -> str:

@@ -18,9 +18,7 @@ from warpsmith.runtime.program import Launchable, Program
 _REMEMBERED_GEOMETRIES = 256
 
 
-def launch_on_tensors(
-    kernel: Launchable, args: Sequence[Any], grid: Dims, block: Dims | None, shared: int
-) -> bool:
+def launch_on_tensors(kernel: Launchable, args: Sequence[Any], grid: Dims, block: Dims | None, shared: int) -> bool:
     """Whether it launched the kernel."""
     tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
     for first in args:

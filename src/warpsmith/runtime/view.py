@@ -43,9 +43,7 @@ class ArrayView(NamedTuple):
             return range(self.address, self.address)
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return range(
-            self.address + below * self.dtype.itemsize, self.address + (above + 1) * self.dtype.itemsize
-        )
+        return range(self.address + below * self.dtype.itemsize, self.address + (above + 1) * self.dtype.itemsize)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -69,7 +69,9 @@ def train_bob(
 
     folder.write(PLOT, loss_plot("Bob", history.losses, history.validation))
     timings = history.step_ms, history.first_step_ended - started
-    return Summary(steps, history.losses[-1], history.validation[steps], *timings, opened.name, opened.chip.name, digest)
+    return Summary(
+        steps, history.losses[-1], history.validation[steps], *timings, opened.name, opened.chip.name, digest
+    )
 
 
 def sample_bob(run: Path, prompt: bytes, count: int, seed: int, device: str = "auto") -> bytes:
@@ -77,7 +79,7 @@ def sample_bob(run: Path, prompt: bytes, count: int, seed: int, device: str = "a
     _within("tokens", count, 0, MAX_SAMPLE_BYTES)
     _within("seed", seed, 0, 2**64 - 1)
     table = load_weights(run).get("logits")
-    if table is None or (table.shape, table.dtype) != ((BYTES, BYTES), np.float32) or not np.isfinite(table).all():
+    if table is None or table.shape != (BYTES, BYTES) or table.dtype != np.float32 or not np.isfinite(table).all():
         raise InputError(f"{run / MODEL} is not Bob's: it needs `logits`, {BYTES} x {BYTES} finite float32s")
     return bob.sample(open_device(device), table, (prompt or b"\n")[-1], count, seed)
 

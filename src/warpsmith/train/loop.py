@@ -38,7 +38,9 @@ class History:
         return 1000 * statistics.median(self.step_seconds)
 
 
-def run_steps(model: Model, steps: int, longest_stretch: int, folder: RunFolder, report: Callable[[Progress], None]) -> History:
+def run_steps(
+    model: Model, steps: int, longest_stretch: int, folder: RunFolder, report: Callable[[Progress], None]
+) -> History:
     """The host waits for the device only at the end of each stretch of steps."""
     history = History()
     for number, stretch in enumerate(_stretches(steps, min(longest_stretch, -(-steps // _REPORTS)))):

@@ -30,10 +30,7 @@ from warpsmith.isa.timing import Unit
 def _sources(kind: Kind, names: str, adder: bool = False) -> list[Slot]:
     """An adder reads its second operand through the third port."""
     halves = len(kind.floats) == 2
-    return [
-        src(name, kind, "-", abs=True, halves=halves, port=2 if adder and name == "b" else None)
-        for name in names
-    ]
+    return [src(name, kind, "-", abs=True, halves=halves, port=2 if adder and name == "b" else None) for name in names]
 
 
 def _pairs(bf16: bool, names: str) -> list[Slot]:

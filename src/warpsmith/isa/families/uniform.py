@@ -26,10 +26,7 @@ def _default(operand: Operand | None) -> Operand | None:
 
 
 def _slots(slots: Sequence[Slot]) -> list[Slot]:
-    return [
-        replace(slot, field=slot.field and _field(slot.field), default=_default(slot.default))
-        for slot in slots
-    ]
+    return [replace(slot, field=slot.field and _field(slot.field), default=_default(slot.default)) for slot in slots]
 
 
 def _twin(op: Op, example: str) -> Op:

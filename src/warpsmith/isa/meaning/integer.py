@@ -54,9 +54,7 @@ def multiply_add(a: Array, b: Array, c: Array, carry_in: Array | None = None) ->
 
 
 def multiply_add_wide(a: Array, b: Array, c: Array, unsigned: bool) -> Results:
-    total = (
-        np.multiply(_typed(a, unsigned), _typed(b, unsigned), dtype=U64 if unsigned else I64).view(U64) + c
-    )
+    total = np.multiply(_typed(a, unsigned), _typed(b, unsigned), dtype=U64 if unsigned else I64).view(U64) + c
     yield total
     yield total < c
 
@@ -150,9 +148,7 @@ def absolute(b: Array) -> Results:
     yield np.abs(b.view(I32))
 
 
-def compare(
-    a: Array, b: Array, q: Array, cmp: str, combine: str, unsigned: bool, low: Array | None = None
-) -> Results:
+def compare(a: Array, b: Array, q: Array, cmp: str, combine: str, unsigned: bool, low: Array | None = None) -> Results:
     holds = COMPARISONS[cmp](_typed(a, unsigned), _typed(b, unsigned))
     if low is not None and cmp not in ("F", "T"):
         holds = np.where(a == b, low, holds)

@@ -46,9 +46,7 @@ def redirect(nearest: Array, too_high: Array, too_low: Array, rnd: str) -> Array
     """A directed rounding, from the nearest value and the side of the exact one that it lies on."""
     down = too_high & (nearest > 0 if rnd == "RZ" else rnd == "RM")
     up = too_low & (nearest < 0 if rnd == "RZ" else rnd == "RP")
-    return np.where(
-        down | up, np.nextafter(nearest, np.where(up, np.inf, -np.inf).astype(nearest.dtype)), nearest
-    )
+    return np.where(down | up, np.nextafter(nearest, np.where(up, np.inf, -np.inf).astype(nearest.dtype)), nearest)
 
 
 def to_float32(exact: Array, rnd: str = "RN") -> Array:

@@ -78,9 +78,7 @@ def _fixed_point(magnitude: Array, fraction_bits: int) -> Array:
     return significand << shift | significand >> -shift
 
 
-def _for_positive(
-    result: Array, magnitude: Array, sign: Array, at_zero: Array | int, at_infinity: int
-) -> Array:
+def _for_positive(result: Array, magnitude: Array, sign: Array, at_zero: Array | int, at_infinity: int) -> Array:
     """Completes a function of positive numbers. Subnormals count as zero, whatever their sign."""
     result = np.where(magnitude == _INFINITY, at_infinity, result)
     return np.where(magnitude < _TINY, at_zero, np.where(sign, _NAN, result))

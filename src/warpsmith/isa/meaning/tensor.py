@@ -27,9 +27,7 @@ def dot_accumulate(a: Array, b: Array, c: Array, chip: Chip, bf16: bool) -> Arra
     for start in range(0, products.shape[-1], block):
         terms = products[..., start : start + block]
         own = np.where(c == 0, floor, _exponent(c, -126))
-        grid = np.ldexp(
-            1.0, np.maximum(exponents[..., start : start + block].max(axis=-1), own) - fraction_bits
-        )
+        grid = np.ldexp(1.0, np.maximum(exponents[..., start : start + block].max(axis=-1), own) - fraction_bits)
         total = (np.trunc(terms / grid[..., None]).sum(axis=-1) + np.trunc(c / grid)) * grid
         c = np.where(np.abs(total) >= 2.0**128, total.astype(F32), to_float32(total, "RZ"))
     return canonical(c + F32(0))  # a zero is never negative, even after underflow
@@ -46,17 +44,13 @@ def _tiles(registers: Sequence[Array], warps: int, bf16: bool) -> list[Array]:
     return [np.stack([widen(p, bf16), widen(p >> 16, bf16)], axis=-1).reshape(warps, 8, 8) for p in pairs]
 
 
-def multiply_accumulate(
-    m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], bf16: bool
-) -> Results:
+def multiply_accumulate(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], bf16: bool) -> Results:
     warps = len(m.active)
     a_tiles, b_columns = _tiles(a, warps, bf16), np.concatenate(_tiles(b, warps, bf16), axis=2)
     result = []
     for half in range(2):
         rows = np.concatenate(a_tiles[half::2], axis=2)
         pair = [np.broadcast_to(each.view(F32), (warps, 32)) for each in c[2 * half : 2 * half + 2]]
-        sums = dot_accumulate(
-            rows[:, :, None], b_columns[:, None], np.stack(pair, -1).reshape(-1, 8, 8), m.chip, bf16
-        )
+        sums = dot_accumulate(rows[:, :, None], b_columns[:, None], np.stack(pair, -1).reshape(-1, 8, 8), m.chip, bf16)
         result += list(np.moveaxis(sums.reshape(warps, 32, 2), 2, 0))
     yield result

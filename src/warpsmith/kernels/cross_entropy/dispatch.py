@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from warpsmith.blocks.vectors import Element
-from warpsmith.build import BF16, F16, F32, I16, I32, I64, U8, U16, U32, Kernel, Value
+from warpsmith.build import BF16, F16, F32, U32, Kernel
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import WARP_SIZE, Chip
-from warpsmith.kernels.cross_entropy.kernel import TALLIES, Specialization, make_count, make_cross_entropy
+from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
 from warpsmith.runtime import view_of
 
@@ -19,7 +19,6 @@ MAX_VOCABULARY = 2**30
 MAX_ROWS = 2**31 - 1
 _MOST_COUNTED_INLINE = 8 * WARP_SIZE  # above this many rows, a second launch costs less than each warp counting
 _ELEMENTS: dict[str, Element] = {"float32": F32, "float16": F16, "bfloat16": BF16}
-_TARGETS: dict[str, type[Value]] = {each.dtype.name: each for each in (I64, I32, U32, I16, U16, U8)}
 
 
 class Launch(Protocol):
@@ -28,7 +27,7 @@ class Launch(Protocol):
 
 class _Choice(NamedTuple):
     kernel: Kernel
-    count: Kernel | None
+    counter: Kernel | None
     grid: int
     rows: int
     inner: int
@@ -50,9 +49,18 @@ def launch_cross_entropy(
     choice = _choose(x.shape, x.strides, x.dtype, t.shape, t.strides, t.dtype, aligned, scale is None, x.device.chip)
     loss, gradient = empty(t.shape, F32.dtype), empty(x.shape, x.dtype)
     tallies = targets
-    if choice.count:
+    if choice.counter:
         tallies = empty((TALLIES,), U32.dtype)
-        launch(choice.count, tallies, targets, choice.rows, choice.inner, *choice.target_strides, ignore_index, grid=TALLIES)
+        launch(
+            choice.counter,
+            tallies,
+            targets,
+            choice.rows,
+            choice.inner,
+            *choice.target_strides,
+            ignore_index,
+            grid=TALLIES,
+        )
     sizes = (choice.rows, choice.inner, x.shape[-1])
     numbers = (0.0 if scale is None else scale, ignore_index, *choice.logit_strides, *choice.target_strides)
     launch(choice.kernel, loss, gradient, logits, targets, tallies, *sizes, *numbers, grid=choice.grid)
@@ -82,20 +90,24 @@ def _choose(
     vectorizable = aligned and unit_columns and not any(drift * dtype.itemsize % VECTOR_BYTES for drift in drifts)
     tiling = choose_tiling(vocabulary, dtype.itemsize, vectorizable, chip)
     counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, -(-rows // WARP_SIZE))
-    target = _TARGETS[target_dtype.name]
-    kernel = make_cross_entropy(Specialization(_ELEMENTS[dtype.name], target, tiling, nested, unit_columns, counts))
-    count = make_count(target, nested) if counts == 0 else None
+    spec = Specialization(_ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts)
+    kernel = make_cross_entropy(spec)
+    count = make_count(target_dtype.name, nested) if counts == 0 else None
     grid = -(-rows // tiling.rows_per_block)
     return _Choice(kernel, count, grid, rows, inner, (outer[0], within[0], strides[-1]), (outer[1], within[1]))
 
 
-def _check(shape: tuple[int, ...], dtype: np.dtype[Any], target_shape: tuple[int, ...], target_dtype: np.dtype[Any]) -> None:
+def _check(
+    shape: tuple[int, ...], dtype: np.dtype[Any], target_shape: tuple[int, ...], target_dtype: np.dtype[Any]
+) -> None:
     if dtype.name not in _ELEMENTS:
         raise LaunchError(f"logits must be one of {', '.join(_ELEMENTS)}; got {dtype}")
-    if target_dtype.name not in _TARGETS:
-        raise LaunchError(f"targets must be class numbers, one of {', '.join(_TARGETS)}; got {target_dtype}")
+    if target_dtype.name not in TARGETS:
+        raise LaunchError(f"targets must be class numbers, one of {', '.join(TARGETS)}; got {target_dtype}")
     if not shape or shape[:-1] != target_shape:
-        raise LaunchError(f"targets must have the shape of logits without its last axis; got {target_shape} and {shape}")
+        raise LaunchError(
+            f"targets must have the shape of logits without its last axis; got {target_shape} and {shape}"
+        )
     if not 0 < shape[-1] <= MAX_VOCABULARY:
         raise LaunchError(f"logits must have from 1 to {MAX_VOCABULARY} classes, got {shape[-1]}")
     if math.prod(target_shape) > MAX_ROWS:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from warpsmith.blocks.reduce import reduce_block, tree
 from warpsmith.blocks.softmax import exp_below
 from warpsmith.blocks.vectors import Element
-from warpsmith.build import F32, I64, U32, U64, Builder, Kernel, Ptr, Strided, Value, kernel, maths
+from warpsmith.build import F32, I16, I32, I64, U8, U16, U32, U64, Builder, Kernel, Ptr, Strided, Value, kernel, maths
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.cross_entropy.row import Row
 from warpsmith.kernels.cross_entropy.tiling import Tiling
@@ -17,6 +17,7 @@ from warpsmith.kernels.cross_entropy.tiling import Tiling
 TALLIES = 4 * WARP_SIZE
 """How many partial counts there are: one 16-byte load for each lane of a warp."""
 COUNT_THREADS = 256
+TARGETS: dict[str, type[Value]] = {each.dtype.name: each for each in (I64, I32, U32, I16, U16, U8)}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def _is_counted(k: Builder, target: Ptr[Any], row: U32, rows: U32, ignore_index:
 
 
 @functools.cache
-def make_count(target: type[Value], nested: bool) -> Kernel:
+def make_count(target_dtype: str, nested: bool) -> Kernel:
+    target = TARGETS[target_dtype]
+
     @kernel(threads=COUNT_THREADS)
     def count_targets(
         k: Builder,
@@ -70,7 +73,9 @@ def make_count(target: type[Value], nested: bool) -> Kernel:
         with k.loop(k.block_id.x * COUNT_THREADS + k.thread_id.x, rows, 4 * span) as first:
             batch = [first + at * span for at in range(4)]
             places = [_Rows(inner, nested).at(targets, row, outer_stride, inner_stride) for row in batch]
-            count.set(count + sum(_is_counted(k, *pair, rows, ignore_index) for pair in zip(places, batch, strict=True)))
+            count.set(
+                count + sum(_is_counted(k, *pair, rows, ignore_index) for pair in zip(places, batch, strict=True))
+            )
         total = reduce_block(k, operator.add, count.get())
         with k.if_(k.thread_id.x == 0):
             k.store(tallies + k.block_id.x, total)

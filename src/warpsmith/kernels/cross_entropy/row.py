@@ -44,7 +44,9 @@ class Row:
 
     def _load(self, first: U32, ahead: int, present: Bool | None, cache: Cache) -> Vector:
         width = self.tiling.width
-        pointer = self.logit_at(first + ahead) if width == 1 else self.logit_at(self.head + first * width) + ahead * width
+        pointer = (
+            self.logit_at(first + ahead) if width == 1 else self.logit_at(self.head + first * width) + ahead * width
+        )
         return Vector.load(self.k, pointer, width, present, cache)
 
     def _store(self, first: U32, ahead: int, present: Bool | None, values: list[F32]) -> None:
@@ -56,7 +58,7 @@ class Row:
 
     @contextlib.contextmanager
     def _batches(self, stashed: bool, backwards: bool = False) -> Iterator[tuple[U32, list[tuple[int, Bool]]]]:
-        """Loops over the stashed vectors or those beyond. Gives a batch's first, and each one's distance and presence."""
+        """Loops over the stashed vectors or those beyond. Gives a batch's first, and each one's distance and guard."""
         k, tiling = self.k, self.tiling
         step, boundary = tiling.batch * tiling.threads, (tiling.held + tiling.stashed) * tiling.threads
         start = tiling.held * tiling.threads if stashed else boundary

@@ -1,4 +1,4 @@
-"""Operations on arrays. They run where the arrays are, and return the kind of array that they were given."""
+"""`ws.ops.cross_entropy`."""
 
 import functools
 from typing import Any, TypeVar
@@ -9,10 +9,10 @@ from warpsmith.runtime import empty_like
 
 Array = TypeVar("Array")
 
-__all__ = ["cross_entropy"]
 
-
-def cross_entropy(logits: Array, targets: Any, *, scale: float | None = None, ignore_index: int = -100) -> tuple[Array, Array]:
+def cross_entropy(
+    logits: Array, targets: Any, *, scale: float | None = None, ignore_index: int = -100
+) -> tuple[Array, Array]:
     """The loss of each row, and the gradient of their mean (or of `scale` times their sum).
 
     logits: float32, float16 or bfloat16, with the classes on the last axis.
@@ -21,4 +21,6 @@ def cross_entropy(logits: Array, targets: Any, *, scale: float | None = None, ig
 
     The loss is float32, and the gradient has the type of the logits. Nothing waits for the GPU.
     """
-    return launch_cross_entropy(Kernel.launch, functools.partial(empty_like, logits), logits, targets, scale, ignore_index)
+    return launch_cross_entropy(
+        Kernel.launch, functools.partial(empty_like, logits), logits, targets, scale, ignore_index
+    )
