@@ -17,14 +17,18 @@ SCORE_BLOCKS = 64
 _PER_LANE = BYTES // WARP_SIZE
 
 
-def _load_row(k: Builder, row: Ptr[F32]) -> list[F32]:
-    """A warp's share of 256 floats: eight neighbours for each lane."""
-    return [x for at in (0, 4) for x in k.load_vec(row + k.lane_id * _PER_LANE + at, 4)]
+def _share(k: Builder, rows: Ptr[F32], row: U32) -> Ptr[F32]:
+    """Where a lane's eight neighbouring floats are, in a row of 256 that its warp moves."""
+    return rows + (row * BYTES + k.lane_id * _PER_LANE)
 
 
-def _store_row(k: Builder, row: Ptr[F32], values: list[F32]) -> None:
+def _load_row(k: Builder, rows: Ptr[F32], row: U32) -> list[F32]:
+    return [x for at in (0, 4) for x in k.load_vec(_share(k, rows, row) + at, 4)]
+
+
+def _store_row(k: Builder, rows: Ptr[F32], row: U32, values: list[F32]) -> None:
     for at in (0, 4):
-        k.store_vec(row + k.lane_id * _PER_LANE + at, values[at : at + 4])
+        k.store_vec(_share(k, rows, row) + at, values[at : at + 4])
 
 
 @kernel(threads=ROWS_PER_BLOCK * WARP_SIZE)
@@ -46,31 +50,36 @@ def draw_batch(
     bits = random_bits(seed, k.load(step), item)
     place = text + (bits >> 32).to(U32).high_product(pairs)
     context = k.load(place)
-    _store_row(k, logits + item * BYTES, _load_row(k, table + context.to(U32) * BYTES))
+    _store_row(k, logits, item, _load_row(k, table, context.to(U32)))
     with k.if_(k.lane_id == 0):
         k.store(contexts + item, context)
         k.store(targets + item, k.load(place + 1))
 
 
-@kernel(threads=ROWS_PER_BLOCK * WARP_SIZE)
+@kernel(threads=BYTES)
 def sum_by_context(k: Builder, table_gradient: Ptr[F32], gradient: Ptr[F32], contexts: Ptr[U8], batch: U32) -> None:
-    """Row r of the table's gradient = the sum of the batch's rows with context r.
+    """Row r of the table's gradient = the sum of the batch's rows with context r. Launch a block for each.
 
-    One warp owns each row and adds in batch order, so no atomics are needed and the bits never vary.
+    Each warp adds its share of the batch in order, and the shares are added in order, so the bits never vary.
     """
-    row = k.block_id.x * ROWS_PER_BLOCK + k.warp_id
+    row, warps = k.block_id.x, BYTES // WARP_SIZE
     sums = [k.var(F32, 0.0) for _ in range(_PER_LANE)]
-    with k.loop(0, batch, WARP_SIZE) as first:
+    with k.loop(k.warp_id * WARP_SIZE, batch, BYTES) as first:
         inside = first + k.lane_id < batch
-        context = k.load_if(inside, contexts + first + k.lane_id, 0).to(U32)
+        context = k.load_if(inside, contexts + (first + k.lane_id), 0).to(U32)
         matches = k.var(k.ballot(inside & (context == row)))
+        rows = gradient + first * BYTES
         with k.while_(lambda: matches != 0):
-            rest = matches & matches - 1
-            item = first + (matches ^ rest).bit_length() - 1
-            for total, x in zip(sums, _load_row(k, gradient + item * BYTES), strict=True):
+            item = matches.bit_length() - 1
+            for total, x in zip(sums, _load_row(k, rows, item), strict=True):
                 total.set(total + x)
-            matches.set(rest)
-    _store_row(k, table_gradient + row * BYTES, sums)
+            matches.set(matches ^ 1 << item)
+    shares = k.shared(F32, (warps, BYTES))
+    _store_row(k, shares.pointer, k.warp_id, sums)
+    k.barrier()
+    column = k.thread_id.x
+    whole = tree(operator.add, [k.load(shares.at(warp, column)) for warp in range(warps)])
+    k.store(table_gradient + (row * BYTES + column), whole)
 
 
 @kernel(threads=256)
@@ -94,7 +103,7 @@ def sample_bytes(k: Builder, out: Ptr[U8], table: Ptr[F32], start: U32, count: U
     """One warp draws `count` bytes, each from the softmax of the row of the one before."""
     context = k.var(start)
     with k.loop(0, count) as at:
-        logits = _load_row(k, table + context * BYTES)
+        logits = _load_row(k, table, context.get())
         peak = reduce_lanes(k, k.maximum, tree(k.maximum, logits))
         running = [exp_below(logits[0], peak)]
         for logit in logits[1:]:

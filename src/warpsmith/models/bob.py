@@ -11,7 +11,7 @@ from warpsmith.kernels.cross_entropy import launch_cross_entropy
 from warpsmith.kernels.record import record_mean
 from warpsmith.runtime import Buffer, Device, Plan
 
-STEPS, BATCH, LEARNING_RATE = 300, 1024, 0.35
+STEPS, BATCH, LEARNING_RATE = 250, 1024, 0.35
 MAX_BATCH = 2**20
 LOG_SLOTS = 4096
 """The most steps that can be taken between two reads of their losses."""
@@ -47,7 +47,7 @@ class Bob:
         drawn = (logits, contexts, targets, table, text, step, text.shape[0] - 1, batch, seed)
         plan.launch(bigram.draw_batch, *drawn, grid=-(-batch // ROWS_PER_BLOCK))
         losses, gradient = _cross_entropy(plan, logits, targets, scale=1 / batch)
-        plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES // ROWS_PER_BLOCK)
+        plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES)
         update = (table, *moments, table_gradient, step, BYTES**2, steps, LEARNING_RATE)
         plan.launch(adam.adam_step, *update, grid=BYTES**2 // adam.ELEMENTS_PER_BLOCK)
         plan.launch(record_mean, self._losses, step, losses, batch, batch, LOG_SLOTS, grid=1)
