@@ -1,13 +1,13 @@
-"""Cross-entropy with its gradient, against PyTorch eager and torch.compile."""
+"""Cross-entropy with its gradient."""
 
-from collections.abc import Iterator, Sequence
+import random
 from typing import Any
 
 from warpsmith import ops
-from warpsmith.bench.measure import CEILING, Result, graph_microseconds
+from warpsmith.bench.comparison import Comparison, Contest, log_uniform
 
 Case = tuple[str, int, int]
-CASES: Sequence[Case] = (
+_NAMED = (
     ("float32", 256, 256),
     ("bfloat16", 32768, 12288),
     ("bfloat16", 8192, 50257),
@@ -21,33 +21,42 @@ CASES: Sequence[Case] = (
 )
 
 
-def measure_all(cases: Sequence[Case] = CASES) -> Iterator[Result]:
-    for dtype, rows, vocabulary in cases:
-        times = _measure(dtype, rows, vocabulary)
-        yield Result("cross-entropy", f"{dtype} {rows} x {vocabulary}", "us", times.pop("ours"), times)
+def _draw(rng: random.Random, elements: int) -> Case:
+    vocabulary = log_uniform(rng, 2, min(elements, 2**18))
+    return rng.choice(["float32", "float16", "bfloat16"]), elements // vocabulary, vocabulary
 
 
-def _measure(dtype: str, rows: int, vocabulary: int) -> dict[str, float]:
+def _prepare(case: Case) -> Contest:
     import torch
+    from torch.nn.functional import cross_entropy
 
-    def mean_loss(logits: Any, targets: Any) -> Any:
-        return torch.nn.functional.cross_entropy(logits.float(), targets)
+    def eager(logits: Any, targets: Any) -> Any:
+        """In the logits' own type: less exact than ours, and quicker than widening them."""
+        leaf = logits.detach().requires_grad_()
+        return torch.autograd.grad(cross_entropy(leaf, targets), leaf)
 
-    def with_gradient(loss_of: Any) -> Any:
-        return torch.autograd.grad(loss_of(leaf, targets), leaf)[0]
+    def in_one_graph(logits: Any, targets: Any) -> Any:
+        """Inductor can then fuse the backward pass with the forward."""
+        return torch.func.grad_and_value(lambda x: cross_entropy(x.float(), targets))(logits)
 
-    torch.manual_seed(0)
-    torch.compiler.reset()
+    def reference(logits: Any, targets: Any) -> Any:
+        wide = logits.double()
+        return cross_entropy(wide, targets, reduction="none").float(), eager(wide, targets)[0].to(logits.dtype)
+
+    dtype, rows, vocabulary = case
     logits = torch.randn(rows, vocabulary, device="cuda", dtype=getattr(torch, dtype))
     targets = torch.randint(vocabulary, (rows,), device="cuda")
-    leaf, compiled = logits.detach().requires_grad_(), torch.compile(mean_loss, dynamic=False)
     limits = torch.finfo(logits.dtype)
-    tolerance = {"rtol": 2 * limits.eps + 1e-5, "atol": limits.smallest_normal * limits.eps}
-    torch.testing.assert_close(ops.cross_entropy(logits, targets)[1], with_gradient(mean_loss), **tolerance)
-    rivals = {
-        "ours": lambda: ops.cross_entropy(logits, targets),
-        "torch.compile": lambda: with_gradient(compiled),
-        "eager": lambda: with_gradient(mean_loss),
-        CEILING: logits.clone,
-    }
-    return graph_microseconds(rivals, calls=100 if logits.numel() < 2**22 else 3)
+    return Contest(
+        f"{dtype} {rows} x {vocabulary}",
+        (logits, targets),
+        ops.cross_entropy,
+        eager,
+        moved_bytes=2 * logits.nbytes + targets.nbytes,
+        to_compile=in_one_graph,
+        reference=reference,
+        tolerance={"rtol": 2 * limits.eps + 1e-5, "atol": limits.smallest_normal * limits.eps},
+    )
+
+
+COMPARISON = Comparison(_prepare, _NAMED, _draw)

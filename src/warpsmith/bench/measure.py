@@ -11,13 +11,15 @@ CEILING = "copy"
 
 @dataclass
 class Result:
-    """Lower is better, for every figure."""
+    """Lower is better, for ours and the peers."""
 
     benchmark: str
     case: str
     unit: str
     ours: float
     peers: dict[str, float] = field(default_factory=dict)
+    terabytes_per_second: float | None = None
+    """Ours, where memory is what limits it."""
     lead: float | None = field(init=False)
     """The best peer's figure over ours."""
 

@@ -4,10 +4,12 @@ import importlib.metadata
 import importlib.util
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warpsmith.bench import building, cross_entropy, training
+from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.measure import Result
+from warpsmith.bench.warming import warm_inductor
 from warpsmith.errors import InputError
 from warpsmith.runtime import gpu_present, open_device
 
@@ -18,30 +20,54 @@ class Benchmark(NamedTuple):
     """And with it PyTorch and Triton, which are the peers."""
 
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "build": Benchmark(building.measure_build),
     "launch": Benchmark(building.measure_launch, needs_gpu=True),
     "bob": Benchmark(training.measure_bob),
-    "cross-entropy": Benchmark(cross_entropy.measure_all, needs_gpu=True),
+    "cross-entropy": cross_entropy.COMPARISON,
 }
 _PEERS = ("torch", "triton")
 
 
-def run_benchmarks(names: Sequence[str], log: Callable[[str], None]) -> Iterator[Result]:
-    """With no names, all that this machine can run."""
+def run_benchmarks(
+    names: Sequence[str], log: Callable[[str], None], shapes: str = "all", with_compile: bool = True
+) -> Iterator[Result]:
+    """With no names, all that this machine can run. `shapes` is "named", "random" or "all"."""
+    for result in _results(_runnable(names, log), shapes, with_compile):
+        log(f"{result.benchmark}, {result.case}: {result.ours:.4g} {result.unit}")
+        yield result
+
+
+def _runnable(names: Sequence[str], log: Callable[[str], None]) -> list[str]:
     equipped = gpu_present() and all(map(importlib.util.find_spec, _PEERS))
-    for name in names:
+    runnable = []
+    for name in names or BENCHMARKS:
         if name not in BENCHMARKS:
             raise InputError(f"unknown benchmark {name!r}; there are {', '.join(BENCHMARKS)}")
-        if BENCHMARKS[name].needs_gpu and not equipped:
+        benchmark = BENCHMARKS[name]
+        if equipped or (isinstance(benchmark, Benchmark) and not benchmark.needs_gpu):
+            runnable.append(name)
+        elif names:
             raise InputError(f"{name} needs a GPU, PyTorch and Triton")
-    for name in names or BENCHMARKS:
-        if BENCHMARKS[name].needs_gpu and not equipped:
+        else:
             log(f"skipped {name}, which needs a GPU, PyTorch and Triton")
+    return runnable
+
+
+def _results(names: Sequence[str], shapes: str, with_compile: bool) -> Iterator[Result]:
+    cases: list[tuple[str, Comparison[Any], Any]] = []
+    for name in names:
+        benchmark = BENCHMARKS[name]
+        if isinstance(benchmark, Benchmark):
+            yield from benchmark.measure()
             continue
-        for result in BENCHMARKS[name].measure():
-            log(f"{name}, {result.case}: {result.ours:.4g} {result.unit}")
-            yield result
+        if shapes != "random":
+            cases += [(name, benchmark, case) for case in benchmark.named]
+        if shapes != "named":
+            cases += [(f"{name}, random", benchmark, case) for case in benchmark.random()]
+    with warm_inductor([(comparison, case) for _, comparison, case in cases if with_compile]):
+        for name, comparison, case in cases:
+            yield comparison.measure(name, case, with_compile)
 
 
 def machine() -> dict[str, str]:

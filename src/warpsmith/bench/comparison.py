@@ -1,0 +1,100 @@
+"""One operation over a list of cases, beside PyTorch eager, torch.compile and a plain copy."""
+
+import functools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from warpsmith.bench.measure import CEILING, Result, graph_microseconds
+
+Case = TypeVar("Case")
+
+RANDOM_CASES = 30
+_SMALL_ELEMENTS, _LARGE_ELEMENTS = (2**8, 2**21), (2**21, 2**28)
+_BEYOND_CACHE_BYTES = 2**27  # with less, much of the traffic stops at the L2 cache and TB/s would flatter
+_GRAPH_BYTES, _FEWEST_CALLS, _MOST_CALLS = 2**29, 3, 100
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One case, ready to run. Each function takes `inputs` and returns a tensor or a tuple of them."""
+
+    label: str
+    inputs: Sequence[Any]
+    ours: Callable[..., Any]
+    eager: Callable[..., Any]
+    moved_bytes: int
+    """The least that must be read and written."""
+    to_compile: Callable[..., Any] | None = None
+    """What torch.compile is given, if it does better with something other than `eager`."""
+    reference: Callable[..., Any] | None = None
+    """What judges our result, if `eager` is too inexact to."""
+    tolerance: Mapping[str, float] = field(default_factory=dict)
+    """`rtol` and `atol` for `torch.testing.assert_close`, in place of its defaults for the dtype."""
+
+    def compiled(self) -> Callable[..., Any]:
+        """Specialised to this case alone."""
+        import torch
+
+        torch.compiler.reset()
+        return torch.compile(self.to_compile or self.eager, dynamic=False, fullgraph=True)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Comparison(Generic[Case]):
+    """It is sent to other processes, so its functions are module-level and its cases are plain data."""
+
+    prepare: Callable[[Case], Contest]
+    """Makes the inputs on the GPU, from PyTorch's seeded generator."""
+    named: Sequence[Case]
+    draw: Callable[[random.Random, int], Case]
+    """A random case of about this many elements."""
+
+    def random(self) -> list[Case]:
+        """Small and large in turn, and the same on every run."""
+        rng = random.Random(0)
+        ranges = [_SMALL_ELEMENTS, _LARGE_ELEMENTS] * (RANDOM_CASES // 2)
+        return [self.draw(rng, log_uniform(rng, *sizes)) for sizes in ranges]
+
+    def contest(self, case: Case) -> Contest:
+        import torch
+
+        torch.manual_seed(0)
+        return self.prepare(case)
+
+    def check(self, case: Case) -> None:
+        """Each side has inputs of its own, as it may update them in place."""
+        import torch
+
+        mine, theirs = self.contest(case), self.contest(case)
+        torch.testing.assert_close(
+            mine.ours(*mine.inputs),
+            (theirs.reference or theirs.eager)(*theirs.inputs),
+            msg=lambda problem: f"our result for {mine.label} is wrong: {problem}",
+            **mine.tolerance,
+        )
+
+    def measure(self, name: str, case: Case, with_compile: bool = True) -> Result:
+        import torch
+
+        self.check(case)
+        contest = self.contest(case)
+        functions = {"ours": contest.ours, "eager": contest.eager}
+        if with_compile:
+            functions["torch.compile"] = contest.compiled()
+        rivals: dict[str, Callable[[], object]] = {
+            who: functools.partial(function, *contest.inputs) for who, function in functions.items()
+        }
+        rivals[CEILING] = torch.empty(contest.moved_bytes // 2, dtype=torch.uint8, device="cuda").clone
+        calls = min(max(_GRAPH_BYTES // contest.moved_bytes, _FEWEST_CALLS), _MOST_CALLS)
+        times = graph_microseconds(rivals, calls)
+        ours = times.pop("ours")
+        bandwidth = contest.moved_bytes / ours / 1e6 if contest.moved_bytes >= _BEYOND_CACHE_BYTES else None
+        return Result(name, contest.label, "us", ours, times, bandwidth)
+
+
+def log_uniform(rng: random.Random, low: int, high: int) -> int:
+    """An integer from `low` to `high`, with every order of magnitude as likely as any other."""
+    return round(math.exp(rng.uniform(math.log(low), math.log(high))))

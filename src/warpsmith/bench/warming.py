@@ -1,0 +1,43 @@
+"""Compiles the torch.compile peers ahead of time, on all cores."""
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from warpsmith.bench.comparison import Comparison
+
+_MOST_WORKERS = 14  # each holds a CUDA context and one case's tensors
+
+
+@contextmanager
+def warm_inductor(cases: Sequence[tuple[Comparison[Any], Any]]) -> Iterator[None]:
+    """Inside, Inductor's cache holds the code for these cases, and no choice among its variants.
+
+    The workers share the GPU, so what their autotuning chose is thrown away. It is chosen again on an idle GPU.
+    """
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1"),
+    ):
+        workers = min(_MOST_WORKERS, os.cpu_count() or 1)
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            for comparison, case in cases:
+                pool.submit(_compile, comparison, case)  # one that fails is compiled, and reported, when it is measured
+        for choice in Path(cache).rglob("*.best_config"):
+            choice.unlink()
+        yield
+
+
+def _compile(comparison: Comparison[Any], case: Any) -> None:
+    import torch
+
+    contest = comparison.contest(case)
+    contest.compiled()(*contest.inputs)
+    del contest
+    torch.cuda.empty_cache()
