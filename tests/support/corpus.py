@@ -5,6 +5,7 @@ from pathlib import Path
 
 from support.vendor import nvcc
 
+SOURCES = sorted(Path(__file__).parent.glob("*.cu"))
 TARGETS = ("sm_86", "sm_90")
 BUILDS = [*((arch, level) for arch in TARGETS for level in (0, 1, 3)), ("sm_80", 3), ("sm_89", 3)]
 

@@ -16,10 +16,12 @@ def as_nvdisasm_prints(line, chip):
     return re.sub(r"\b0f[0-9a-f]{4,8}\b|[-+][QS]NAN", "NAN", text)
 
 
-def mismatches(words, chip):
+def mismatches(words, chip, theirs=None, *, known_only=False):
+    """Pairs of our text and nvdisasm's that differ. Ours must assemble back to the words."""
     text = disassemble(code_of(words), chip)
-    assert ".raw" not in text
+    assert known_only or ".raw" not in text
     assert words_of(assemble(text, chip)) == words
-    ours = [as_nvdisasm_prints(line, chip) for line in text.splitlines()]
-    theirs = [re.sub(r"[-+][QS]NAN", "NAN", line or "rejected") for line in nvdisasm(words, chip.name)]
-    return [(mine, other) for mine, other in zip(ours, theirs, strict=True) if mine != other]
+    theirs = [re.sub(r"[-+][QS]NAN", "NAN", line or "rejected") for line in theirs or nvdisasm(words, chip.name)]
+    pairs = zip(text.splitlines(), theirs, strict=True)
+    named = [(as_nvdisasm_prints(line, chip), other) for line, other in pairs if not line.startswith(".raw")]
+    return [(mine, other) for mine, other in named if mine != other]
