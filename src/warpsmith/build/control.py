@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, TypeVar, overload
 
-import numpy as np
-
 from warpsmith.build.base import BuilderBase
 from warpsmith.build.flow import Region, branch_scope
-from warpsmith.build.integers import I32, U32, Integer
+from warpsmith.build.integers import I32, U32, Integer, limits_of
 from warpsmith.build.values import Bool
 from warpsmith.isa.families.flow import EXIT
 from warpsmith.passes.ir import Block
@@ -54,11 +52,11 @@ class ControlFlow(BuilderBase):
         down = isinstance(step, Integral) and step < 0
         first, end, stride = (kind.coerce(self.trace, each).get() for each in (start, stop, -step if down else step))
         # Testing the counter before it moves cannot overflow, and keeps the test off the critical path.
-        limits = np.iinfo(kind.dtype)
+        least, most = limits_of(kind.dtype)
         if down:
-            last = end.extremum(int(limits.max) - stride, minimum=True) + stride
+            last = end.extremum(most - stride, minimum=True) + stride
         else:
-            last = end.extremum(stride + int(limits.min), minimum=False) - stride
+            last = end.extremum(stride + least, minimum=False) - stride
         counter = self.var(first)
         with self._loop_scope(first > end if down else first < end) as region:
             current = counter.get()

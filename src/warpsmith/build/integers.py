@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -33,13 +34,18 @@ WORD_MASK = 0xFFFFFFFF
 N = TypeVar("N", bound="Int32")
 
 
+@functools.cache
+def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def integer_words(trace: Trace, number: Any, dtype: np.dtype[Any], name: str) -> list[int]:
-    limits = np.iinfo(dtype)
+    least, most = limits_of(dtype)
     if not isinstance(number, Integral):
         raise trace.error(f"expected {name}, got {number!r}", "convert the other operand with .to(...).")
-    if not limits.min <= int(number) <= limits.max:
-        raise trace.error(f"{number} does not fit {name}, which holds {limits.min} to {limits.max}")
-    return [int(number) >> shift & WORD_MASK for shift in range(0, limits.bits, 32)]
+    if not least <= int(number) <= most:
+        raise trace.error(f"{number} does not fit {name}, which holds {least} to {most}")
+    return [int(number) >> shift & WORD_MASK for shift in range(0, 8 * dtype.itemsize, 32)]
 
 
 class Integer(Ordered):

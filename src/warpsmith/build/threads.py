@@ -1,11 +1,13 @@
 """Who a thread is, and how it talks to the others: shuffles, votes and barriers."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from warpsmith.build.base import BuilderBase
 from warpsmith.build.integers import U32, Int32, N
+from warpsmith.build.trace import Trace, Word
 from warpsmith.build.values import Bool, V
 from warpsmith.isa.chips import GRID_DIM_OFFSET, WARP_SIZE
 from warpsmith.isa.families.flow import BAR
@@ -15,32 +17,46 @@ from warpsmith.isa.operands import UR, Const, Special
 from warpsmith.passes.ir import fresh
 from warpsmith.passes.reconverge import sync_warp
 
+_THREAD_ID = (Special.TID_X, Special.TID_Y, Special.TID_Z)
+_BLOCK_ID = (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z)
 
-class Dim3(NamedTuple):
-    x: U32
-    y: U32
-    z: U32
+
+class Dim3:
+    """Three numbers, each read at the kernel's start if it is used anywhere."""
+
+    def __init__(self, trace: Trace, read: Callable[[int], Word]) -> None:
+        self._trace, self._read = trace, read
+
+    def _axis(self, axis: int) -> U32:
+        with self._trace.at_entry():
+            return U32(self._trace, self._read(axis))
+
+    @cached_property
+    def x(self) -> U32:
+        return self._axis(0)
+
+    @cached_property
+    def y(self) -> U32:
+        return self._axis(1)
+
+    @cached_property
+    def z(self) -> U32:
+        return self._axis(2)
 
 
 class Threads(BuilderBase):
     @cached_property
     def thread_id(self) -> Dim3:
-        registers = (Special.TID_X, Special.TID_Y, Special.TID_Z)
-        with self.trace.at_entry():
-            pairs = zip(registers, self.threads, strict=True)
-            return Dim3(*[self._special(each) if size > 1 else self.const(U32, 0) for each, size in pairs])
+        return Dim3(self.trace, lambda axis: self._special(_THREAD_ID[axis]) if self.threads[axis] > 1 else 0)
 
     @cached_property
     def block_id(self) -> Dim3:
-        with self.trace.at_entry():
-            return Dim3(*map(self._special, (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z)))
+        return Dim3(self.trace, lambda axis: self._special(_BLOCK_ID[axis]))
 
     @cached_property
     def grid(self) -> Dim3:
         """How many blocks were launched."""
-        with self.trace.at_entry():
-            sizes = (self.trace.compute(LDC(), source=Const(0, GRID_DIM_OFFSET + 4 * at)) for at in range(3))
-            return Dim3(*[U32(self.trace, size) for size in sizes])
+        return Dim3(self.trace, lambda axis: self.trace.compute(LDC(), source=Const(0, GRID_DIM_OFFSET + 4 * axis)))
 
     @cached_property
     def lane_id(self) -> U32:
@@ -57,11 +73,11 @@ class Threads(BuilderBase):
             return self.uniform(self._thread_number() // WARP_SIZE)
 
     def _thread_number(self) -> U32:
-        x, y, z = self.thread_id
-        return x + (y + z * self.threads[1]) * self.threads[0]
+        own = self.thread_id
+        return own.x + (own.y + own.z * self.threads[1]) * self.threads[0]
 
-    def _special(self, register: Special) -> U32:
-        return U32(self.trace, self.trace.compute(S2R(), source=register))
+    def _special(self, register: Special) -> Word:
+        return self.trace.compute(S2R(), source=register)
 
     def uniform(self, value: V) -> V:
         """Asserts that all lanes of a warp hold the same value. The emulator stops if they do not."""

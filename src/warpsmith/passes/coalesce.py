@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from warpsmith.passes.groups import alignment
-from warpsmith.passes.ir import Function, Node, Ref, Virtual
+from warpsmith.passes.ir import Function, Node, Virtual
 from warpsmith.passes.liveness import live_ranges, positions
 
 
@@ -16,10 +16,11 @@ def coalesce(function: Function) -> None:
     merger = _Merger(function)
     for node in copies:
         merger.try_merge(merger.leader(node.defs[0]), merger.leader(node.uses[0]))
+    names = {virtual: merger.leader(virtual) for virtual in merger.merged_into}
     for block in function.blocks:
         for node in block.nodes:
-            if not merger.merged_into.keys().isdisjoint(node.defs + node.uses):
-                node.map_refs(lambda ref, _: Ref(tuple(map(merger.leader, ref.values)), *ref[1:]))
+            if not names.keys().isdisjoint(node.defs + node.uses):
+                node.rename(names)
         block.nodes = [node for node in block.nodes if not (node.is_copy and node.defs == node.uses)]
 
 

@@ -6,15 +6,17 @@ from warpsmith.isa import kinds
 from warpsmith.isa.families.floating import MUFU
 from warpsmith.isa.kinds import Array, Kind
 from warpsmith.isa.op import parameters_of
-from warpsmith.isa.operands import PT, R, Reg
+from warpsmith.isa.operands import PT, RZ, R, Reg
 from warpsmith.passes.ir import Arg, Node, Ref, Virtual
 
 Known = int | Reg
 """The bits of a word, or PT or !PT."""
 
+MINUS_ZERO, _FALSE = -RZ, ~PT
+
 
 def predicate(holds: bool) -> Reg:
-    return PT if holds else ~PT
+    return PT if holds else _FALSE
 
 
 def modified(bits: int, kind: Kind, ref: Ref) -> int:

@@ -1,7 +1,8 @@
 """Finds the form of an instruction that fits its operands best, reordering them where that is exact."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpsmith.isa.chips import Chip
@@ -12,6 +13,7 @@ from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import Reg, shape_of
 from warpsmith.passes.ir import Arg, Block, Node, Ref
 
+_COMPARISONS = (ISETP, UISETP, FSETP, DSETP)
 _MIRRORED = {"LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE"}
 _IMPOSSIBLE = 1000
 # What it takes to move an operand of one shape to a field of another.
@@ -29,7 +31,9 @@ class Fit(NamedTuple):
     """What its form wants for each operand."""
     misfits: tuple[int, ...]
     """The operands that must move into a register first."""
-    cost: int
+
+
+_Form = tuple[tuple[str, ...], tuple[int, ...]]
 
 
 def shape_in_ir(arg: Arg) -> str:
@@ -45,20 +49,24 @@ def shape_in_ir(arg: Arg) -> str:
 
 
 def best_fit(node: Node, chip: Chip) -> Fit:
-    best = _fit(node, chip)
-    if best.cost:
-        for reordered in _reorderings(node):
-            fit = _fit(reordered, chip)
-            best = fit if fit.cost < best.cost else best
-    return best
-
-
-def _fit(node: Node, chip: Chip) -> Fit:
-    return Fit(node, *_closest_form(node.variant, tuple(map(shape_in_ir, node.args)), chip))
+    shapes = tuple(map(shape_in_ir, node.args))
+    order, form = _best_order(node.variant, shapes, chip)
+    return Fit(_reordered(node, *order) if order else node, *form)
 
 
 @functools.cache
-def _closest_form(variant: Variant, have: tuple[str, ...], chip: Chip) -> tuple[tuple[str, ...], tuple[int, ...], int]:
+def _best_order(variant: Variant, have: tuple[str, ...], chip: Chip) -> tuple[str, _Form]:
+    """The names of two sources to swap, if that is cheaper, and the form that then fits."""
+    options = [("", *_closest_form(variant, have, chip))]
+    for first, second in _swaps(variant):
+        swapped, one, other = list(have), variant.position[first], variant.position[second]
+        swapped[one], swapped[other] = have[other], have[one]
+        options.append((first + second, *_closest_form(variant, swapped, chip)))
+    order, _, form = min(options, key=lambda option: option[1])
+    return order, form
+
+
+def _closest_form(variant: Variant, have: Sequence[str], chip: Chip) -> tuple[int, _Form]:
     def costs(want: tuple[str, ...]) -> list[int]:
         return [
             0 if mine == theirs else _MOVES.get((mine, theirs), _IMPOSSIBLE) * slot.width
@@ -67,24 +75,26 @@ def _closest_form(variant: Variant, have: tuple[str, ...], chip: Chip) -> tuple[
 
     want = min(variant.on(chip).layouts, key=lambda form: sum(costs(form)))
     # What no move can mend is left for the encoder to name.
-    return want, tuple(at for at, cost in enumerate(costs(want)) if 0 < cost < _IMPOSSIBLE), sum(costs(want))
+    return sum(costs(want)), (want, tuple(at for at, cost in enumerate(costs(want)) if 0 < cost < _IMPOSSIBLE))
 
 
-def _reorderings(node: Node) -> Iterator[Node]:
-    variant, op = node.variant, node.variant.op
+def _swaps(variant: Variant) -> list[tuple[str, str]]:
+    op = variant.op
     if op.commutes:
-        for pair in ("ab", "bc", "ac")[: 1 if len(op.commutes) == 2 else 3]:
-            yield _swapped(node, variant, *pair)
-    elif op in (ISETP, UISETP, FSETP, DSETP) and not variant.mods.get("ex"):
+        return list(itertools.combinations(op.commutes, 2))
+    return [("a", "b")] * (op in (*_COMPARISONS, SEL, USEL, LOP3, ULOP3) and not variant.mods.get("ex"))
+
+
+def _reordered(node: Node, first: str, second: str) -> Node:
+    """With two sources swapped, and whatever else must change to keep the result."""
+    variant, op = node.variant, node.variant.op
+    changes: dict[str, Arg] = {first: node[second], second: node[first]}
+    if op in _COMPARISONS:
         name = str(variant.mods["cmp"])
-        yield _swapped(node, variant.but(cmp=_MIRRORED.get(name[:2], name[:2]) + name[2:]), "a", "b")
+        variant = variant.but(cmp=_MIRRORED.get(name[:2], name[:2]) + name[2:])
     elif op in (SEL, USEL) and isinstance(condition := node["p"], Ref | Reg):
-        yield _swapped(node, variant, "a", "b", p=~condition if isinstance(condition, Reg) else condition.signed("!"))
+        changes["p"] = ~condition if isinstance(condition, Reg) else condition.signed("!")
     elif op in (LOP3, ULOP3) and isinstance(table := node["table"], int):
-        yield _swapped(node, variant, "a", "b", table=table & 0xC3 | (table & 0x30) >> 2 | (table & 0x0C) << 2)
-
-
-def _swapped(node: Node, variant: Variant, first: str, second: str, **changes: Arg) -> Node:
-    changes |= {first: node[second], second: node[first]}
+        changes["table"] = table & 0xC3 | (table & 0x30) >> 2 | (table & 0x0C) << 2
     args = [changes.get(slot.name, arg) for slot, arg in zip(variant.slots, node.args, strict=True)]
     return Node(variant, args, node.origin, node.guard)

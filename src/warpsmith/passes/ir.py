@@ -7,7 +7,8 @@ that loop state and accumulators are allocated in place.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,6 +62,9 @@ def fresh(file: File, width: int = 1) -> Ref:
     return Ref((Virtual(file),) if width == 1 else tuple([Virtual(file) for _ in range(width)]))
 
 
+_is_variable = operator.attrgetter("variable")
+
+
 class Node:
     """One instruction."""
 
@@ -89,9 +93,10 @@ class Node:
         """Works out `defs` and `uses` again, after a change to the operands."""
         defs: list[Virtual] = []
         uses: list[Virtual] = []
-        for slot, arg in zip(self.variant.slots, self.args, strict=True):
+        results = self.variant.results
+        for at, arg in enumerate(self.args):
             if type(arg) is Ref:
-                (defs if slot.writes else uses).extend(arg.values)
+                (defs if at < results else uses).extend(arg.values)
             elif type(arg) is Mem:
                 for part in (arg.base, arg.uniform, arg.descriptor):
                     if type(part) is Ref:
@@ -108,9 +113,9 @@ class Node:
 
     def map_refs(self, change: Callable[[Ref, bool], Ref]) -> None:
         """Replaces each register operand by `change(operand, is it written)`."""
-        for at, (slot, arg) in enumerate(zip(self.variant.slots, self.args, strict=True)):
+        for at, arg in enumerate(self.args):
             if type(arg) is Ref:
-                self.args[at] = change(arg, slot.writes)
+                self.args[at] = change(arg, at < self.variant.results)
             elif type(arg) is Mem:
                 base, uniform, descriptor = (
                     change(part, False) if type(part) is Ref else part
@@ -122,12 +127,20 @@ class Node:
             self.guard = change(self.guard, False)
         self.refresh()
 
+    def rename(self, names: Mapping[Virtual, Virtual]) -> None:
+        def renamed(ref: Ref, written: bool) -> Ref:
+            if names.keys().isdisjoint(ref.values):
+                return ref
+            return Ref(tuple([names.get(virtual, virtual) for virtual in ref.values]), *ref[1:])
+
+        self.map_refs(renamed)
+
     @property
     def is_value(self) -> bool:
         """Whether it gives the same SSA results wherever its sources are defined."""
         if not self.variant.op.pure or self.guard is not None or self.chosen:
             return False
-        return not any([virtual.variable for virtual in self.defs + self.uses])
+        return not any(map(_is_variable, self.defs + self.uses))
 
     @property
     def is_copy(self) -> bool:

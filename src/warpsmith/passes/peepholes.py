@@ -1,13 +1,15 @@
 """Local rewrites. Each gives an instruction with the same results, or `None`."""
 
+import functools
 from collections.abc import Callable
 from typing import Protocol
 
 from warpsmith.isa import kinds
 from warpsmith.isa.families.floating import DADD, DSETP, FADD, FSETP
 from warpsmith.isa.families.integer import IADD3, IMAD, ISETP, LOP3, PLOP3, SEL, TABLE_A, TABLE_B
-from warpsmith.isa.op import Op
-from warpsmith.isa.operands import PT, RZ, Reg
+from warpsmith.isa.op import Op, Variant
+from warpsmith.isa.operands import PT, Reg
+from warpsmith.passes.constants import MINUS_ZERO
 from warpsmith.passes.ir import Arg, Node, Ref, copy
 
 _WORD = 0xFFFFFFFF
@@ -101,12 +103,17 @@ def _combination(node: Node, facts: Facts) -> Node | None:
     return None
 
 
+@functools.cache
+def _float_sources(variant: Variant) -> list[int]:
+    return [at for at, slot in enumerate(variant.slots) if slot.abs and slot.kind in (kinds.F32, kinds.F64)]
+
+
 def fold_signs(node: Node, facts: Facts) -> None:
     """Float negation and magnitude, traced as `x + -0`, move into the operands that read them."""
-    for at, (slot, arg) in enumerate(zip(node.variant.slots, node.args, strict=True)):
-        if slot.abs and slot.kind in (kinds.F32, kinds.F64) and isinstance(arg, Ref):
+    for at in _float_sources(node.variant):
+        if isinstance(arg := node.args[at], Ref):
             inner = facts.producer(arg)
-            if inner and inner.variant in (FADD(), DADD()) and inner["b"] == -RZ and len(inner.defs) == slot.width:
+            if inner and inner.variant in (FADD(), DADD()) and inner["b"] == MINUS_ZERO:
                 source = inner["a"]
                 if isinstance(source, Ref):
                     sign = arg.sign if arg.abs else "-" * (arg.sign != source.sign)

@@ -10,7 +10,6 @@ class Pressure:
     """Assumes that whatever is not yet scheduled will follow in source order."""
 
     def __init__(self, nodes: list[Node], live_out: set[Virtual]) -> None:
-        self.nodes = nodes
         self.after: dict[File, list[int]] = {file: [0] * len(nodes) for file in FILES}
         """How many are live after each instruction."""
         self.born: list[list[Virtual]] = [[] for _ in nodes]
@@ -37,29 +36,38 @@ class Pressure:
                     readers.append(at)
                     self.reads[at].append((virtual, readers))
         self.before = counts
+        self.limits: dict[File, int] = {}
 
     def peak(self, file: File) -> int:
         return max(self.before[file], *self.after[file], 0)
 
-    def _growth(self, at: int) -> dict[File, int]:
-        growth: dict[File, int] = {}
+    def watch(self, limits: dict[File, int]) -> None:
+        """Follows only the files that some order could push past their limit."""
+        most = self.before.copy()
+        for born in self.born:
+            for virtual in born:
+                most[virtual.file] += 1
+        self.limits = {file: limit for file, limit in limits.items() if most[file] > limit}
+
+    def _growth(self, at: int, file: File) -> int:
+        growth = 0
         for virtual in self.born[at]:
-            growth[virtual.file] = growth.get(virtual.file, 0) + 1
+            growth += virtual.file is file
         for virtual, readers in self.reads[at]:
-            if len(readers) == 1:
-                growth[virtual.file] = growth.get(virtual.file, 0) - 1
+            growth -= virtual.file is file and len(readers) == 1
         return growth
 
-    def allows(self, at: int, first: int, limits: dict[File, int]) -> bool:
+    def allows(self, at: int, first: int) -> bool:
         """Whether instruction `at` can go ahead of `first`, the earliest one left."""
-        for file, growth in self._growth(at).items():
-            if growth > 0 and max(self.before[file], *self.after[file][first:at]) + growth > limits[file]:
+        for file, limit in self.limits.items():
+            growth = self._growth(at, file)
+            if growth > 0 and max([self.before[file], *self.after[file][first:at]]) + growth > limit:
                 return False
         return True
 
     def take(self, at: int, first: int) -> None:
-        for file, growth in self._growth(at).items():
-            if growth:
+        for file in self.limits:
+            if growth := self._growth(at, file):
                 self.before[file] += growth
                 self.after[file][first:at] = [count + growth for count in self.after[file][first:at]]
         for _, readers in self.reads[at]:

@@ -1,7 +1,6 @@
 """Moves work that is the same for a whole warp to the uniform datapath, which frees vector registers."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from warpsmith.errors import BuildError
 from warpsmith.isa.families import integer, uniform
@@ -117,4 +116,4 @@ def _uniform_constant(arg: Arg) -> Arg:
     if type(arg) is not Reg:
         return arg
     file = UNIFORM_FILES[arg.file]
-    return replace(arg, file=file, index=file.count)
+    return Reg(file, file.count, arg.sign)

@@ -1,9 +1,10 @@
 """Orders each block to hide latency, using no more registers than leave the same warps resident."""
 
 import bisect
+from collections import defaultdict
 
 from warpsmith.isa.chips import RESERVED_REGISTERS
-from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.isa.operands import UP, UR, P, R
 from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.dependences import Edges, dependences
 from warpsmith.passes.ir import Function, Node
@@ -24,17 +25,16 @@ def schedule(function: Function) -> None:
     limits = {R: function.register_goal - _SLACK, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1}
     for block, pressure in pressures.items():
         if len(block.nodes) > 1 and not block.exact:
-            order = _Scheduler(block.nodes, function.timing, pressure, limits, function.frugal)
+            pressure.watch(limits)
+            order = _Scheduler(block.nodes, function.timing, pressure, function.frugal)
             block.nodes = order.run(ends_with_branch=block.branch is not None or not block.falls_through)
 
 
 class _Scheduler:
     """List scheduling: of the instructions that can issue soonest, the one with the longest path left."""
 
-    def __init__(
-        self, nodes: list[Node], timing: Timing, pressure: Pressure, limits: dict[File, int], in_order: bool
-    ) -> None:
-        self.nodes, self.timing, self.pressure, self.limits = nodes, timing, pressure, limits
+    def __init__(self, nodes: list[Node], timing: Timing, pressure: Pressure, in_order: bool) -> None:
+        self.nodes, self.timing, self.pressure = nodes, timing, pressure
         self.window = 1 if in_order else _WINDOW
         self.edges = dependences(nodes, timing)
         self.rank = [-length for length in _path_lengths(nodes, self.edges, timing)]
@@ -43,7 +43,7 @@ class _Scheduler:
             for later, _ in edges:
                 self.blockers[later] += 1
         self.earliest = [0] * len(nodes)
-        self.unit_free = dict.fromkeys(Unit, 0)
+        self.unit_free: dict[Unit, int] = defaultdict(int)
         self.ready: list[int] = []
         self.now = 0
 
@@ -74,7 +74,7 @@ class _Scheduler:
         for at in self.ready:
             if self.earliest[at] >= best_start or (start := self._start(at)) >= best_start:
                 continue
-            if at == first or self.pressure.allows(at, first, self.limits):
+            if at == first or self.pressure.allows(at, first):
                 best, best_start = at, start
                 if start == self.now:
                     break

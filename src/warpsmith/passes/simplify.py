@@ -3,7 +3,7 @@
 from collections import Counter
 
 from warpsmith.isa.families.integer import MOV
-from warpsmith.isa.operands import PT, Mem, P, Reg
+from warpsmith.isa.operands import P, Reg
 from warpsmith.isa.slots import Slot
 from warpsmith.passes import constants
 from warpsmith.passes.constants import Known
@@ -46,18 +46,20 @@ class _Simplifier:
         self.scope = block.scope
         nodes, block.nodes = block.nodes, []
         for node in nodes:
-            for virtual in node.uses:
-                if virtual in self.same_as or virtual in self.known:
-                    self._substitute(node)
-                    break
-            if node.guard == PT:
+            if not self.same_as.keys().isdisjoint(node.uses):
+                node.rename(self.same_as)
+            if not self.known.keys().isdisjoint(node.uses):
+                self._fill_in_constants(node)
+            if type(node.guard) is Reg:
+                if node.guard.sign:
+                    continue
                 node.guard, node.merges = None, False
-            if node.guard != ~PT:
-                block.nodes += self._simplified(node) if node.is_value else [node]
+            if node.is_value:
+                block.nodes += self._simplified(node)
+            else:
+                block.nodes.append(node)
 
-    def _substitute(self, node: Node) -> None:
-        same_as = self.same_as
-        node.map_refs(lambda ref, _: Ref(tuple([same_as.get(v, v) for v in ref.values]), *ref[1:]))
+    def _fill_in_constants(self, node: Node) -> None:
         for at, (slot, arg) in enumerate(zip(node.variant.slots, node.args, strict=True)):
             if not slot.writes:
                 node.args[at] = self._constant_for(arg, slot, node)
@@ -66,7 +68,7 @@ class _Simplifier:
         node.refresh()
 
     def _constant_for(self, arg: Arg, slot: Slot, node: Node) -> Arg:
-        if isinstance(arg, Mem) or not isinstance(arg, Ref) or len(arg.values) > 1:
+        if not isinstance(arg, Ref) or len(arg.values) > 1:
             return arg
         known = self.known.get(arg.values[0])
         if isinstance(known, Reg):
@@ -77,9 +79,9 @@ class _Simplifier:
         return constants.modified(known, slot.kind, arg)
 
     def _simplified(self, node: Node) -> list[Node]:
-        fold_signs(node, self)
         if node.variant.op is MOV:
             return self._record_move(node)
+        fold_signs(node, self)
         if self._repeats(node):
             return []
         if (rule := PEEPHOLES.get(node.variant.op)) and (better := rule(node, self)):
