@@ -11,7 +11,7 @@ from warpsmith.build.integers import I32, U32
 from warpsmith.build.kernel import Kernel, kernel
 from warpsmith.build.narrow import BF16, F16, I8, I16, U8, U16, BF16x2, F16x2
 from warpsmith.build.pointers import Ptr
-from warpsmith.build.signature import Strided
+from warpsmith.build.signature import At, ReadOnly, Strided, WriteOnly
 from warpsmith.build.values import Bool, Value
 from warpsmith.build.wide import I64, U64
 
@@ -28,6 +28,7 @@ __all__ = [
     "U16",
     "U32",
     "U64",
+    "At",
     "BF16x2",
     "Bool",
     "Builder",
@@ -37,9 +38,11 @@ __all__ = [
     "Label",
     "Matrix",
     "Ptr",
+    "ReadOnly",
     "Shared",
     "Strided",
     "Value",
+    "WriteOnly",
     "kernel",
     "magnitude",
     "maths",

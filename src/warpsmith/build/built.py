@@ -1,15 +1,17 @@
 """A kernel built for one target: its cubin, its receipt and its listing."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from warpsmith.asm import format_instruction
+from warpsmith.build.receipt import differential, identity
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.op import Space
 from warpsmith.origin import source_lines
-from warpsmith.runtime import Program, Scalar
+from warpsmith.runtime import Program
+from warpsmith.runtime.contract import ArrayParam
 
 _SASS_COLUMNS = 52
 
@@ -25,28 +27,38 @@ class Built:
 
     @property
     def receipt(self) -> dict[str, Any]:
-        """The code's identity, size, resources and launch contract, as JSON can hold them."""
-        image = self.program.image
+        """The code's identity, size, resources and launch contract, as JSON can hold them.
+
+        Making one runs the differential check, so there is none for an image that is not its program.
+        """
+        image, ops = self.program.image, [each.variant.op for each in self.instructions]
         return {
             "name": image.name,
             "arch": image.chip.name,
-            "sha256": hashlib.sha256(image.code).hexdigest(),
+            "sha256": identity(image.code),
+            "cubin_sha256": identity(self.cubin),
             "instructions": len(self.instructions),
             "bytes": len(image.code),
             "registers": image.registers,
             "shared_bytes": image.shared_bytes,
             "barriers": image.barriers,
-            "threads": list(image.threads or ()),
-            "parameters": [
-                {"name": param.name, "dtype": str(param.dtype)}
-                | (
-                    {}
-                    if isinstance(param, Scalar)
-                    else {"align": param.align, "reads": param.reads, "writes": param.writes}
-                )
-                for param in self.program.params
-            ],
+            **{f"{space.name.lower()}_loads": sum(op.loads is space for op in ops) for space in Space},
+            **{f"{space.name.lower()}_stores": sum(op.stores is space for op in ops) for space in Space},
+            "block": list(image.threads or ()),
+            "parameters": list(self._parameters()),
+            "differential": differential(self.program, self.instructions),
         }
+
+    def _parameters(self) -> Iterator[dict[str, Any]]:
+        image = self.program.image
+        slots = iter(image.params)
+        for param in self.program.params:
+            first, *_ = [next(slots) for _ in param.sizes]
+            offset = image.chip.param_offset + first.offset
+            entry = {"name": param.name, "dtype": str(param.dtype), "offset": offset, "bytes": sum(param.sizes)}
+            if isinstance(param, ArrayParam):
+                entry |= {"align": param.align, "reads": param.reads, "writes": param.writes}
+            yield entry
 
     def listing(self) -> str:
         """The SASS beside the Python line that each instruction came from. `ws.assemble` reads it back."""

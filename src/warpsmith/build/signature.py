@@ -1,6 +1,7 @@
 """A kernel function's annotations: the values that it receives, and the launch contract that follows."""
 
 import inspect
+import itertools
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,21 +27,42 @@ class Strided:
     """`Annotated[Ptr[F32], Strided]` takes an array that need not be contiguous. Pass its strides too."""
 
 
+class ReadOnly:
+    """`Annotated[Ptr[F32], ReadOnly]` is never written. Say so where addresses are in bare registers, which could
+    otherwise point into any array."""
+
+
+class WriteOnly:
+    """Like `ReadOnly`, for an array that is never read."""
+
+
+@dataclass(frozen=True)
+class At:
+    """`Annotated[F32, At(0x30)]` starts this many bytes into the parameter block, leaving a gap before it."""
+
+    offset_bytes: int
+
+
 @dataclass(frozen=True)
 class Parameter:
     name: str
     container: type | None
     """`Ptr`, `Matrix`, or `None` for a number."""
     element: type[Value]
-    strided: bool
+    marks: tuple[object, ...]
+
+    @property
+    def offset_bytes(self) -> int | None:
+        return next((mark.offset_bytes for mark in self.marks if isinstance(mark, At)), None)
 
     def contract(self, usage: Usage, align: int | None) -> Param:
         """Unless the kernel says otherwise, an array must be aligned for the widest access through it."""
         dtype = self.element.dtype
         if self.container is None:
             return Scalar(self.name, dtype)
-        array = (self.name, dtype, max(align or usage.widest_bytes, dtype.itemsize), usage.reads, usage.writes)
-        return Pointer(*array, self.strided) if self.container is Ptr else MatrixParam(*array)
+        reads, writes = usage.reads and WriteOnly not in self.marks, usage.writes and ReadOnly not in self.marks
+        array = (self.name, dtype, max(align or usage.widest_bytes, dtype.itemsize), reads, writes)
+        return Pointer(*array, Strided in self.marks) if self.container is Ptr else MatrixParam(*array)
 
 
 def parameters_of(function: Callable[..., None]) -> list[Parameter]:
@@ -64,7 +86,7 @@ def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter
             f"parameter {name} of kernel {function.__name__} must be annotated with a number type of 32 or 64 bits "
             f"such as U32, or with Ptr[...] or Matrix[...] of a number type; got {hint!r}"
         )
-    return Parameter(name, container, element, Strided in marks)
+    return Parameter(name, container, element, tuple(marks))
 
 
 class Signature:
@@ -74,7 +96,9 @@ class Signature:
         self._parameters, self._k = parameters, k
         self._usages = [Usage() for _ in parameters]
         sizes = [each.contract(Usage(), None).sizes for each in parameters]
-        self.slots = lay_out_params([size for own in sizes for size in own])
+        starts = itertools.accumulate(map(len, sizes), initial=0)
+        fixed = {at: each.offset_bytes for at, each in zip(starts, parameters, strict=False)}
+        self.slots = lay_out_params([size for own in sizes for size in own], fixed)
         remaining = iter(self.slots)
         with k.trace.at_entry():
             self.arguments = [

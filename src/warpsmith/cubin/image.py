@@ -1,7 +1,7 @@
 """One kernel's machine code and what it needs to run, apart from any container."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,13 +50,17 @@ class KernelImage:
         return max((offset + size for offset, size in self.params), default=0)
 
 
-def lay_out_params(sizes: Sequence[int]) -> tuple[ParamSlot, ...]:
-    """Places parameters of these byte sizes in order, each at its natural alignment."""
+def lay_out_params(sizes: Sequence[int], fixed: Mapping[int, int | None] | None = None) -> tuple[ParamSlot, ...]:
+    """Places parameters of these byte sizes in order, each at its natural alignment or its `fixed` offset."""
     slots, end = [], 0
-    for size in sizes:
+    for at, size in enumerate(sizes):
         if size < 1:
             raise CubinError(f"a parameter must have at least one byte, got {size}")
-        offset = end + -end % min(size & -size, _MAX_PARAM_ALIGNMENT)
+        alignment, offset = min(size & -size, _MAX_PARAM_ALIGNMENT), (fixed or {}).get(at)
+        if offset is None:
+            offset = end + -end % alignment
+        if offset < end or offset % alignment:
+            raise CubinError(f"parameter {at} must start at a multiple of {alignment} from {end} on, not at {offset}")
         slots.append(ParamSlot(offset, size))
         end = offset + size
     if end > MAX_PARAM_BYTES:
