@@ -1,9 +1,10 @@
 """Reductions in a fixed order, so that a sum has the same bits on every run."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from warpsmith.build import Builder, Value
+from warpsmith.build import Builder, Shared, Value
 from warpsmith.isa.chips import WARP_SIZE
 
 V = TypeVar("V", bound=Value)
@@ -20,25 +21,32 @@ def tree(combine: Combine[V], values: Sequence[V]) -> V:
 
 def reduce_lanes(k: Builder, combine: Combine[V], value: V, lanes: int = WARP_SIZE) -> V:
     """Gives every lane the result for its aligned group of `lanes`, a power of two. `combine` must commute."""
+    if lanes.bit_count() != 1 or not 0 < lanes <= WARP_SIZE:
+        raise k.error(f"lanes must be a power of two up to {WARP_SIZE}, got {lanes}")
     for step in range(lanes.bit_length() - 1):
         value = combine(value, k.shuffle_xor(value, 1 << step))
     return value
 
 
-def across_warps(k: Builder, values: Sequence[V]) -> list[V]:
-    """Each warp offers `values`, and lane i receives those of warp i modulo the number of warps.
+def offered_by_warps(k: Builder, values: Sequence[V]) -> Shared[V]:
+    """Shared memory with a row for each warp, which holds that warp's `values`.
 
-    It has one barrier, and shared memory of its own. In a loop, put another barrier before the next pass.
+    It has one barrier, and memory of its own. In a loop, put another barrier before the next pass.
     """
-    warps = k.threads[0] // WARP_SIZE
+    warps, left = divmod(math.prod(k.threads), WARP_SIZE)
+    if left:
+        raise k.error(f"a reduction over a block needs whole warps, got {k.threads} threads")
     offers = k.shared(type(values[0]), (warps, len(values)))
     with k.if_(k.lane_id == 0):
-        k.store_vec(offers.at(k.thread_id.x // WARP_SIZE, 0), values)
+        k.store_vec(offers.at(k.warp_id, 0), values)
     k.barrier()
-    return k.load_vec(offers.at(k.lane_id % warps, 0), len(values))
+    return offers
 
 
 def reduce_block(k: Builder, combine: Combine[V], value: V) -> V:
-    """Gives every thread the result for its block, which is a row of a power of two of whole warps."""
-    (offered,) = across_warps(k, [reduce_lanes(k, combine, value)])
-    return reduce_lanes(k, combine, offered, k.threads[0] // WARP_SIZE)
+    """Gives every thread the result for its block."""
+    offers = offered_by_warps(k, [reduce_lanes(k, combine, value)])
+    warps = offers.shape[0]
+    if warps.bit_count() == 1:
+        return reduce_lanes(k, combine, k.load(offers.at(k.lane_id % warps, 0)), warps)
+    return tree(combine, [k.load(offers.at(warp, 0)) for warp in range(warps)])

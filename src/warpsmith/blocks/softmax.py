@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warpsmith.blocks.reduce import across_warps, reduce_lanes, tree
+from warpsmith.blocks.reduce import offered_by_warps, reduce_lanes, tree
 from warpsmith.build import F32, Builder, maths
 from warpsmith.isa.chips import WARP_SIZE
 
@@ -34,7 +34,9 @@ class Softmax(NamedTuple):
         """Merged over aligned groups of lanes, or over the whole block if `threads` is more than a warp."""
         merged = self._over_lanes(k, min(threads, WARP_SIZE))
         if threads > WARP_SIZE:
-            merged = Softmax(*across_warps(k, merged))._over_lanes(k, threads // WARP_SIZE)
+            warps = threads // WARP_SIZE
+            offered = k.load_vec(offered_by_warps(k, merged).at(k.lane_id % warps, 0), 2)
+            merged = Softmax(*offered)._over_lanes(k, warps)
         return merged
 
     def _over_lanes(self, k: Builder, lanes: int) -> "Softmax":

@@ -4,6 +4,7 @@ from typing import overload
 
 from warpsmith.build.trace import Trace
 from warpsmith.build.values import Bool, V, Value
+from warpsmith.errors import BuildError
 from warpsmith.isa.chips import Chip
 
 
@@ -14,6 +15,10 @@ class BuilderBase:
     @property
     def chip(self) -> Chip:
         return self.trace.chip
+
+    def error(self, problem: str, fix: str = "") -> BuildError:
+        """An error to raise from a helper of your own, which shows the calls that led to it."""
+        return self.trace.error(problem, fix)
 
     def const(self, kind: type[V], number: float) -> V:
         return kind.constant(self.trace, number)

@@ -1,0 +1,147 @@
+"""What each pass is for, seen in the finished code. The random programs show that they keep results."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import warpsmith as ws
+from support.kernels import kernel_of, loop_body, names, run, texts
+from support.random_programs import random_kernel
+from warpsmith import F32, U32, Ctl
+from warpsmith.isa.codec import code_of, encode
+
+
+@pytest.fixture(params=["sm_86", "sm_90"])
+def build(request):
+    return lambda body, **options: kernel_of(body, **options).build(request.param)
+
+
+def test_constants_fold_and_dead_code_goes(build):
+    def body(k, out, x, words, n):
+        k.load(x + n) * 3.0
+        three = k.const(U32, 100) // 7 % 11
+        with k.if_(three > 3):
+            k.store(out, 1.0)
+        k.store(out, (three << 4).to(F32) * 0.5)
+
+    code = texts(build(body))
+    assert [text.split()[0] for text in code if text.startswith(("LDG", "STG", "F", "I"))] == ["STG.E"]
+    assert any(text.endswith("0x41c00000") for text in code)
+
+
+def test_offsets_fold_into_addresses(build):
+    def body(k, out, x, words, n):
+        tile, mine = k.shared(F32, (8, 64)), x + k.thread_id.x
+        for row in range(4):
+            k.store(tile.at(n + row, k.thread_id.x + 1), k.load(mine + 32 * row))
+
+    code = build(body).instructions
+    for name, step in (("LDG", 128), ("STS", 256)):
+        addresses = [each["address"] for each in code if each.variant.op.name == name]
+        assert len({address.base for address in addresses}) == 1
+        assert np.diff(sorted(address.offset for address in addresses)).tolist() == [step] * 3
+
+
+def test_a_loop_has_no_moves_and_no_invariant_work(build):
+    def body(k, out, x, words, n):
+        sums = [k.var(F32, 0.0) for _ in range(4)]
+        with k.loop(k.thread_id.x * 4, n, 128) as at:
+            gain = (n * 3).to(F32)
+            for total, value in zip(sums, k.load_vec(x + at, 4), strict=True):
+                total.set(k.fma(-value, gain, total))
+        k.store_vec(out + k.thread_id.x * 4, sums)
+
+    assert sorted(names(loop_body(build(body)))) == ["BRA", *["FFMA"] * 4, "IADD3", "IMAD.WIDE", "ISETP", "LDG"]
+
+
+def test_tensor_core_accumulators_stay_in_place(build):
+    def body(k, out, x, words, n):
+        sums = [k.var(F32, 0.0) for _ in range(4)]
+        with k.loop(0, n) as at:
+            k.asm.HMMA(sums, k.load_vec(words + at * 8, 4), k.load_vec(words + at * 8 + 4, 2), sums)
+        k.store_vec(out, sums)
+
+    inner = loop_body(build(body))
+    (product,) = (each for each in inner if each.variant.op.name == "HMMA")
+    assert product["d"] == product["c"]
+    assert "MOV" not in names(inner)
+
+
+def test_only_branches_that_can_split_a_warp_reconverge(build):
+    def branching_on(pick):
+        def body(k, out, x, words, n):
+            with k.loop(0, pick(k, n)) as at:
+                k.store(words + at, at)
+            k.store(out, 0.0)
+
+        return names(build(body, threads=64).instructions)
+
+    assert "BSSY" in branching_on(lambda k, n: k.thread_id.x)
+    assert "BSSY" not in branching_on(lambda k, n: n * k.block_id.x + k.warp_id)
+
+
+def test_warp_wide_arithmetic_uses_uniform_registers(build):
+    code = names(
+        build(lambda k, out, x, words, n: k.store(words + k.thread_id.x, (n * n + 7 ^ n) + k.thread_id.x)).instructions
+    )
+    assert {"UIMAD", "ULOP3"} <= set(code)
+
+
+def test_loads_start_before_the_arithmetic_that_they_do_not_need(build):
+    def body(k, out, x, words, n):
+        total = k.const(F32, 1.0)
+        for at in range(8):
+            total = total * k.load(x + k.thread_id.x + 32 * at)
+        k.store(out, total)
+
+    code = names(build(body).instructions)
+    assert code[: code.index("FMUL")].count("LDG") == 8
+
+
+def test_scheduling_keeps_within_a_register_limit(device):
+    def body(k, out, x, words, n):
+        total = k.const(F32, 0.0)
+        for at in range(200):
+            total += k.load(x + at)
+        k.store(out, total)
+
+    limited, x = kernel_of(body, registers=16), np.arange(200, dtype=np.float32)
+    assert limited.build(device.chip).receipt["registers"] <= 16
+    assert run(device, limited, np.zeros(1, np.float32), x, np.zeros(1, np.uint32), 0)[0] == x.sum()
+
+
+def test_when_registers_run_out_values_are_computed_again(device):
+    def body(k, out, x, words, n):
+        for _ in range(2):
+            for at in range(40):
+                k.store(words + k.thread_id.x + 32 * at, k.thread_id.x * (at + 3) ^ n)
+            k.barrier()
+
+    limited = kernel_of(body, registers=16)
+    floats = np.zeros(1, np.float32)
+    words = run(device, limited, floats, floats, np.zeros((40, 32), np.uint32), 9)[2]
+    np.testing.assert_array_equal(words, np.outer(np.arange(3, 43), np.arange(32)) ^ 9)
+
+
+def test_a_source_read_twice_in_a_row_is_reused(build):
+    def body(k, out, x, words, n):
+        a, *others = k.load_vec(x + k.thread_id.x * 4, 4)
+        k.store_vec(out, [a * each for each in [*others, a]])
+
+    assert sum(".reuse" in text for text in texts(build(body))) >= 2
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
+def test_stalls_are_tight(arch):
+    """Nearly every stall is one that the checker misses if it is a cycle shorter."""
+    built = random_kernel(4).build(arch)
+    chip, needed = built.program.image.chip, []
+    words = [encode(each, chip) for each in built.instructions]
+    for at, each in enumerate(built.instructions):
+        if each.ctl.stall > max(2, each.variant.op.min_stall):
+            shorter = Ctl(each.ctl.stall - 1, wait=each.ctl.wait, read=each.ctl.read, write=each.ctl.write)
+            mutant = [*words[:at], encode(dataclasses.replace(each, ctl=shorter), chip), *words[at + 1 :]]
+            needed.append(bool(ws.check(code_of(mutant), arch)))
+    assert len(needed) > 20
+    assert sum(needed) >= 0.9 * len(needed)
