@@ -15,6 +15,7 @@ from warpsmith.build import (
     U16,
     U32,
     U64,
+    At,
     BF16x2,
     Bool,
     Builder,
@@ -24,9 +25,11 @@ from warpsmith.build import (
     Label,
     Matrix,
     Ptr,
+    ReadOnly,
     Shared,
     Strided,
     Value,
+    WriteOnly,
     kernel,
     magnitude,
     maths,
@@ -49,6 +52,7 @@ from warpsmith.errors import (
 from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A
 from warpsmith.isa.control import SB0, SB1, SB2, SB3, SB4, SB5, Ctl
 from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Special
+from warpsmith.kernels import library
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device
 
 __all__ = [
@@ -82,6 +86,7 @@ __all__ = [
     "UR",
     "URZ",
     "AssemblyError",
+    "At",
     "B",
     "BF16x2",
     "Bool",
@@ -109,10 +114,12 @@ __all__ = [
     "Plan",
     "Ptr",
     "R",
+    "ReadOnly",
     "Shared",
     "Special",
     "Strided",
     "Value",
+    "WriteOnly",
     "assemble",
     "blocks",
     "check",
@@ -120,6 +127,7 @@ __all__ = [
     "emulate",
     "gpu_present",
     "kernel",
+    "library",
     "load",
     "magnitude",
     "maths",

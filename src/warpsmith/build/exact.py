@@ -170,7 +170,9 @@ class Emitter:
         if is_global:
             usage = address.base.usage if isinstance(address.base, Ptr) else self._parameters
             usage.note(op.loads is Space.GLOBAL, op.stores is Space.GLOBAL, 1)
-        suffix = address.suffix or "64" * is_global
+        # A base that stands alone is always a pair, and decodes with no suffix.
+        alone = address.uniform is None and address.descriptor is None
+        suffix = address.suffix or "64" * (is_global and not alone)
         uniform, descriptor = (
             None if part is None else self._registers(part, width, False)
             for part, width in ((address.uniform, slot.width), (address.descriptor, 2))

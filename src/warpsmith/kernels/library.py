@@ -14,6 +14,11 @@ from warpsmith.isa.chips import Chip, chip_named
 from warpsmith.kernels.realization import Realization
 
 _ENTRIES = {
+    "linear-step-loop": "reference.linear_step.loop:linear_step_loop",
+    "linear-step-unrolled": "reference.linear_step.unrolled:linear_step_unrolled",
+    "grouped-transpose": "reference.grouped_transpose:realize",
+    "tiled-transpose": "reference.tiled_transpose:realize",
+    "bigram-loss-gradient": "reference.bigram_loss_gradient:realize",
     "cross-entropy": "cross_entropy.entries:cross_entropy",
     "count-targets": "cross_entropy.entries:count_targets",
     "bob-draw-batch": "bob_entries:draw_batch",
@@ -39,6 +44,10 @@ def usage(name: str) -> str:
     """The name and keys, as `warpsmith build` takes them."""
     keys = [f"{key}=N" if default is None else f"[{key}={default}]" for key, default in keys_of(name).items()]
     return " ".join([name, *keys])
+
+
+def summary(name: str) -> str:
+    return (_entry(name).__doc__ or "").partition("\n")[0]
 
 
 def realize(name: str, arch: str | Chip, /, **keys: int) -> Realization:
