@@ -90,8 +90,8 @@ def _explain(function: Function, failed: list[Virtual], ranges: dict[Virtual, in
             f"  {describe(writers[failed[0]])}"
         )
     node, live = _most_crowded(function, file, ranges)
-    lines = Counter(line for virtual in live for line in source_lines(writers[virtual])[:1])
-    listed = "".join(f"\n  {count:4} from {line}: {line.text}" for line, count in lines.most_common(12))
+    places = Counter(_place(writers[virtual]) for virtual in live)
+    listed = "".join(f"\n  {count:4} from {place}" for place, count in places.most_common(12))
     count = function.register_budget if file is R else file.count
     holes = ", but aligned groups leave holes" if len(live) <= count else ""
     return OutOfRegisters(
@@ -99,6 +99,10 @@ def _explain(function: Function, failed: list[Virtual], ranges: dict[Virtual, in
         f"  at {describe(node.origin)}{listed}\n"
         "  Fix: keep fewer values alive at once, or put some in shared memory."
     )
+
+
+def _place(origin: Origin) -> str:
+    return next((f"{line}: {line.text}" for line in source_lines(origin)), "the kernel's parameters")
 
 
 def _most_crowded(function: Function, file: File, ranges: dict[Virtual, int]) -> tuple[Node, list[Virtual]]:
