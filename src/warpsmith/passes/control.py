@@ -1,63 +1,92 @@
 """Sets every control word and reuse flag, adding a NOP only where no instruction can carry a wait."""
 
-import functools
 import itertools
+from collections.abc import Sequence
 
-from warpsmith.isa.control import MAX_STALL, SCOREBOARDS, Ctl, Scoreboard
+from warpsmith.isa.control import SB0, Ctl
 from warpsmith.isa.families.flow import NOP
+from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import R
-from warpsmith.isa.timing import Unit
+from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.ir import Block, Function, Node, Ref
-from warpsmith.passes.issue import Issue, Issues
+from warpsmith.passes.issue import Issue, Run, pause
 from warpsmith.passes.scoreboards import set_scoreboards
-from warpsmith.passes.stalls import set_stalls
+from warpsmith.passes.stalls import let_scoreboards_rise, set_stalls
+
+ASYNC_GROUPS = SB0
+"""Counts groups of asynchronous copies, and nothing else, in a kernel that has them."""
 
 _REUSING_UNITS = (Unit.ALU, Unit.FMA, Unit.F16, Unit.F16_OTHER)
 
 
+def work_out(runs: Sequence[Run], timing: Timing) -> None:
+    """Fills in the stall, the scoreboards and the waits of each instruction that is not in an exact run."""
+    set_stalls(runs, timing)
+    set_scoreboards(runs, timing)
+    let_scoreboards_rise(runs)
+
+
 def set_control_codes(function: Function) -> None:
-    issues = {block: [Issue.of(node, function.timing) for node in block.nodes] for block in function.blocks}
-    _drain_before_exact_blocks(function, issues)
-    set_scoreboards(function, issues)
-    delays = set_stalls(function, issues)
-    _move_delays_back(function, issues, delays)
-    for block, own in issues.items():
+    drains = _drain_before_exact_blocks(function)
+    runs = _runs(function, drains)
+    work_out(list(runs.values()), function.timing)
+    for block, run in runs.items():
         if not block.exact:
-            _mark_reuse(own)
-            block.nodes = _pause(delays[block]) + [node for issue in own for node in _finished(issue)]
+            _mark_reuse(block.nodes, run.issues)
+            nodes = [_nop(ctl) for ctl in pause(run.delay)]
+            for node, issue in zip(block.nodes, run.issues, strict=True):
+                node.ctl, *more = issue.control_words(may_yield=not _reuses(node) if issue.idles else False)
+                nodes += [node, *map(_nop, more)]
+            block.nodes = nodes
 
 
-def _drain_before_exact_blocks(function: Function, issues: Issues) -> None:
-    started = False
+def _drain_before_exact_blocks(function: Function) -> list[Node]:
+    drains, started = [], False
     for block, following in itertools.pairwise(function.blocks):
         started = started or bool(block.nodes)
         if following.exact and not block.exact and started:
-            block.nodes.append(Node(NOP(), [], ()))
-            issues[block].append(Issue.of(block.nodes[-1], function.timing))
-            issues[block][-1].drains = True
+            drains.append(_nop(None))
+            block.nodes.append(drains[-1])
+    return drains
 
 
-def _move_delays_back(function: Function, issues: Issues, delays: dict[Block, int]) -> None:
-    """A wait on entering a block is free of a NOP if the last instruction on each way in can stall longer."""
-    ways_in: dict[Block, list[Block]] = {block: [] for block in function.blocks}
+def _runs(function: Function, drains: list[Node]) -> dict[Block, Run]:
+    runs = {block: Run([_issue_of(node) for node in block.nodes], block.exact) for block in function.blocks}
+    for block, run in runs.items():
+        if block.nodes and block.nodes[-1] in drains:
+            run.issues[-1].drains = True
+    # An empty block stands for the next that is not.
+    places = dict(zip(runs, itertools.accumulate([bool(block.nodes) for block in runs], initial=0), strict=False))
+    filled = {block: run for block, run in runs.items() if block.nodes}
     for block, successors in function.successors().items():
-        for successor in successors:
-            ways_in[successor].append(block)
-    added = dict.fromkeys(function.blocks, 0)
-    for block in reversed(function.blocks):
-        if delays[block] and all(issues[way] and not way.exact for way in ways_in[block]):
-            for way in ways_in[block]:
-                added[way] = max(added[way], delays[block])
-            delays[block] = 0
-    for block, cycles in added.items():
-        if cycles:
-            issues[block][-1].stall += cycles
+        runs[block].successors = [places[each] for each in successors if places[each] < len(filled)]
+    return filled
 
 
-def _mark_reuse(issues: list[Issue]) -> None:
+def _issue_of(node: Node) -> Issue:
+    writes = reads = lanes = 0
+    for virtual in node.defs:
+        writes |= 1 << virtual.id
+    uses = node.uses
+    if type(node.guard) is Ref:
+        *uses, guard = uses
+        lanes = (-1 if node.guard.sign else 1) << guard.id
+    for virtual in uses:
+        reads |= 1 << virtual.id
+    issue = Issue.of(node.variant, writes, reads, lanes)
+    if node.ctl:
+        issue.take(node.ctl)
+    elif node.variant.op.effect is Effect.COMMIT:
+        issue.commit_on(ASYNC_GROUPS)
+    elif node.variant.unit is Unit.WIDE and type(addend := node["c"]) is Ref:
+        ids = [virtual.id for virtual in uses]
+        issue.addend = sum([1 << each.id for each in addend.values if ids.count(each.id) == 1])
+    return issue
+
+
+def _mark_reuse(nodes: list[Node], issues: list[Issue]) -> None:
     """Keeps a source in its port's cache when the next instruction reads it there too."""
-    for first, second in itertools.pairwise(issues):
-        one, other = first.node, second.node
+    for (one, other), (first, second) in zip(itertools.pairwise(nodes), itertools.pairwise(issues), strict=True):
         if not first.reads & second.reads & ~first.writes or first.stall > 2 or one.guard or other.guard:
             continue
         if one.variant.unit in _REUSING_UNITS and other.variant.unit in _REUSING_UNITS:
@@ -76,20 +105,11 @@ def _by_port(node: Node) -> dict[int, tuple[int, Ref]]:
     }
 
 
-def _finished(issue: Issue) -> list[Node]:
-    stall = min(issue.stall, MAX_STALL)
-    issue.node.ctl = _ctl(stall, issue.wait, issue.read_board, issue.write_board)
-    return [issue.node, *_pause(issue.stall - stall)] if issue.stall > stall else [issue.node]
+def _reuses(node: Node) -> bool:
+    return any([type(arg) is Ref and arg.reuse for arg in node.args])
 
 
-def _pause(cycles: int) -> list[Node]:
-    nodes = []
-    for left in range(cycles, 0, -MAX_STALL):
-        nodes.append(Node(NOP(), [], ()))
-        nodes[-1].ctl = _ctl(min(left, MAX_STALL), 0, None, None)
-    return nodes
-
-
-@functools.cache
-def _ctl(stall: int, wait: int, read: Scoreboard | None, write: Scoreboard | None) -> Ctl:
-    return Ctl(stall, wait=[board for board in SCOREBOARDS if wait >> board & 1], read=read, write=write)
+def _nop(ctl: Ctl | None) -> Node:
+    node = Node(NOP(), [], ())
+    node.ctl = ctl
+    return node

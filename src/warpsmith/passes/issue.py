@@ -1,43 +1,110 @@
-"""An allocated instruction with the control word that is being worked out for it."""
+"""Instructions in physical registers, while their control words are being worked out.
 
-from dataclasses import dataclass
+The builder and the rescheduler both describe their code in these terms, and the same passes serve both.
+"""
 
-from warpsmith.isa.control import Scoreboard
-from warpsmith.isa.timing import Timing
-from warpsmith.passes.ir import Block, Node, Ref
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from warpsmith.isa.control import MAX_STALL, SCOREBOARDS, Ctl, Scoreboard
+from warpsmith.isa.op import Effect, Variant
+from warpsmith.isa.operands import FILES, REGISTER_IDS
+from warpsmith.isa.ordering import duties
+
+FILE_MASKS = {file: (1 << file.count) - 1 << file.first_id for file in FILES}
+EVERY_REGISTER = (1 << REGISTER_IDS) - 1
+
+
+class Counted(NamedTuple):
+    """The operands of a DEPBAR."""
+
+    board: Scoreboard
+    pending: int
+    drained: frozenset[Scoreboard]
 
 
 @dataclass(eq=False, slots=True)
 class Issue:
-    node: Node
-    late: bool
-    """Whether scoreboards track it."""
+    variant: Variant
     writes: int
-    """Sets of physical registers, a bit for each id."""
+    """Sets of registers have a bit for each id."""
     reads: int
-    guard: int
+    lanes: int
+    """The guard's register with the guard's sign."""
     stall: int
+    addend: int = 0
+    """The 64-bit addend of a wide multiply, less any register that is also a factor."""
+    counted: Counted | None = None
+    drains: bool = False
+    """It waits for everything in flight."""
     wait: int = 0
-    """A bit for each scoreboard."""
+    """A bit for each scoreboard. Any that is given here is kept, and so are the two scoreboards below."""
     read_board: Scoreboard | None = None
     write_board: Scoreboard | None = None
-    drains: bool = False
-    """It waits for everything in flight, so that an exact block can start afresh."""
+    idles: bool = False
+    """Whether its stall waits for a result, so that another warp may as well issue."""
+    time: int = 0
+    """In cycles from the start of its run."""
 
     @classmethod
-    def of(cls, node: Node, timing: Timing) -> "Issue":
-        guarded = type(node.guard) is Ref
-        writes = reads = 0
-        for virtual in node.defs:
-            writes |= 1 << virtual.id
-        for virtual in node.uses[:-1] if guarded else node.uses:
-            reads |= 1 << virtual.id
-        guard = 1 << node.uses[-1].id if guarded else 0
-        issue = cls(node, timing.is_late(node.variant.unit), writes, reads, guard, node.variant.op.min_stall)
-        if ctl := node.ctl:
-            issue.stall, issue.read_board, issue.write_board = ctl.cycles, ctl.read, ctl.write
-            issue.wait = sum(1 << board for board in ctl.wait)
-        return issue
+    def of(cls, variant: Variant, writes: int, reads: int, lanes: int) -> "Issue":
+        return cls(variant, writes, reads, lanes, variant.op.min_stall, drains=duties(variant).drains)
+
+    def take(self, ctl: Ctl) -> None:
+        self.stall, self.read_board, self.write_board = ctl.cycles, ctl.read, ctl.write
+        self.wait = board_set(ctl.wait)
+
+    def control_words(self, may_yield: bool) -> list[Ctl]:
+        """Its own, then one for each NOP that must follow."""
+        stall = min(self.stall, MAX_STALL)
+        yields = may_yield and self.idles and stall > 2
+        own = _ctl(0 if duties(self.variant).pauses else stall, self.wait, self.read_board, self.write_board, yields)
+        return [own, *pause(self.stall - stall)] if self.stall > stall else [own]
+
+    def commit_on(self, board: Scoreboard) -> None:
+        """LDGDEPBAR counts its group on a write scoreboard, and UTMACMDFLUSH on a read scoreboard."""
+        assert self.variant.op.effect is Effect.COMMIT
+        if self.variant.op.name == "LDGDEPBAR":
+            self.write_board = board
+        else:
+            self.read_board = board
 
 
-Issues = dict[Block, list[Issue]]
+@dataclass(eq=False, slots=True)
+class Run:
+    """One or more instructions that issue in a row."""
+
+    issues: list[Issue]
+    exact: bool = False
+    """Its control words are given, and stay as they are."""
+    successors: list[int] = field(default_factory=list)
+    delay: int = 0
+    """Cycles of NOPs before the first instruction, which the runs before it could not supply."""
+
+
+def until_settled(runs: Sequence[Run], visit: Callable[[int], list[int]]) -> None:
+    """Visits each run, and again each that a visit names as having news."""
+    stale = [True] * len(runs)
+    while any(stale):
+        for at in range(len(runs)):
+            if stale[at]:
+                stale[at] = False
+                for successor in visit(at):
+                    stale[successor] = True
+
+
+def board_set(boards: frozenset[Scoreboard]) -> int:
+    return sum([1 << board for board in boards])
+
+
+def pause(cycles: int) -> list[Ctl]:
+    """The control words of the NOPs that take this long."""
+    return [_ctl(min(left, MAX_STALL), 0, None, None, True) for left in range(cycles, 0, -MAX_STALL)]
+
+
+@functools.cache
+def _ctl(stall: int, wait: int, read: Scoreboard | None, write: Scoreboard | None, yields: bool) -> Ctl:
+    boards = [board for board in SCOREBOARDS if wait >> board & 1]
+    return Ctl(stall, wait=boards, read=read, write=write, yields=yields or None)

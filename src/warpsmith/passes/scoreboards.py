@@ -1,136 +1,234 @@
-"""Gives each late instruction its scoreboards, and makes the first that depends on it wait."""
+"""Gives late instructions their scoreboards, and makes the first that depends on one wait.
 
-from dataclasses import dataclass
+The first walk over the code pretends that every claim has a scoreboard of its own. It finds which claims are
+ever waited for, and what it would cost each pair to share one. The next walk sets the waits.
+"""
 
-from warpsmith.isa.control import SB0, SCOREBOARDS, Scoreboard
-from warpsmith.isa.op import Effect
-from warpsmith.passes.ir import Block, Function
-from warpsmith.passes.issue import Issue, Issues
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-ASYNC_GROUPS = SB0
-"""Counts groups of asynchronous copies, and nothing else, in a kernel that has them."""
+from warpsmith.isa.control import SCOREBOARDS
+from warpsmith.isa.op import Effect, Variant
+from warpsmith.isa.operands import REGISTER_IDS
+from warpsmith.isa.ordering import duties
+from warpsmith.isa.timing import Timing, Unit
+from warpsmith.passes.issue import FILE_MASKS, Counted, Issue, Run, board_set, until_settled
+from warpsmith.passes.sharing import Claim, share_boards
 
 _SOURCE_READ_CYCLES = 16
+_MOST_CLAIMS = 96  # beyond this the oldest are waited for, which keeps the cost linear
+_LOOP_WEIGHT, _DEEPEST_LOOP = 6, 3
+_SHORT_CYCLES = 64
+_ANYTHING = -1
+
+Flight = dict[Claim, int]
+"""The claims in flight, oldest first, each with the time at which it should end."""
 
 
-def set_scoreboards(function: Function, issues: Issues) -> None:
-    counted = any(node.variant.op.effect is Effect.COMMIT for node in function.nodes())
-    boards = [_Board(name) for name in SCOREBOARDS if not (counted and name is ASYNC_GROUPS)]
-    for block in function.blocks:
-        if not block.exact and block.nodes:
-            _choose(function, block, issues[block], boards)
-    _add_waits(function, issues)
+class _Class(NamedTuple):
+    """How a variant completes. A fence that it owes or awaits is a bit beyond those of the registers."""
+
+    late: bool
+    late_files: int
+    result_queue: Unit | None
+    source_queue: Unit | None
+    cycles: int
+    until_written: int
+    until_read: int
+    awaits: int
 
 
-@dataclass(slots=True)
-class _Board:
-    """What is expected of a scoreboard within the current block."""
-
-    name: Scoreboard
-    registers: int = 0
-    awaited_at: int = 0
-    """The index of the next instruction that will wait on it."""
-    clear_time: int = 0
-
-
-def _choose(function: Function, block: Block, issues: list[Issue], boards: list[_Board]) -> None:
-    end = len(issues)
-    times = [issue.node.time for issue in issues] + [issues[-1].node.time + 1]
-    for board in boards:
-        board.registers *= board.awaited_at < 0
-        board.awaited_at, board.clear_time = _first_to_touch(issues, 0, board.registers) if board.registers else 0, 0
-
-    def claim(at: int, registers: int, needed_at: int, done_time: int) -> Scoreboard:
-        """The board whose sharing delays this result, and those already on it, least."""
-
-        def delay(board: _Board) -> int:
-            if board.awaited_at <= at:
-                return 0
-            return 1 + max(0, done_time - times[board.awaited_at]) + max(0, board.clear_time - times[needed_at])
-
-        board = min(boards, key=delay)
-        if board.awaited_at <= at:
-            board.registers, board.awaited_at, board.clear_time = 0, end, 0
-        board.registers |= registers
-        board.awaited_at, board.clear_time = min(board.awaited_at, needed_at), max(board.clear_time, done_time)
-        boards.remove(board)
-        boards.append(board)  # ties go to the one that has rested longest
-        return board.name
-
-    ends_kernel = not block.falls_through and block.branch is None
-    for at, (issue, (used_at, overwritten_at)) in enumerate(zip(issues, _next_touches(issues), strict=True)):
-        if issue.node.variant.op.effect is Effect.COMMIT:
-            issue.write_board = ASYNC_GROUPS
-        elif issue.late:
-            if issue.writes:
-                cycles = function.timing.typical_cycles[issue.node.variant.unit]
-                issue.write_board = claim(at, issue.writes, used_at, times[at] + cycles)
-            # Waiting for the result also frees the sources.
-            if issue.reads and (overwritten_at < used_at or (used_at == end and not ends_kernel)):
-                issue.read_board = claim(at, 0, overwritten_at, times[at] + _SOURCE_READ_CYCLES)
-    for board in boards:
-        board.awaited_at = -1 if board.awaited_at == end else 0
+def set_scoreboards(runs: Sequence[Run], timing: Timing) -> None:
+    issues = [issue for run in runs for issue in run.issues]
+    counting = [issue for issue in issues if issue.variant.op.effect is Effect.COMMIT]
+    reserved = {board for issue in counting for board in (issue.read_board, issue.write_board)}
+    reserved |= {issue.counted.board for issue in issues if issue.counted and issue.counted.pending}
+    free = [board for board in SCOREBOARDS if board not in reserved] or list(SCOREBOARDS)
+    given = [issue.wait for issue in issues]
+    walk = _Walk(runs, timing)
+    while lacking := walk.everywhere():
+        share_boards(lacking, free)
+        for issue, wait in zip(issues, given, strict=True):
+            issue.wait = wait
 
 
-def _first_to_touch(issues: list[Issue], start: int, registers: int) -> int:
-    touches = (at for at in range(start, len(issues)) if (issues[at].reads | issues[at].writes) & registers)
-    return next(touches, len(issues))
+class _Walk:
+    def __init__(self, runs: Sequence[Run], timing: Timing) -> None:
+        self.runs, self.timing = runs, timing
+        self.weights, self.hoisted = _loops(runs, timing)
+        self.claims = {
+            issue: _claims_of(issue, _class_of(issue.variant, timing), at, place, run.exact)
+            for at, run in enumerate(runs)
+            for place, issue in enumerate(run.issues)
+            if timing.is_late(issue.variant.unit)
+        }
+        self.lacking: dict[Claim, None] = {}
+        self.pricing = True
 
+    def everywhere(self) -> list[Claim]:
+        """Sets the waits, and returns the claims that were waited for but have no scoreboard."""
+        entering: list[Flight] = [{} for _ in self.runs]
 
-def _next_touches(issues: list[Issue]) -> list[tuple[int, int]]:
-    """For each late instruction: where a result is next touched, and where a source is next overwritten."""
-    end = len(issues)
-    found = [(end, end)] * end
-    touched: dict[int, int] = {}
-    written: dict[int, int] = {}
-    for at in reversed(range(end)):
-        defs = [virtual.id for virtual in issues[at].node.defs]
-        uses = [virtual.id for virtual in issues[at].node.uses]
-        if issues[at].late:
-            sources = [each for each in uses if issues[at].reads >> each & 1]
-            found[at] = (
-                min([touched.get(each, end) for each in defs], default=end),
-                min([written.get(each, end) for each in sources], default=end),
-            )
-        for each in defs:
-            touched[each] = written[each] = at
-        for each in uses:
-            touched[each] = at
-    return found
+        def visit(at: int) -> list[int]:
+            leaving, changed = self._through(at, dict(entering[at])), []
+            for successor in self.runs[at].successors:
+                if not leaving.keys() <= entering[successor].keys():
+                    entering[successor] = leaving | entering[successor]
+                    changed.append(successor)
+            return changed
 
+        self.lacking = {}
+        until_settled(self.runs, visit)
+        self.pricing = False
+        return list(self.lacking)
 
-def _add_waits(function: Function, issues: Issues) -> None:
-    """Forward dataflow. The state is, for each board, the registers still to be written, then to be read."""
-    count = len(SCOREBOARDS)
-    successors = function.successors()
-    entering = {block: [0] * 2 * count for block in function.blocks}
-    stale = set(function.blocks)
-    while stale:
-        for block in function.blocks:
-            if block in stale:
-                stale.remove(block)
-                leaving = _wait_in(issues[block], entering[block], block.exact)
-                for successor in successors[block]:
-                    merged = [a | b for a, b in zip(entering[successor], leaving, strict=True)]
-                    if merged != entering[successor]:
-                        entering[successor] = merged
-                        stale.add(successor)
+    def _through(self, at: int, flight: Flight) -> Flight:
+        run, timing = self.runs[at], self.timing
+        issued: list[Claim] = []
+        apart: dict[Claim, int] = {}  # the lanes of claims whose guard is known not to have changed
+        unwritten, held = _summary(flight)
+        waited = 0
+        for place, issue in enumerate(run.issues):
+            own = _class_of(issue.variant, timing)
+            writes = _ANYTHING if issue.drains else issue.writes | own.awaits
+            reads = issue.reads | abs(issue.lanes)
+            ended: list[Claim] = []
+            if not run.exact and (reads & unwritten or writes & held):
+                ended = [claim for claim in flight if _blocks(claim, issue, own, writes, reads, apart)]
+            if flight and place == len(run.issues) - 1 and not run.exact:
+                ended += self._better_ended(at, flight)
+            if flight and (ended or issue.wait or issue.counted):
+                waited += self._wait(at, place, ended, flight, issue.time + waited, issued)
+                unwritten, held = _summary(flight)
+            if apart and issue.writes:
+                apart = {claim: lanes for claim, lanes in apart.items() if not abs(lanes) & issue.writes}
+            for claim in self.claims[issue] if own.late else ():
+                if flight.pop(claim, None) is None and issue.lanes and not abs(issue.lanes) & issue.writes:
+                    apart[claim] = issue.lanes
+                flight[claim] = issue.time + waited + claim.cycles
+                issued.append(claim)
+                held |= claim.registers
+                unwritten |= claim.registers if claim.of_results else 0
+            if len(flight) > _MOST_CLAIMS and not run.exact:
+                oldest = [claim for claim in itertools.islice(flight, _MOST_CLAIMS // 4) if claim.issue is not issue]
+                self._wait(at, place, oldest, flight, issue.time + waited, issued, spare=issue)
+        end = issue.time + waited + issue.stall
+        return {claim: due - end for claim, due in flight.items()}
 
+    def _better_ended(self, at: int, flight: Flight) -> list[Claim]:
+        """A short claim that the loop ahead would wait for on every round, tying up a scoreboard."""
+        registers = self.hoisted.get(at, 0)
+        return [claim for claim in flight if claim.registers & registers and claim.cycles < _SHORT_CYCLES]
 
-def _wait_in(issues: list[Issue], state: list[int], exact: bool) -> list[int]:
-    count = len(SCOREBOARDS)
-    unwritten, unread = state[:count], state[count:]
-    for issue in issues:
-        writes = -1 if issue.drains else issue.writes
-        touches = writes | issue.reads | issue.guard
-        for board in range(count):
-            if not exact and (unwritten[board] & touches or unread[board] & writes):
+    def _wait(
+        self,
+        at: int,
+        place: int,
+        needed: list[Claim],
+        flight: Flight,
+        now: int,
+        issued: list[Claim],
+        spare: Issue | None = None,
+    ) -> int:
+        """Ends these claims, and all others that the instruction's waits cover. Returns the cycles lost."""
+        issue = self.runs[at].issues[place]
+        if issue.counted:
+            for claim in _counted_out(issue.counted, flight, issued):
+                del flight[claim]
+        needed = [claim for claim in needed if claim in flight]
+        needed = [claim for claim in needed if not any([other.covers(claim, at, place) for other in needed])]
+        for claim in needed:
+            if (board := claim.board) is not None:
                 issue.wait |= 1 << board
-            if issue.wait >> board & 1:
-                unwritten[board] = unread[board] = 0
-        if issue.write_board is not None:
-            unwritten[issue.write_board] |= issue.writes
-        source_board = issue.write_board if issue.read_board is None else issue.read_board
-        if source_board is not None:
-            unread[source_board] |= issue.reads
-    return unwritten + unread
+            elif not claim.exact:
+                self.lacking[claim] = None
+                claim.weight = max(claim.weight, self.weights[at])
+        ended = needed + [claim for claim in flight if claim.board is not None and issue.wait >> claim.board & 1]
+        then = max([now, *[flight[claim] for claim in ended]])
+        for claim in list(flight):
+            if claim.issue is not spare and any([each is claim or each.covers(claim, at, place) for each in ended]):
+                del flight[claim]
+        if self.pricing:
+            for claim, (other, due) in itertools.product(needed, flight.items()):
+                # A long latency is also an uncertain one, so it is a risk even when it should be over.
+                claim.clash(other, self.weights[at] * max(due - then, (other.cycles - claim.cycles) // 8))
+        return then - now
+
+
+def _blocks(claim: Claim, issue: Issue, own: _Class, writes: int, reads: int, apart: dict[Claim, int]) -> bool:
+    if not claim.registers & (writes | reads if claim.of_results else writes):
+        return False
+    if issue.drains or claim.registers & (own.awaits | abs(issue.lanes)):
+        return True
+    if issue.lanes and apart.get(claim) == -issue.lanes and _per_lane(claim.issue) and _per_lane(issue):
+        return False
+    if claim.of_results and claim.registers & reads:
+        return True
+    return claim.queue is None or claim.queue is not (own.result_queue if claim.of_results else own.source_queue)
+
+
+def _per_lane(issue: Issue) -> bool:
+    return issue.variant.op.effect is Effect.NONE
+
+
+def _counted_out(counted: Counted, flight: Flight, issued: list[Claim]) -> list[Claim]:
+    """The claims that a DEPBAR ends: all of a drained scoreboard, and all but the last few of a queue."""
+    drained = board_set(counted.drained) | (not counted.pending) << counted.board
+    ended = [claim for claim in flight if claim.board is not None and drained >> claim.board & 1]
+    raised = [claim for claim in issued if claim.of_results and claim.board is counted.board]
+    if 0 < counted.pending <= len(raised):
+        last = raised[-counted.pending :]
+        if (queue := last[0].queue) and all([claim.queue is queue for claim in last]):
+            ended += [c for c in flight if c.board is counted.board and c.queue is queue and c not in last + ended]
+    return ended
+
+
+def _summary(flight: Flight) -> tuple[int, int]:
+    """The registers that may not be read, and those that may not be written."""
+    unwritten = held = 0
+    for claim in flight:
+        held |= claim.registers
+        if claim.of_results:
+            unwritten |= claim.registers
+    return unwritten, held
+
+
+def _claims_of(issue: Issue, own: _Class, run: int, place: int, exact: bool) -> list[Claim]:
+    claims = []
+    if sources := issue.reads & own.late_files | own.until_read:
+        claims.append(Claim(issue, False, sources, own.source_queue, _SOURCE_READ_CYCLES, run, place, exact))
+    if results := issue.writes | own.until_written:
+        claims.append(Claim(issue, True, results, own.result_queue, own.cycles, run, place, exact))
+    return claims
+
+
+def _loops(runs: Sequence[Run], timing: Timing) -> tuple[list[int], dict[int, int]]:
+    """How often each run is taken to issue; and for the run before each inner loop, the registers that it uses."""
+    lasts = {head: at for at, run in enumerate(runs) for head in run.successors if head <= at}
+    steps = [0] * (len(runs) + 1)
+    hoisted = {}
+    for (head, last), (following, _) in itertools.pairwise([*sorted(lasts.items()), (len(runs), 0)]):
+        steps[head] += 1
+        steps[last + 1] -= 1
+        if head and following > last and head in runs[head - 1].successors:
+            used = refilled = 0
+            for issue in itertools.chain.from_iterable([run.issues for run in runs[head : last + 1]]):
+                used |= issue.reads | issue.writes
+                refilled |= issue.writes if timing.is_late(issue.variant.unit) else 0
+            hoisted[head - 1] = used & ~refilled if refilled else 0
+    return [_LOOP_WEIGHT ** min(depth, _DEEPEST_LOOP) for depth in itertools.accumulate(steps)], hoisted
+
+
+@functools.cache
+def _class_of(variant: Variant, timing: Timing) -> _Class:
+    unit, owed = variant.unit, duties(variant)
+    return _Class(
+        timing.is_late(unit),
+        sum(mask for file, mask in FILE_MASKS.items() if timing.reads_late(file, unit)),
+        timing.result_queue(unit),
+        timing.source_queue(unit, loads=variant.op.loads is not None),
+        timing.typical_cycles.get(unit, _SOURCE_READ_CYCLES),
+        *[fences << REGISTER_IDS for fences in (owed.until_written, owed.until_read, owed.awaits)],
+    )

@@ -1,80 +1,202 @@
 """Gives each instruction the shortest stall that keeps every fixed-latency dependence, on every path."""
 
-from warpsmith.isa.control import SCOREBOARD_DELAY
-from warpsmith.isa.operands import UP, UR, P, R
-from warpsmith.isa.timing import MAX_DISTANCE, Timing, Unit
-from warpsmith.passes.ir import Block, Function
-from warpsmith.passes.issue import Issue, Issues
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-_FILE_MASKS = [(file, (1 << file.count) - 1 << file.first_id) for file in (R, UR, P, UP)]
+from warpsmith.isa.control import MAX_STALL, SCOREBOARD_DELAY
+from warpsmith.isa.op import Variant
+from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.isa.ordering import duties, gap
+from warpsmith.isa.pipes import Pipe, pipe_of
+from warpsmith.isa.timing import Timing, Unit, Word
+from warpsmith.passes.issue import FILE_MASKS, Issue, Run, until_settled
 
-Ages = dict[Issue, int]
-"""Recent instructions, each with the fewest cycles since its issue."""
-
-
-def set_stalls(function: Function, issues: Issues) -> dict[Block, int]:
-    """Returns the cycles to wait on entering each block, which the blocks before it cannot supply.
-
-    A stall that grows only makes the rest safer, so revisiting blocks until no entry changes is enough.
-    """
-    successors = function.successors()
-    entering: dict[Block, Ages] = {block: {} for block in function.blocks}
-    delays = dict.fromkeys(function.blocks, 0)
-    stale = set(function.blocks)
-    while stale:
-        for block in function.blocks:
-            if block not in stale:
-                continue
-            stale.remove(block)
-            delays[block], leaving = _space_out(issues[block], entering[block], delays[block], function.timing)
-            for successor in successors[block]:
-                known = entering[successor]
-                news = {issue: age for issue, age in leaving.items() if age < known.get(issue, MAX_DISTANCE)}
-                if news:
-                    known.update(news)
-                    stale.add(successor)
-    return delays
+_FILES = [(file, FILE_MASKS[file]) for file in (R, UR, P, UP)]
+_PREDICATES = FILE_MASKS[P] | FILE_MASKS[UP]
+_LOOK_BACK = 8  # how many instructions may share a stall that is too long for one
 
 
-def _space_out(issues: list[Issue], entering: Ages, delay: int, timing: Timing) -> tuple[int, Ages]:
-    recent = sorted([(-age, issue) for issue, age in entering.items()], key=lambda entry: entry[0])
-    now, previous = delay, None
-    for issue in issues:
-        start = now
-        if issue.node.ctl is None:
-            reads, writes = (-1, -1) if issue.drains else (issue.reads | issue.guard, issue.writes)
-            for time, earlier in reversed(recent):
-                if start - time >= MAX_DISTANCE:
-                    break
-                if earlier.writes & (reads | writes) or (earlier.reads | earlier.guard) & writes or issue.wait:
-                    start = max(start, time + _distance(earlier, issue, timing))
-        if previous is None:
-            delay = start
-        else:
-            previous.stall += start - now
-        recent.append((start, issue))
-        now, previous = start + issue.stall, issue
-    return delay, {issue: now - time for time, issue in recent if now - time < MAX_DISTANCE}
+class _Class(NamedTuple):
+    """How a variant is timed."""
+
+    fixed: bool
+    reach: int
+    """The distance from which nothing depends on when it issued."""
+    predicate_reach: int
+    """The same, if it writes a predicate."""
+    gapped: bool
+    pipe: Pipe
 
 
-def _distance(first: Issue, second: Issue, timing: Timing) -> int:
-    one, other = first.node.variant.unit, second.node.variant.unit
-    distance = 0
-    for board in (first.read_board, first.write_board):
-        if board is not None and second.wait >> board & 1:
-            distance = SCOREBOARD_DELAY
-    written = 0 if first.late else first.writes
-    read = first.guard if first.late else first.reads | first.guard
-    for file, mask in _FILE_MASKS:
-        if written & mask:
-            if second.drains:
-                distance = max(distance, timing.read_after_write(file, one, Unit.MMA, guard=file in (P, UP)))
-            if written & mask & second.reads:
-                distance = max(distance, timing.read_after_write(file, one, other))
-            if written & mask & second.guard:
+class _Recent(NamedTuple):
+    expiry: int
+    time: int
+    issue: Issue
+    writes: int
+    reads: int
+    """Those that it reads at issue."""
+    gapped: bool
+
+
+def set_stalls(runs: Sequence[Run], timing: Timing) -> None:
+    """A stall that grows only makes the rest safer, so revisiting runs until no entry changes is enough."""
+    entering: list[dict[Issue, _Recent]] = [{} for _ in runs]
+
+    def visit(at: int) -> list[int]:
+        run = runs[at]
+        followers = [runs[each].issues[0] for each in run.successors if not runs[each].exact]
+        leaving = _space_out(run, list(entering[at].values()), followers, timing)
+        changed = []
+        for successor in run.successors:
+            known = entering[successor]
+            if news := [each for each in leaving if each.issue not in known or each.time > known[each.issue].time]:
+                known.update({each.issue: each for each in news})
+                changed.append(successor)
+        return changed
+
+    until_settled(runs, visit)
+
+
+def let_scoreboards_rise(runs: Sequence[Run]) -> None:
+    """A wait does not see a scoreboard that was raised in the cycle before."""
+    for run in runs:
+        issues = run.issues
+        for at, issue in enumerate(issues):
+            if issue.stall < SCOREBOARD_DELAY and (issue.read_board is not None or issue.write_board is not None):
+                raised = sum({1 << board for board in (issue.read_board, issue.write_board) if board is not None})
+                for after in [None] if at + 1 < len(issues) else [runs[each] for each in run.successors]:
+                    if (after.issues[0] if after else issues[at + 1]).wait & raised:
+                        if not run.exact:
+                            issue.stall = SCOREBOARD_DELAY
+                        elif after and not after.exact:
+                            after.delay = max(after.delay, 1)
+
+
+def _space_out(run: Run, recent: list[_Recent], followers: list[Issue], timing: Timing) -> list[_Recent]:
+    """Returns what the next runs must still allow for, in times from their start."""
+    issues, now = run.issues, run.delay
+    free: dict[str, int] = {}
+    for at, issue in enumerate(issues):
+        own = _class_of(issue.variant, timing)
+        if not run.exact:
+            if at and (busy := min(free.get(own.pipe.name, 0) - now, MAX_STALL - issues[at - 1].stall)) > 0:
+                issues[at - 1].stall += busy
+                now += busy
+            recent = [each for each in recent if each.expiry > now]
+            start, cause = _earliest(issue, recent, now, timing)
+            if start > now:
+                now, recent = _hold_back(run, at, issue, recent, now, start, cause, timing)
+            for name, cycles in own.pipe.occupies:
+                free[name] = now + cycles
+        issue.time = now
+        guard = abs(issue.lanes)
+        if own.fixed:
+            recent.append(_Recent(now + _reach(issue, own), now, issue, issue.writes, issue.reads | guard, own.gapped))
+        elif own.gapped or guard:
+            recent.append(_Recent(now + own.reach, now, issue, 0, guard, own.gapped))
+        now += issue.stall
+    for follower in () if run.exact else followers:
+        start, cause = _earliest(follower, recent, now, timing)
+        if start > now:
+            now, recent = _hold_back(run, len(issues), follower, recent, now, start, cause, timing)
+    return [_Recent(each.expiry - now, each.time - now, *each[2:]) for each in recent if each.expiry > now]
+
+
+def _hold_back(
+    run: Run, at: int, issue: Issue, recent: list[_Recent], now: int, start: int, cause: int, timing: Timing
+) -> tuple[int, list[_Recent]]:
+    """Lengthens the stalls before `issue`, nearest first, and makes NOPs of what they cannot take."""
+    for earlier in run.issues[max(at - _LOOK_BACK, 0) : at][::-1]:
+        if earlier.time < cause:
+            break
+        if (added := min(start - now, MAX_STALL - earlier.stall)) > 0:
+            earlier.stall += added
+            earlier.idles = True
+            now += added
+            if earlier is not run.issues[at - 1]:
+                recent = [_delayed(each, added) if each.time > earlier.time else each for each in recent]
+                start, cause = _earliest(issue, recent, now, timing)
+            if start <= now:
+                return now, recent
+    if at == len(run.issues):  # a NOP after a branch would miss one way out, so the next run takes it
+        return now, recent
+    if at:
+        run.issues[at - 1].stall += start - now
+    else:
+        run.delay += start - now
+    return start, recent
+
+
+def _delayed(recent: _Recent, cycles: int) -> _Recent:
+    return recent._replace(expiry=recent.expiry + cycles, time=recent.time + cycles)
+
+
+def _earliest(issue: Issue, recent: list[_Recent], now: int, timing: Timing) -> tuple[int, int]:
+    """When it may issue, and when the instruction that decides that did."""
+    start = cause = now
+    writes, drains = issue.writes, issue.drains
+    touches = writes | issue.reads | abs(issue.lanes)
+    for expiry, time, earlier, written, read, gapped in recent:
+        if expiry > start and (written & touches or read & writes or gapped or drains):
+            ready = time + _distance(earlier, written, read, issue, timing)
+            if ready > start:
+                start, cause = ready, time
+    return start, cause
+
+
+def _distance(first: Issue, written: int, read: int, second: Issue, timing: Timing) -> int:
+    one, other = first.variant.unit, second.variant.unit
+    distance = gap(first.variant, second.variant)
+    if second.drains:
+        return max(distance, _reach(first, _class_of(first.variant, timing)))
+    for file, mask in _FILES:
+        if results := written & mask:
+            if used := results & second.reads:
+                words = _words(used, results, second.addend) if Unit.WIDE in (one, other) else ((None, None),)
+                distance = max(distance, *[_read_after_write(timing, file, one, other, *each) for each in words])
+            if results & abs(second.lanes):
                 distance = max(distance, timing.read_after_write(file, one, other, guard=True))
-            if written & mask & second.writes:
-                distance = max(distance, timing.write_after_write(file, one, other))
-        if read & mask & (-1 if second.drains else second.writes):
-            distance = max(distance, timing.write_after_read(file, one, Unit.GLOBAL if second.drains else other))
+            if rewritten := results & second.writes:
+                word = _word(rewritten, second.writes & mask)
+                distance = max(distance, timing.write_after_write(file, one, other, rewritten=word))
+        if read & mask & second.writes:
+            distance = max(distance, timing.write_after_read(file, one, other))
     return distance
+
+
+@functools.cache
+def _read_after_write(timing: Timing, file: File, one: Unit, other: Unit, made: Word | None, used: Word | None) -> int:
+    return timing.read_after_write(file, one, other, written=made, read=used)
+
+
+def _words(used: int, results: int, addend: int) -> list[tuple[Word | None, Word | None]]:
+    """Where each register in `used` lies in a wide result, and in a wide addend."""
+    lowest = used & -used
+    rest = _words(used ^ lowest, results, addend) if used != lowest else []
+    return [(_word(lowest, results), _word(lowest, addend)), *rest]
+
+
+def _word(register: int, pair: int) -> Word | None:
+    low = pair & -pair
+    return {low: Word.LOW, low * 2: Word.HIGH}.get(register) if pair == low * 3 else None
+
+
+def _reach(issue: Issue, own: _Class) -> int:
+    return own.predicate_reach if issue.writes & _PREDICATES else own.reach
+
+
+@functools.cache
+def _class_of(variant: Variant, timing: Timing) -> _Class:
+    longest_gap = duties(variant).longest_gap
+    reaches = [max(longest_gap, _unit_reach(timing, variant.unit, files)) for files in ((R, UR), (R, UR, P, UP))]
+    return _Class(not timing.is_late(variant.unit), reaches[0], reaches[1], longest_gap > 0, pipe_of(variant, timing))
+
+
+@functools.cache
+def _unit_reach(timing: Timing, unit: Unit, written: tuple[File, ...]) -> int:
+    distances = [timing.write_after_read(file, unit, other) for file, _ in _FILES for other in Unit]
+    for file in () if timing.is_late(unit) else set(written).intersection(timing.written_files(unit)):
+        distances += [timing.read_after_write(file, unit, other, guard=file in (P, UP)) for other in Unit]
+        distances += [timing.write_after_write(file, unit, other) for other in Unit]
+    return max(distances)

@@ -1,0 +1,117 @@
+"""What two instructions owe each other though they share no register. Every row is what ptxas does."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warpsmith.isa.op import Effect, Space, Variant
+from warpsmith.isa.timing import Unit
+
+Test = Callable[[Variant], object]
+
+
+_mnemonic = functools.cache(repr)
+
+
+def _named(beginnings: str) -> Test:
+    choices = tuple(beginnings.split())
+    return lambda variant: _mnemonic(variant).startswith(choices)
+
+
+def _loads_globally(variant: Variant) -> bool:
+    return variant.unit is Unit.GLOBAL and variant.op.loads not in (None, Space.SHARED) and variant.results > 0
+
+
+_PRODUCTS, _BULK_COPIES = "HGMMA IGMMA QGMMA BGMMA", "UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UBLK"
+_synchronises = _named(f"BAR UCGABAR_ARV MEMBAR SYNCS ARRIVES WARPGROUP.ARRIVE {_PRODUCTS} {_BULK_COPIES}")
+_sets_up_mbarrier = _named("SYNCS.EXCH SYNCS.CCTL")
+_resizes = _named("USETMAXREG USETSHMSZ")
+_warpgroup_product = _named(_PRODUCTS)
+
+
+def _accesses(variant: Variant) -> bool:
+    return bool(variant.op.loads or variant.op.stores or _synchronises(variant))
+
+
+class Fence(NamedTuple):
+    """An instruction of the second kind waits on a scoreboard of each earlier one of the first."""
+
+    first: Test
+    until_written: bool
+    """Whether that is its write scoreboard, not its read scoreboard."""
+    second: Test
+    reason: str
+
+
+FENCES = (
+    Fence(_loads_globally, True, _named("CCTL MEMBAR"), "an acquire follows the loads before it"),
+    Fence(_named("MEMBAR"), False, _named("FENCE"), "a proxy fence follows its memory barrier"),
+    Fence(_named("FENCE"), True, _accesses, "accesses follow a proxy fence"),
+    Fence(
+        _sets_up_mbarrier,
+        True,
+        lambda variant: _accesses(variant) and not _sets_up_mbarrier(variant),
+        "an mbarrier is set up before anything may use it",
+    ),
+    Fence(_resizes, True, lambda variant: True, "nothing runs while a warp's resources change"),
+    Fence(
+        _named(_BULK_COPIES),
+        False,
+        lambda variant: variant.op.effect is Effect.EXIT,
+        "a bulk copy reads its operands before the warp ends",
+    ),
+)
+
+
+class Gap(NamedTuple):
+    """The least distance from an instruction of the first kind to one of the second."""
+
+    first: Test
+    second: Test
+    cycles: Callable[[Variant], int]
+
+
+def _product_cycles(variant: Variant) -> int:
+    columns = int(_mnemonic(variant).split("x")[1])
+    return max(4, columns // 8 - 4)
+
+
+GAPS = (
+    Gap(_warpgroup_product, _warpgroup_product, _product_cycles),
+    Gap(_warpgroup_product, _named("WARPGROUP.DEPBAR"), lambda _: 3),
+    Gap(_named("WARPGROUP.ARRIVE"), _warpgroup_product, lambda _: 6),
+    Gap(_named("UCGABAR_ARV"), _named("UCGABAR_WAIT"), lambda _: 6),
+    Gap(_named("BSSY"), _named("BRA BSSY BSYNC BREAK"), lambda _: 4),
+    Gap(_named("NOP WARPSYNC"), _named("USETMAXREG"), lambda _: 9),
+)
+
+
+class Duties(NamedTuple):
+    """Each set has a bit for each row of `FENCES` that names the instruction."""
+
+    until_written: int
+    until_read: int
+    awaits: int
+    drains: bool
+    """It waits for everything in flight."""
+    pauses: bool
+    """It takes stall 0, the long pause."""
+    longest_gap: int
+
+
+@functools.cache
+def duties(variant: Variant) -> Duties:
+    firsts = [(1 << at, row.until_written) for at, row in enumerate(FENCES) if row.first(variant)]
+    return Duties(
+        sum(bit for bit, written in firsts if written),
+        sum(bit for bit, written in firsts if not written),
+        sum(1 << at for at, row in enumerate(FENCES) if row.second(variant)),
+        bool(_named("USETMAXREG RET")(variant)),
+        bool(_named("ERRBAR USETMAXREG.DEALLOC")(variant)),
+        max((row.cycles(variant) for row in GAPS if row.first(variant)), default=0),
+    )
+
+
+@functools.cache
+def gap(first: Variant, second: Variant) -> int:
+    return max((row.cycles(first) for row in GAPS if row.first(first) and row.second(second)), default=0)
