@@ -138,3 +138,21 @@ def test_the_manuals_code_runs(page, tmp_path):
     )
     assert "assert " in script.read_text("utf-8")
     subprocess.run([sys.executable, script], env={"PYTHONPATH": str(ROOT / "src")}, check=True)
+
+
+def test_groups_of_asynchronous_copies_land_in_order(device):
+    @ws.kernel(threads=32)
+    def reverse(k: Builder, out: Ptr[F32], x: Ptr[F32]) -> None:
+        stages, lane = k.shared(F32, (2, 128)), k.thread_id.x
+        for stage, count in enumerate((4, 1)):
+            for at in range(0, 4, count):
+                k.copy_async(stages.at(stage, lane * 4 + at), x + lane * 4 + (4096 * stage + at), count)
+            k.commit_copies()
+        for stage in range(2):
+            k.wait_copies(pending=1 - stage)
+            k.barrier()
+            k.store_vec(out + lane * 4 + 128 * stage, k.load_vec(stages.at(stage, 124 - lane * 4), 4)[::-1])
+
+    x = np.arange(8192, dtype=np.float32).reshape(2, 4096)
+    out, _ = run(device, reverse, np.zeros((2, 128), np.float32), x)
+    np.testing.assert_array_equal(out, x[:, 127::-1])

@@ -180,3 +180,10 @@ def test_gpu_gives_the_emulators_bits_without_waiting(gpu, shape, dtype):
 def test_refusals(logits, targets, message):
     with pytest.raises(LaunchError, match=message):
         ops.cross_entropy(logits, targets)
+
+
+def test_long_rows_that_are_strided_ignored_or_out_of_range():
+    logits, targets = problem((3, 140002), BF16)
+    targets[:] = 5, -100, 140002
+    for view in (logits, logits[:, ::2]):
+        assert_matches(ops.cross_entropy(view, targets), view, targets)

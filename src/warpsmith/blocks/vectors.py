@@ -31,9 +31,6 @@ class Vector:
                 variable.set(loaded)
         return cls(words)
 
-    def store(self, k: Builder, pointer: Ptr[Any]) -> None:
-        k.store_vec(pointer.cast(type(self.words[0])), self.words)
-
     def floats(self) -> list[F32]:
         return [each for word in self.words for each in _unpacked(word)]
 

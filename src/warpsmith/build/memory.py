@@ -13,7 +13,8 @@ from warpsmith.build.narrow import Narrow, NarrowInteger
 from warpsmith.build.pointers import Ptr, Usage
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Bool, V, Value
-from warpsmith.isa.families.memory import ATOMG, LDG, LDS, STG, STS, ULDC
+from warpsmith.isa.control import SB0
+from warpsmith.isa.families.memory import ATOMG, DEPBAR, LDG, LDGDEPBAR, LDGSTS, LDS, STG, STS, ULDC
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import UR, Const, Mem, Reg
@@ -25,6 +26,7 @@ Operation = Literal["add", "min", "max", "and", "or", "xor", "exch"]
 
 _EVICTIONS = {"normal": "EN", "evict_first": "EF", "evict_last": "EL", "no_allocate": "NA"}
 _ACCESS_BYTES = (1, 2, 4, 8, 16)
+_OFFSET_REACH, _COPY_REACH = 1 << 23, 1 << 11  # of the offset fields, in bytes either way
 
 
 class Memory(ControlFlow):
@@ -85,6 +87,23 @@ class Memory(ControlFlow):
         variant = STS(size=size) if pointer.space is Space.SHARED else STG(size=size, evict=self._eviction(cache))
         self.trace.emit(variant, address=address, data=data)
 
+    def copy_async(self, to: Ptr[V], source: Ptr[V], count: int) -> None:
+        """Starts copying 4, 8 or 16 bytes from global to shared memory, through no register."""
+        if (to.space, source.space, to.element) != (Space.SHARED, Space.GLOBAL, source.element):
+            raise self.trace.error(f"a copy cannot go from {source.type_name} to {to.type_name}")
+        address, size = self._access(source, count, reads=True, reach=_COPY_REACH)
+        if not isinstance(size, int):
+            raise self.trace.error("an asynchronous copy moves 4, 8 or 16 bytes")
+        self.trace.emit(LDGSTS(size=size, bypass=size == 128), to=self._access(to, count)[0], address=address)
+
+    def commit_copies(self) -> None:
+        """Closes a group of this thread's copies."""
+        self.trace.emit(LDGDEPBAR())
+
+    def wait_copies(self, pending: int = 0) -> None:
+        """Waits for all but the newest `pending` groups. Other threads see the data after a barrier."""
+        self.trace.emit(DEPBAR(), scoreboard=SB0, pending=pending)
+
     def atomic(self, operation: Operation, pointer: Ptr[N], value: N | int) -> N:
         """Combines `value` into an integer in global memory, and returns what was there."""
         address, _ = self._access(pointer, 1, reads=True, writes=True)
@@ -106,7 +125,7 @@ class Memory(ControlFlow):
         return pair
 
     def _access(
-        self, pointer: Ptr[V], count: int, reads: bool = False, writes: bool = False
+        self, pointer: Ptr[V], count: int, reads: bool = False, writes: bool = False, reach: int = _OFFSET_REACH
     ) -> tuple[Mem[Ref | Reg], Setting]:
         if not isinstance(pointer, Ptr):
             raise self.trace.error(f"expected a pointer, got {pointer!r}", "for an array, use its .at(...).")
@@ -116,7 +135,7 @@ class Memory(ControlFlow):
                 f"one access moves 1, 2, 4, 8 or 16 bytes of numbers, not {count} x {pointer.element.__name__}"
             )
         pointer.usage.note(reads, writes, size_bytes)
-        base, offset = pointer.base_and_offset()
+        base, offset = pointer.base_and_offset(reach)
         address = Mem(base, offset) if pointer.space is Space.SHARED else Mem(base, offset, None, self.descriptor, "64")
         sign = "S" if reads and count == 1 and pointer.element.dtype.kind == "i" else "U"
         return address, 8 * size_bytes if size_bytes >= 4 else f"{sign}{8 * size_bytes}"

@@ -17,7 +17,6 @@ from warpsmith.isa.op import Space
 from warpsmith.isa.operands import P
 from warpsmith.passes.ir import Ref, fresh
 
-_OFFSET_REACH = 1 << 23
 Other = TypeVar("Other", bound=Value)
 
 
@@ -76,8 +75,8 @@ class Ptr(Ordered, Generic[V]):
     def words(self) -> tuple[Word, ...]:
         return (self._base() + self.offset_bytes if self.offset_bytes else self._base()).words()
 
-    def base_and_offset(self) -> tuple[Ref, int]:
-        if abs(self.offset_bytes) >= _OFFSET_REACH:
+    def base_and_offset(self, reach: int) -> tuple[Ref, int]:
+        if abs(self.offset_bytes) >= reach:
             return self.trace.in_registers(self.words()), 0
         return self.trace.in_registers(self._base().words()), self.offset_bytes
 

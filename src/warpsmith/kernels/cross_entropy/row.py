@@ -38,16 +38,21 @@ class Row:
         self.vocabulary = vocabulary
         if tiling.stashed:
             self.stash = k.shared(gradient.element, (tiling.stashed * tiling.threads, width))
+            end = k.minimum(self.vectors, (tiling.held + tiling.stashed) * tiling.threads)
+            with k.loop(lane + tiling.held * tiling.threads, end, tiling.threads) as vector:
+                k.copy_async(self._stashed_at(vector, 0), self._source_at(vector, 0), width)
+            k.commit_copies()
 
     def _holds(self, at: int) -> Bool | None:
         return None if at < self.tiling.full else self.lane + at * self.tiling.threads < self.vectors
 
-    def _load(self, first: U32, ahead: int, present: Bool | None, cache: Cache) -> Vector:
+    def _source_at(self, first: U32, ahead: int) -> Ptr[Any]:
         width = self.tiling.width
-        pointer = (
-            self.logit_at(first + ahead) if width == 1 else self.logit_at(self.head + first * width) + ahead * width
-        )
-        return Vector.load(self.k, pointer, width, present, cache)
+        return self.logit_at(first + ahead) if width == 1 else self.logit_at(self.head + first * width) + ahead * width
+
+    def _load(self, first: U32, ahead: int, present: Bool | None, cache: Cache, stashed: bool = False) -> Vector:
+        pointer = self._stashed_at(first, ahead) if stashed else self._source_at(first, ahead)
+        return Vector.load(self.k, pointer, self.tiling.width, present, cache)
 
     def _store(self, first: U32, ahead: int, present: Bool | None, values: list[F32]) -> None:
         width = self.tiling.width
@@ -75,11 +80,11 @@ class Row:
         """The statistics of this thread's elements."""
         k = self.k
         seen = Softmax(k.var(F32, LOWEST), k.var(F32, 0.0))
+        if self.tiling.stashed:
+            k.wait_copies()
         for stashed in self._tiers():
             with self._batches(stashed) as (first, places):
-                batch = [self._load(first, *place, self.cache if stashed else "normal") for place in places]
-                for vector, (ahead, _) in zip(batch, places, strict=True) if stashed else ():
-                    vector.store(k, self._stashed_at(first, ahead))
+                batch = [self._load(first, *place, "normal", stashed) for place in places]
                 now = seen.raised_to(k.maximum(seen.peak, Vector.maximum(k, batch)))
                 for vector in batch:
                     now = now.plus([exp_below(x, now.peak) for x in vector.floats()])
@@ -104,9 +109,9 @@ class Row:
         def scaled(exponentials: list[F32]) -> list[F32]:
             return [each * factor for each in exponentials]
 
-        if tiling.rereads:
-            with self._batches(stashed=False, backwards=True) as (first, places):  # the newest are likeliest in L2
-                batch = [self._load(first, *place, self.cache) for place in places]
+        for stashed in reversed(self._tiers()):
+            with self._batches(stashed, backwards=True) as (first, places):  # the newest are likeliest in L2
+                batch = [self._load(first, *place, self.cache, stashed) for place in places]
                 for vector, place in zip(batch, places, strict=True):
                     self._store(first, *place, scaled(self._exponentials(vector)))
         for at, vector in enumerate(self.held):
@@ -116,13 +121,10 @@ class Row:
             self._store(self.lane, at * tiling.threads, self._holds(at), scaled(values))
         if tiling.ragged:
             store_floats(k, self.gradient + self.edge, scaled(self.exponentials[-1]), self.edge < self.vocabulary)
-        if tiling.stashed:
-            with self._batches(stashed=True) as (first, places):
-                batch = [Vector.load(k, self._stashed_at(first, ahead), tiling.width, None) for ahead, _ in places]
-                for vector, place in zip(batch, places, strict=True):
-                    self._store(first, *place, scaled(self._exponentials(vector)))
 
     def fill(self, value: F32) -> None:
+        if self.tiling.stashed:
+            self.k.wait_copies()  # the block must not give up its shared memory before they land
         with self.k.loop(self.lane, self.vectors, self.tiling.threads) as vector:
             self._store(vector, 0, None, [value] * self.tiling.width)
         if self.tiling.ragged:

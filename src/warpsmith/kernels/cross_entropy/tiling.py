@@ -59,5 +59,5 @@ def _spread(width: int, ragged: bool, most: int, least: int, vector_bytes: int, 
         return Tiling(width, ragged, threads, vectors, least // threads)
     held, batch = 6, 2
     room = (chip.max_shared_bytes - _SHARED_RESERVE) // (threads * vector_bytes) // batch * batch
-    stashed = min(room, -(-(vectors - held) // batch) * batch)
+    stashed = min(room, -(-(vectors - held) // batch) * batch) if width > 1 else 0
     return Tiling(width, ragged, threads, held, held, stashed, vectors > held + stashed, batch)
