@@ -99,10 +99,10 @@ def score_pairs(k: Builder, sums: Ptr[F32], table: Ptr[F32], first_losses: Ptr[F
 
 
 @kernel(threads=WARP_SIZE)
-def sample_bytes(k: Builder, out: Ptr[U8], table: Ptr[F32], start: U32, count: U32, seed: U64) -> None:
-    """One warp draws `count` bytes, each from the softmax of the row of the one before."""
-    context = k.var(start)
-    with k.loop(0, count) as at:
+def sample_bytes(k: Builder, text: Ptr[U8], table: Ptr[F32], first: U32, last: U32, seed: U64) -> None:
+    """One warp draws the bytes after `first`, up to `last`, each from the softmax of the row of the one before."""
+    context = k.var(k.load(text + first).to(U32))
+    with k.loop(first, last) as at:
         logits = _load_row(k, table, context.get())
         peak = reduce_lanes(k, k.maximum, tree(k.maximum, logits))
         running = [exp_below(logits[0], peak)]
@@ -116,4 +116,4 @@ def sample_bytes(k: Builder, out: Ptr[U8], table: Ptr[F32], start: U32, count: U
         passed = tree(operator.add, [(before + each <= mark).to(U32) for each in running])
         context.set(k.minimum(k.reduce("sum", passed), BYTES - 1))
         with k.if_(k.lane_id == 0):
-            k.store(out + at, context.to(U8))
+            k.store(text + at + 1, context.to(U8))

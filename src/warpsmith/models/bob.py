@@ -13,6 +13,7 @@ from warpsmith.runtime import Buffer, Device, Plan
 
 STEPS, BATCH, LEARNING_RATE = 250, 1024, 0.35
 MAX_BATCH = 2**20
+_SAMPLES_PER_LAUNCH = 1024  # well within the emulator's fuel, and a display GPU's watchdog
 LOG_SLOTS = 4096
 """The most steps that can be taken between two reads of their losses."""
 
@@ -87,6 +88,7 @@ def _cross_entropy(plan: Plan, logits: Buffer, targets: Buffer, scale: float) ->
 
 def sample(device: Device, table: NDArray[np.float32], previous: int, count: int, seed: int) -> bytes:
     """`count` bytes that follow the byte `previous`."""
-    out = device.allocate(count, np.uint8)
-    bigram.sample_bytes.launch(out, device.upload(table), previous, count, seed, grid=1)
-    return out.read().tobytes()
+    text, logits = device.upload(np.full(1 + count, previous, np.uint8)), device.upload(table)
+    for first in range(0, count, _SAMPLES_PER_LAUNCH):
+        bigram.sample_bytes.launch(text, logits, first, min(first + _SAMPLES_PER_LAUNCH, count), seed, grid=1)
+    return text.read()[1:].tobytes()
