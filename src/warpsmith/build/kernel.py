@@ -18,7 +18,7 @@ from warpsmith.passes.allocate import OutOfRegisters
 from warpsmith.passes.ir import Function
 from warpsmith.passes.occupancy import registers_for_block
 from warpsmith.passes.pipeline import compile_function
-from warpsmith.runtime import Dims, Program, emulate, launch
+from warpsmith.runtime import Dims, Launcher, Program, emulate, launch
 
 
 class Kernel:
@@ -42,6 +42,7 @@ class Kernel:
             raise BuildError(f"with these threads, registers must be from 3 to {most}; got {registers}")
         self._registers = registers or most
         self._builds: dict[Chip, Built] = {}
+        self._launcher = Launcher(self)
 
     def _alignments(self, align: int | Mapping[str, int] | None) -> Mapping[str, int]:
         arrays = [each.name for each in self._parameters if each.container]
@@ -79,7 +80,7 @@ class Kernel:
 
     def launch(self, /, *args: Any, grid: Dims) -> None:
         """Runs where the arrays are: on their GPU and current stream, or for host arrays in the emulator."""
-        launch(self, args, grid)
+        self._launcher.launch(args, grid)
 
     def emulate(self, *args: Any, grid: Dims, arch: str | Chip = "sm_90") -> None:
         """Runs on host arrays in the emulator, even where there is a GPU."""

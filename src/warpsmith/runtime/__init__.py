@@ -8,7 +8,7 @@ from warpsmith.runtime.device import Device, Traffic
 from warpsmith.runtime.driver import gpu_present
 from warpsmith.runtime.emulator import EmulatedDevice, emulate
 from warpsmith.runtime.geometry import Dims
-from warpsmith.runtime.launching import launch
+from warpsmith.runtime.launching import Launcher, launch
 from warpsmith.runtime.loading import LoadedKernel, load
 from warpsmith.runtime.opening import open_device
 from warpsmith.runtime.plan import Plan
@@ -23,6 +23,7 @@ __all__ = [
     "Dims",
     "EmulatedDevice",
     "Launchable",
+    "Launcher",
     "LoadedKernel",
     "MatrixParam",
     "Param",

@@ -3,8 +3,7 @@
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -64,7 +63,9 @@ class _Torch(Library):
     def view(self, array: Any) -> ArrayView:
         if array.layout is not sys.modules["torch"].strided:
             raise LaunchError("is sparse; call .to_dense() on it")
-        device, dtype = self._device(array), dtype_named(str(array.dtype).removeprefix("torch."))
+        if not has_memory(array):
+            raise LaunchError(f"is a {type(array).__name__}, which has no memory of its own; pass a plain tensor")
+        device, dtype = self._device(array), numpy_dtype(array.dtype)
         return ArrayView(device, tuple(array.shape), array.stride(), dtype, array.data_ptr())
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -145,25 +146,25 @@ def library_for(array: object) -> Library:
     return library
 
 
-@contextmanager
-def blaming(subject: str) -> Iterator[None]:
+def blamed(subject: str, error: LaunchError) -> LaunchError:
     """Completes the sentence of an error about one argument."""
-    try:
-        yield
-    except LaunchError as error:
-        raise LaunchError(f"{subject} {error}") from None
+    return LaunchError(f"{subject} {error}")
 
 
 def view_of(array: object, name: str = "the array") -> ArrayView:
     """Where its elements are. `name` is what an error calls it."""
-    with blaming(name):
+    try:
         return library_for(array).view(array)
+    except LaunchError as error:
+        raise blamed(name, error) from None
 
 
 def empty_like(array: Array, shape: Shape, dtype: DTypeLike) -> Array:
     """A new contiguous array from the same library, on the same device."""
-    with blaming("the array"):
+    try:
         return cast(Array, library_for(array).empty(array, shape_of(shape), np.dtype(dtype)))
+    except LaunchError as error:
+        raise blamed("the array", error) from None
 
 
 def device_of(*arrays: object) -> Device:
@@ -184,6 +185,16 @@ def torch_stream_getter() -> Callable[[int], int]:
 @functools.cache
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name, None)
+
+
+@functools.cache
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    return dtype_named(str(dtype).removeprefix("torch."))
+
+
+def has_memory(tensor: Any) -> bool:
+    """A tensor that only stands for others, as the fake and distributed ones do, handles its own operators."""
+    return type(tensor).__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
 
 
 def _element_strides(array: Any) -> tuple[int, ...]:

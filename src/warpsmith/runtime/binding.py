@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from warpsmith.errors import LaunchError
-from warpsmith.runtime.arrays import blaming, library_for
+from warpsmith.runtime.arrays import blamed, library_for
 from warpsmith.runtime.call import Access, Call
 from warpsmith.runtime.contract import Scalar
 from warpsmith.runtime.device import Device
@@ -21,7 +21,7 @@ def bind(program: Program, device: Device, args: Sequence[object], grid: Dims, b
     values: list[int | bytes] = []
     accesses = []
     for param, arg in zip(program.params, args, strict=True):
-        with blaming(f"{image.name}: {param.name}"):
+        try:
             if isinstance(param, Scalar):
                 values.append(param.encode(arg))
                 continue
@@ -30,4 +30,6 @@ def bind(program: Program, device: Device, args: Sequence[object], grid: Dims, b
                 raise LaunchError(f"is on {view.device}, but the kernel runs on {device}; move it there")
             accesses.append(Access(param, image.params[len(values)].offset, view))
             values += param.values(view)
+        except LaunchError as error:
+            raise blamed(f"{image.name}: {param.name}", error) from None
     return Call(program, geometry_for(image, grid, block, shared), program.packer.pack(*values), tuple(accesses))

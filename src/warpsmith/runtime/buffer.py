@@ -22,8 +22,8 @@ Shape: TypeAlias = int | Sequence[int]
 
 
 def shape_of(shape: Shape) -> tuple[int, ...]:
-    lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-    if any(length < 0 for length in lengths):
+    lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | Iterable) else [shape]))
+    if lengths and min(lengths) < 0:
         raise InputError(f"a shape cannot have a negative length, got {lengths}")
     return lengths
 

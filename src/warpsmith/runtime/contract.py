@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from warpsmith.errors import LaunchError
-from warpsmith.runtime.dtypes import packer_for, range_of
+from warpsmith.runtime.dtypes import STRUCT_CODES, packer_for, range_of
 from warpsmith.runtime.view import ArrayView
 
 MAX_MATRIX_SIDE = 2**32 - 1
@@ -80,6 +80,11 @@ class Scalar:
     @property
     def formats(self) -> tuple[str, ...]:
         return (f"{self.dtype.itemsize}s",)
+
+    @property
+    def code(self) -> str | None:
+        """Its `struct` format as a number, if there is one."""
+        return STRUCT_CODES.get(self.dtype)
 
     def encode(self, value: Any) -> bytes:
         if type(value) is not int and type(value) is not float:

@@ -2,38 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpsmith.cubin import KernelImage
 from warpsmith.errors import DeviceError
 from warpsmith.isa.chips import CHIPS
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
-from warpsmith.runtime.driver import error_for, find_driver
+from warpsmith.runtime.driver import error_for, find_driver, launch_entry
+from warpsmith.runtime.function import Function, packed
 from warpsmith.runtime.geometry import Geometry
 from warpsmith.runtime.program import Program
 
-_DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 _MAX_ALLOCATION = 2**63
-
-
-class Function:
-    """A loaded kernel, and the place from which the driver copies its parameters."""
-
-    def __init__(self, handle: Any, image: KernelImage) -> None:
-        self.handle, self.name = handle, image.name
-        self.dynamic_shared_limit = max(_DEFAULT_SHARED_BYTES - image.shared_bytes, 0)
-        self.lock = threading.Lock()
-        self.params = ctypes.create_string_buffer(image.param_bytes)
-        addresses = [ctypes.addressof(self.params) + slot.offset for slot in image.params]
-        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
-        self.table_address = ctypes.addressof(self._table)
 
 
 class _Resource:
@@ -78,23 +62,35 @@ class CudaDevice(Device):
             if cubin not in self._modules:
                 self._modules[cubin] = self._call(action, self._cu.cuModuleLoadData, cubin)
             handle = self._call(action, self._cu.cuModuleGetFunction, self._modules[cubin], name.encode())
-            self._functions[key] = Function(handle, program.image)
+            self._functions[key] = Function(handle, program.image, launch_entry())
         return self._functions[key]
 
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
-        self.start(self.function(call.program), call.geometry, call.params, stream)
+        start = self._starter(self.function(call.program), f"{len(call.params)}s")
+        start(self.configure(call.program, call.geometry), stream, call.params)
 
-    def start(self, function: Function, geometry: Geometry, params: bytes, stream: int) -> None:
-        (gx, gy, gz), (bx, by, bz), shared_bytes = geometry
-        if shared_bytes > function.dynamic_shared_limit:
-            self._allow_shared(function, shared_bytes)
-        arguments = (function.handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, function.table_address, 0)
-        self._running[function.name] = None
-        with function.lock:
-            function.params.raw = params
-            # Our context is nearly always current already, and to ask costs more than to be refused.
-            if self._cu.cuLaunchKernel(*arguments)[0]:
-                self._call(f"launch {function.name}", self._cu.cuLaunchKernel, *arguments)
+    def configure(self, program: Program, geometry: Geometry) -> bytes:
+        """Readies the kernel for this geometry, and gives that in the form that a starter takes."""
+        self._allow_shared(self.function(program), geometry.shared_bytes)
+        return packed(geometry)
+
+    def starter(self, program: Program) -> Callable[..., None]:
+        """Starts the kernel from a geometry, a stream and the values of `program.number_layout`, unchecked."""
+        return self._starter(self.function(program), program.number_layout)
+
+    def _starter(self, function: Function, layout: str) -> Callable[..., None]:
+        name, lock, submit, running = function.name, function.lock, function.submit, self._running
+        write = function.writer(layout)
+
+        def start(*values: object) -> None:
+            with lock:
+                write(*values)
+                running[name] = None
+                # Our context is nearly always current already, and to ask costs more than to be refused.
+                if submit():
+                    self._call(f"launch {name}", lambda: (self._cu.CUresult(submit()),))
+
+        return start
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         cu, action = self._cu, "build a CUDA graph"
@@ -124,6 +120,8 @@ class CudaDevice(Device):
             return self._call(action, self._cu.cuGraphAddKernelNode, graph, after, len(after), node)
 
     def _allow_shared(self, function: Function, shared_bytes: int) -> None:
+        if shared_bytes <= function.dynamic_shared_limit:
+            return
         limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         action = f"give {function.name} {shared_bytes} bytes of shared memory"
         with function.lock:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from warpsmith.errors import DeviceError, Error, KernelFault
@@ -45,6 +45,12 @@ def find_driver() -> Any:
     if status:
         raise error_for(status, "start the NVIDIA driver")
     return driver
+
+
+@functools.cache
+def launch_entry() -> Callable[..., int]:
+    """`cuLaunchKernelEx` itself, without the cost of converting its arguments at each call."""
+    return ctypes.CDLL(_LIBRARY).cuLaunchKernelEx
 
 
 def gpu_present() -> bool:

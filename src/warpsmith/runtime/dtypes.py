@@ -11,7 +11,7 @@ import numpy as np
 
 from warpsmith.errors import LaunchError
 
-_STRUCT_CODES = {np.dtype(code): code for code in "bBhHiIqQefd"}
+STRUCT_CODES = {np.dtype(code): code for code in "bBhHiIqQefd"}
 
 
 @functools.cache
@@ -25,8 +25,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 def packer_for(dtype: np.dtype[Any]) -> Callable[[Any], bytes]:
     """A number to its bytes. For one that does not fit, it raises `struct.error` or `OverflowError`."""
-    if dtype in _STRUCT_CODES:
-        return struct.Struct(f"<{_STRUCT_CODES[dtype]}").pack
+    if dtype in STRUCT_CODES:
+        return struct.Struct(f"<{STRUCT_CODES[dtype]}").pack
     return _pack_bool if dtype.kind == "b" else functools.partial(_pack_float, dtype, _largest_float(dtype))
 
 

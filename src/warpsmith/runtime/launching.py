@@ -11,7 +11,20 @@ from warpsmith.runtime.cuda import CudaDevice
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
 from warpsmith.runtime.geometry import Dims
 from warpsmith.runtime.program import Launchable
-from warpsmith.runtime.shortcut import launch_on_tensors
+from warpsmith.runtime.shortcut import Shortcut, decline, launch_on_tensors, shortcut_for
+
+
+class Launcher:
+    """Launches one kernel, trying first the shortcut that served its last launch."""
+
+    def __init__(self, kernel: Launchable) -> None:
+        self._kernel = kernel
+        self._shortcut: Shortcut = decline
+
+    def launch(self, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
+        if not self._shortcut(args, grid, block, shared):
+            self._shortcut = shortcut_for(self._kernel, args)
+            launch(self._kernel, args, grid, block, shared)
 
 
 def launch(kernel: Launchable, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:

@@ -12,7 +12,7 @@ from warpsmith.cubin import KernelImage, write_cubin
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import Chip
 from warpsmith.origin import Origin
-from warpsmith.runtime.contract import Param
+from warpsmith.runtime.contract import Param, Scalar
 
 
 class Launchable(Protocol):
@@ -48,12 +48,22 @@ class Program:
     @cached_property
     def packer(self) -> struct.Struct:
         """Makes the parameter block from a value for each slot."""
-        formats = [each for param in self.params for each in param.formats]
-        layout, end = "<", 0
+        return struct.Struct("<" + self._layout([each for param in self.params for each in param.formats]))
+
+    @cached_property
+    def number_layout(self) -> str:
+        """The same for `struct`, but a scalar that has a `code` is given as a number and not as bytes."""
+        formats = [
+            (param.code,) if isinstance(param, Scalar) and param.code else param.formats for param in self.params
+        ]
+        return self._layout([each for own in formats for each in own])
+
+    def _layout(self, formats: Sequence[str]) -> str:
+        layout, end = "", 0
         for (offset, size), each in zip(self.image.params, formats, strict=True):
             layout += f"{offset - end}x{each}"
             end = offset + size
-        return struct.Struct(layout)
+        return layout
 
     def program(self, chip: Chip) -> Program:
         """Makes it launchable as it is. The device refuses code for a chip that it cannot run."""

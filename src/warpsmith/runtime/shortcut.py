@@ -4,87 +4,112 @@ It never reports a bad argument. It declines, and the general path says what is 
 """
 
 import functools
+import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
+
+import numpy as np
 
 from warpsmith.errors import LaunchError
 from warpsmith.runtime.arrays import torch_dtype, torch_stream_getter
 from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Scalar
-from warpsmith.runtime.cuda import gpu
+from warpsmith.runtime.cuda import CudaDevice, gpu
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.program import Launchable, Program
 
-_REMEMBERED_GEOMETRIES = 256
+Shortcut: TypeAlias = Callable[[Sequence[object], Dims, Dims | None, int], bool]
+"""Takes the arguments, grid, block and shared bytes, and says whether it launched the kernel."""
+
+_REMEMBERED_GEOMETRIES = 1024
+# RuntimeError is torch's, for a sparse tensor, and ValueError is for a wrong number of arguments.
+_DECLINED = (LaunchError, TypeError, ValueError, RuntimeError, OverflowError, struct.error)
+_SOURCE = """
+def shortcut(args, grid, block, shared):
+    try:
+        [{names}] = args
+        if {tests}:
+            if geometry := geometry_of(grid, block, shared):
+                start(geometry, stream({ordinal}), {values})
+            return True
+    except DECLINED:
+        pass
+    return False
+"""
+
+
+def decline(*_: object) -> bool:
+    return False
 
 
 def launch_on_tensors(kernel: Launchable, args: Sequence[Any], grid: Dims, block: Dims | None, shared: int) -> bool:
     """Whether it launched the kernel."""
+    return shortcut_for(kernel, args)(args, grid, block, shared)
+
+
+def shortcut_for(kernel: Launchable, args: Sequence[Any]) -> Shortcut:
+    """The kernel's shortcut on the GPU of the first CUDA tensor."""
     tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
     for first in args:
         if isinstance(first, tensor_type) and first.is_cuda:
             break
     else:
-        return False
-    ordinal = first.get_device()
-    program = kernel.program(gpu(ordinal).chip)
-    if ordinal not in program.shortcuts:
-        program.shortcuts[ordinal] = _shortcut(program, ordinal)
-    return program.shortcuts[ordinal](args, grid, block, shared)
+        return decline
+    device = gpu(first.get_device())
+    program = kernel.program(device.chip)
+    if device.ordinal not in program.shortcuts:
+        program.shortcuts[device.ordinal] = _compile(program, device) if device.accepts(program.image.chip) else decline
+    return program.shortcuts[device.ordinal]
 
 
-def _shortcut(program: Program, ordinal: int) -> Callable[..., bool]:
-    """Works out all that every launch of this program on this GPU has in common."""
-    device = gpu(ordinal)
-    if not device.accepts(program.image.chip):
-        return lambda *_: False
-    function, pack, stream = (
-        device.function(program),
-        _compile_packer(program, ordinal),
-        torch_stream_getter(),
-    )
-    remember = functools.lru_cache(_REMEMBERED_GEOMETRIES, typed=True)
-    geometry_of = remember(functools.partial(geometry_for, program.image))
+def _compile(program: Program, device: CudaDevice) -> Shortcut:
+    """Writes the checks out as one expression, as a loop over the parameters takes several times as long."""
+    torch = sys.modules["torch"]
 
-    def run(args: Sequence[object], grid: Any, block: Any, shared: int) -> bool:
-        try:
-            params, geometry = pack(*args), geometry_of(grid, block, shared)
-        except (LaunchError, TypeError, RuntimeError):  # RuntimeError is torch's, for a sparse tensor
-            return False
-        if params is None:
-            return False
-        if 0 not in geometry.grid:
-            device.start(function, geometry, params, stream(ordinal))
-        return True
+    @functools.lru_cache(_REMEMBERED_GEOMETRIES, typed=True)
+    def geometry_of(grid: Dims, block: Dims | None, shared: int) -> bytes | None:
+        geometry = geometry_for(program.image, grid, block, shared)
+        return None if geometry.empty else device.configure(program, geometry)
 
-    return run
-
-
-def _compile_packer(program: Program, ordinal: int) -> Callable[..., bytes | None]:
-    """A function from arguments to the parameter block, or to `None` if a tensor breaks the contract.
-
-    It is one expression with no loop, as a loop over the parameters takes several times as long.
-    """
-    scope: dict[str, Any] = {"Tensor": sys.modules["torch"].Tensor, "pack": program.packer.pack}
+    scope: dict[str, Any] = {
+        "DECLINED": _DECLINED,
+        "PLAIN": (torch.Tensor, torch.nn.Parameter),
+        "geometry_of": geometry_of,
+        "number": _python_number,
+        "start": device.starter(program),
+        "stream": torch_stream_getter(),
+    }
     names = [f"arg{at}" for at in range(len(program.params))]
-    tests, values = [], []
+    tests, values = ["True"], []
     for arg, param in zip(names, program.params, strict=True):
-        if isinstance(param, Scalar):
+        if isinstance(param, Scalar) and param.code:
+            usual = "float" if param.dtype.kind == "f" else "int"
+            values.append(f"{arg} if type({arg}) is {usual} else number({arg})")
+        elif isinstance(param, Scalar):
             scope[f"encode_{arg}"] = param.encode
             values.append(f"encode_{arg}({arg})")
-            continue
-        scope[f"dtype_{arg}"] = torch_dtype(param.dtype)
-        tests += [
-            f"isinstance({arg}, Tensor) and {arg}.dtype is dtype_{arg}",
-            f"{arg}.get_device() == {ordinal}",  # -1 on the host
-            f"not (address_{arg} := {arg}.data_ptr()) % {param.align:d}",
-        ]
-        values.append(f"address_{arg}")
-        if isinstance(param, MatrixParam):
-            tests.append(f"len(shape_{arg} := {arg}.shape) == 2 and max(shape_{arg}) <= {MAX_MATRIX_SIDE}")
-            values.append(f"*shape_{arg}")
-        if isinstance(param, MatrixParam) or not param.strided:
-            tests.append(f"{arg}.is_contiguous()")
-    condition = " and ".join(tests) or "True"
-    source = f"lambda {', '.join(names)}: pack({', '.join(values)}) if {condition} else None"
-    return cast(Callable[..., bytes | None], eval(source, scope))
+        else:
+            scope[f"dtype_{arg}"] = torch_dtype(param.dtype)
+            tests += [
+                f"type({arg}) in PLAIN and {arg}.dtype is dtype_{arg}",
+                f"{arg}.get_device() == {device.ordinal}",  # -1 on the host
+                f"not (address_{arg} := {arg}.data_ptr()) % {param.align:d}",
+            ]
+            values.append(f"address_{arg}")
+            if isinstance(param, MatrixParam):
+                tests.append(f"len(shape_{arg} := {arg}.shape) == 2 and max(shape_{arg}) <= {MAX_MATRIX_SIDE}")
+                values.append(f"shape_{arg}[0], shape_{arg}[1]")
+            if isinstance(param, MatrixParam) or not param.strided:
+                tests.append(f"{arg}.is_contiguous()")
+    parts = {"names": ", ".join(names), "tests": " and ".join(tests), "values": ", ".join(values)}
+    exec(_SOURCE.format(ordinal=device.ordinal, **parts), scope)
+    return cast(Shortcut, scope["shortcut"])
+
+
+def _python_number(value: object) -> object:
+    """`struct` checks the range, but would also take a tensor, and change the bits of a NumPy NaN."""
+    if isinstance(value, np.generic) and value == value:
+        value = value.item()
+    if not isinstance(value, int | float):
+        raise TypeError
+    return value

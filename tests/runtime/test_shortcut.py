@@ -1,0 +1,93 @@
+"""Warm launches on CUDA tensors, through a mock driver."""
+
+import numpy as np
+import pytest
+
+from support import mock_driver
+from support.text_kernels import U32, TextKernel, add, echo, gather, shape_of_matrix, source
+from warpsmith.errors import LaunchError
+from warpsmith.runtime import Launcher, Scalar, launching
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    return mock_driver.install(monkeypatch)
+
+
+@pytest.fixture
+def x(driver):
+    return torch.arange(64, dtype=torch.int32).view(torch.uint32)
+
+
+def warm(kernel, *args):
+    """A copy of the kernel, so that what it keeps of the mock driver ends with the test."""
+    launcher = Launcher(TextKernel(kernel.name, kernel.params, kernel.text, kernel.threads))
+    launcher.launch(args, 0)
+    return launcher
+
+
+def test_a_warm_launch_needs_no_binding(driver, x, monkeypatch):
+    out = torch.zeros_like(x)
+    adder, gatherer = warm(add, out, x, x, 1), warm(gather, out, x, 1, 1)
+    measurer = warm(shape_of_matrix, out, x.view(8, 8))
+    monkeypatch.delattr(launching, "bind")
+    driver.stream = 2**40 + 8
+    adder.launch((out, x, torch.nn.Parameter(x, requires_grad=False), np.int64(40)), (2, 1))
+    gatherer.launch((out, x[1::3], 3, 2), 1)
+    measurer.launch((out[2:], x.view(4, 16)), 1)
+    assert out.tolist() == [1, 4, 4, 16, *range(8, 80, 2), *[0] * 24]
+    assert [(each.grid, each.stream) for each in driver.launches[:2]] == [
+        ((2, 1, 1), 2**40 + 8),
+        ((1, 1, 1), 2**40 + 8),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda x: (x, x, x.float(), 8), "y must hold uint32"),
+        (lambda x: (x, x, x[::2], 8), "y must be contiguous"),
+        (lambda x: (np.zeros(8, U32), x, x, 8), "out is on emulator"),
+        (lambda x: (x, x, x, -1), "n must be an integer from 0"),
+        (lambda x: (x, x, x, 2**32), "n must be an integer from 0"),
+        (lambda x: (x, x, x, 8.0), "n must be an integer from 0"),
+        (lambda x: (x, x, x, torch.tensor(8)), "n must be a number"),
+        (lambda x: (x, x, x), "takes 4 arguments"),
+        (lambda x: (x, x, x.float().to_sparse(), 8), "y is sparse"),
+        (lambda x: (x, x, torch._subclasses.FakeTensorMode().from_tensor(x), 8), "y is a FakeTensor"),
+    ],
+)
+def test_a_warm_launch_is_checked_like_the_first(driver, x, spoil, reason):
+    with pytest.raises(LaunchError, match=reason):
+        warm(add, x, x, x, 8).launch(spoil(x), 1)
+    assert not driver.launches
+
+
+def test_alignment_and_geometry_are_checked(driver, x):
+    launcher = warm(echo(source("p", align=16), [0]), x, x)
+    with pytest.raises(LaunchError, match="p must be aligned to 16"):
+        launcher.launch((x, x[1:]), 1)
+    with pytest.raises(LaunchError, match="block must be"):
+        launcher.launch((x, x), 1, 64)
+    with pytest.raises(LaunchError, match="grid must be"):
+        launcher.launch((x, x), -1)
+    assert not driver.launches
+
+
+def test_a_float_keeps_its_bits_or_is_refused(x):
+    launcher = warm(echo(Scalar("s", np.dtype(np.float32)), [0]), x, 0.0)
+    for at, value in enumerate([1.0, 2, np.float16(-2), np.uint32(0x7F800001).view(np.float32)]):
+        launcher.launch((x[at:], value), 1)
+    assert x[:4].tolist() == [0x3F800000, 0x40000000, 0xC0000000, 0x7F800001]
+    with pytest.raises(LaunchError, match="s must be at most"):
+        launcher.launch((x, 1e39), 1)
+
+
+def test_a_thread_with_another_context_can_launch(driver, x):
+    launcher = warm(add, x, x, x, 2)
+    driver.context_is_current = False
+    launcher.launch((x, x, x, 2), 1)
+    assert x[:3].tolist() == [0, 2, 2]
+    assert not driver.context_is_current

@@ -1,0 +1,88 @@
+"""A CUDA driver that runs the emulator, with host tensors passed off as CUDA ones.
+
+The code that talks to a real driver can then be tested with no GPU.
+"""
+
+import ctypes
+import struct
+from types import SimpleNamespace
+
+import pytest
+
+from warpsmith import emu
+from warpsmith.cubin import read_cubin
+from warpsmith.runtime import cuda
+from warpsmith.runtime.view import bytes_at
+
+ORDINAL = -1  # what `get_device` says of a host tensor
+_HANDLES = 1 << 40  # a real handle does not fit a C int either
+_Pointer = ctypes.c_void_p
+_LaunchKernelEx = ctypes.CFUNCTYPE(ctypes.c_int, _Pointer, _Pointer, ctypes.POINTER(_Pointer), _Pointer)
+
+
+class MockDriver:
+    def __init__(self, bindings):
+        self._bindings, self._images, self.storages = bindings, [], {}
+        self.stream, self.context_is_current = 0, True
+        self.launches = []
+        self.entry = ctypes.cast(_LaunchKernelEx(self._launch), ctypes.CFUNCTYPE(ctypes.c_int))  # untyped, as it is
+
+    def __getattr__(self, name):
+        return (lambda *_: (0, 0)) if name.startswith("cu") else getattr(self._bindings, name)
+
+    def cuDeviceGetName(self, *_):
+        return 0, b"mock"
+
+    def cuDeviceGetAttribute(self, kind, _):
+        return 0, {"MAJOR": 9, "MINOR": 0, "COUNT": 132}[kind.name.split("_")[-1]]
+
+    def cuModuleLoadData(self, cubin):
+        return 0, {image.name.encode(): image for image in read_cubin(cubin)}
+
+    def cuModuleGetFunction(self, module, name):
+        self._images.append(module[name])
+        return 0, _HANDLES + len(self._images) - 1
+
+    def cuCtxPushCurrent(self, _):
+        self._was_current, self.context_is_current = self.context_is_current, True
+        return (0,)
+
+    def cuCtxPopCurrent(self):
+        self.context_is_current = self._was_current
+
+    def _launch(self, config, handle, table, _):
+        if not self.context_is_current:
+            return self._bindings.CUresult.CUDA_ERROR_INVALID_CONTEXT
+        image, memory = self._images[handle - _HANDLES], emu.Memory()
+        read = self._bindings.CUlaunchConfig(_ptr=config)
+        assert read.numAttrs == 0
+        grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
+        params, extents = bytearray(image.param_bytes), set()
+        for at, (offset, size) in enumerate(image.params):
+            params[offset : offset + size] = value = ctypes.string_at(table[at], size)
+            extents |= {each for each in self.storages if size == 8 and struct.unpack("<Q", value)[0] in each}
+        for extent in extents:
+            memory.map(bytes_at(extent), extent.start, "a tensor")
+        self.launches.append(SimpleNamespace(name=image.name, grid=grid, stream=int(read.hStream)))
+        emu.run(image, bytes(params), memory, grid, block, read.sharedMemBytes, ())
+        return 0
+
+
+def install(monkeypatch):
+    torch = pytest.importorskip("torch")
+    driver, data_ptr = MockDriver(pytest.importorskip("cuda.bindings.driver")), torch.Tensor.data_ptr
+
+    def noted_address(tensor):
+        address, storage = data_ptr(tensor), tensor.untyped_storage()
+        driver.storages[range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())] = storage
+        return address
+
+    monkeypatch.setattr(cuda, "find_driver", lambda: driver)
+    monkeypatch.setattr(cuda, "launch_entry", lambda: driver.entry)
+    monkeypatch.setattr(cuda, "_opened", {})
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "data_ptr", noted_address, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: driver.stream, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: ORDINAL, raising=False)
+    monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", torch._C._dynamo.guards._empty_strided_cpu)
+    return driver
