@@ -2,23 +2,28 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, TypeVar
 
 import numpy as np
 
 from warpsmith import emu
-from warpsmith.errors import DeviceError
+from warpsmith.errors import DeviceError, InputError
 from warpsmith.isa.chips import SM90, Chip, chip_named
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
 from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, bytes_at, merged, overlap
 
+T = TypeVar("T")
+
 _H100_SM_COUNT = 132
 _REGION_SPACING = 1 << 40  # so far apart that no stray index reaches one array from another
 _chosen: ContextVar[Chip | None] = ContextVar("emulated chip", default=None)
+_options: ContextVar[Mapping[str, Any]] = ContextVar("options of emu.run", default=MappingProxyType({}))
 
 
 class EmulatedDevice(Device):
@@ -32,7 +37,7 @@ class EmulatedDevice(Device):
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
         memory, call = _mapped(call)
         program, (grid, block, shared_bytes) = call.program, call.geometry
-        emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins)
+        emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins, **_options.get())
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         def replay() -> None:
@@ -88,10 +93,24 @@ def emulating() -> bool:
 
 
 @contextmanager
-def emulate(arch: str | Chip = SM90) -> Iterator[EmulatedDevice]:
-    """Chooses the chip on which host arrays run, and lets host torch tensors run on it too."""
-    token = _chosen.set(chip_named(arch))
-    try:
+def emulate(arch: str | Chip = SM90, *, fuel: int | None = None, seed: int | None = None) -> Iterator[EmulatedDevice]:
+    """Chooses the chip on which host arrays run, and lets host torch tensors run on it too.
+
+    `fuel` is how many instructions one warp may run, and `seed` varies the order in which warps take turns.
+    An option that is left out keeps its value from an enclosing `emulate`.
+    """
+    for name, value, least in (("fuel", fuel, 1), ("seed", seed, 0)):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}")
+    given = {name: int(value) for name, value in (("fuel", fuel), ("seed", seed)) if value is not None}
+    with _setting(_chosen, chip_named(arch)), _setting(_options, {**_options.get(), **given}):
         yield host_device()
+
+
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
     finally:
-        _chosen.reset(token)
+        variable.reset(token)
