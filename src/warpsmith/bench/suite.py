@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.bench import building, cross_entropy, training
+from warpsmith.bench import building, cross_entropy, linear_step, training
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.measure import Result
 from warpsmith.bench.warming import warm_inductor
@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "launch": Benchmark(building.measure_launch, needs_gpu=True),
     "bob": Benchmark(training.measure_bob),
     "cross-entropy": cross_entropy.COMPARISON,
+    "linear-step": linear_step.COMPARISON,
 }
 _PEERS = ("torch", "triton")
 

@@ -1,5 +1,6 @@
 """Operations on arrays. They run where the arrays are, and return the kind of array that they were given."""
 
 from warpsmith.ops.cross_entropy import cross_entropy
+from warpsmith.ops.linear_step import linear_step
 
-__all__ = ["cross_entropy"]
+__all__ = ["cross_entropy", "linear_step"]

@@ -1,0 +1,115 @@
+"""Checks the arrays, picks the kernels that fit their shape and layout, and launches or records them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from warpsmith.build import F32, Kernel
+from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.linear_step import bodies
+from warpsmith.kernels.linear_step.chains import LOADERS, loss_chain, row_chains
+from warpsmith.kernels.linear_step.segment import Tiling, power_of_two
+from warpsmith.kernels.linear_step.step import Layout, make_kernel
+from warpsmith.runtime import view_of
+
+Order = Literal["sequential", "tree"]
+
+MAX_SIDE = 2**31 - 1
+_THREADS = 256
+_VECTOR_BYTES = 16
+_STAGED_WEIGHTS = 4096  # by a block at a time; two blocks on an SM then keep its memory busy
+_UPDATE_LANES = 64
+_TALL_ROWS = 2**14  # above this, one block sums the loss more slowly than many and a further launch
+_LOSS_SPAN = 2 * (_THREADS - WARP_SIZE)
+
+
+class _Pass(NamedTuple):
+    kernel: Kernel
+    grid: int
+    shares_loss: bool = False
+
+
+def launch_linear_step(
+    launch: Launch,
+    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    w: Any,
+    x: Any,
+    t: Any,
+    eta: float,
+    order: Order = "sequential",
+) -> tuple[Any, Any, Any, Any]:
+    """Returns y, the loss, dW and W'. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
+    matrix, inputs, targets = view_of(w, "w"), view_of(x, "x"), view_of(t, "t")
+    shape, dtype = matrix.shape, F32.dtype
+    if len(shape) != 2 or max(shape) > MAX_SIDE:
+        raise LaunchError(f"w must have two axes, outputs and inputs, each shorter than 2**31; got shape {shape}")
+    if inputs.shape != shape[1:]:
+        raise LaunchError(f"x must have shape {shape[1:]}, an element for each column of w; got {inputs.shape}")
+    if targets.shape != shape[:1]:
+        raise LaunchError(f"t must have shape {shape[:1]}, an element for each row of w; got {targets.shape}")
+    if order not in ("sequential", "tree"):
+        raise LaunchError(f"order must be 'sequential' or 'tree', got {order!r}")
+    unit = matrix.strides[1] == inputs.strides[0] == 1
+    aligned = not (matrix.address | inputs.address | matrix.strides[0] * dtype.itemsize) % _VECTOR_BYTES
+    y, loss, dw, updated = empty(shape[:1], dtype), empty((), dtype), empty(shape, dtype), empty(shape, dtype)
+    rest = dw, updated, w, x, t, eta, *shape, *matrix.strides, *inputs.strides, *targets.strides
+    for kernel, grid, shares_loss in _choose(*shape, unit, aligned, order):
+        sums = empty((grid,), dtype) if shares_loss else loss
+        launch(kernel, y, sums, *rest, grid=grid)
+        if shares_loss:
+            launch(bodies.add_shares, loss, sums, grid=1)
+    return y, loss, dw, updated
+
+
+@functools.lru_cache(maxsize=1024)
+def _choose(rows: int, columns: int, unit: bool, aligned: bool, order: Order) -> list[_Pass]:
+    # The width decides the shape of a tree, so it must not depend on where the arrays are.
+    width = 1 if columns % 4 else 4
+    layout = Layout(width, unit, wide=unit and aligned and width > 1)
+    if not rows:
+        return [_loss_alone(rows)]
+    return _trees(rows, columns, layout) if order == "tree" else _chains(rows, columns, layout)
+
+
+def _chains(rows: int, columns: int, layout: Layout) -> list[_Pass]:
+    span = min(max(power_of_two(columns), WARP_SIZE), LOADERS)
+    height, threads = min(_STAGED_WEIGHTS // span, WARP_SIZE), LOADERS + WARP_SIZE
+    if rows <= height and columns <= span:
+        tiling = Tiling.covering(columns, layout.width, WARP_SIZE)
+        return [_Pass(make_kernel(threads, layout, bodies.all_chains, height, span, tiling), 1)]
+    return [
+        _Pass(make_kernel(threads, layout, row_chains, height, span), -(-rows // height)),
+        _update(rows, columns, layout, loss_chain, min(max(power_of_two(rows), 2 * WARP_SIZE), _LOSS_SPAN)),
+    ]
+
+
+def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
+    tiling = Tiling.covering(columns, layout.width, MAX_THREADS)
+    if tiling.held == 1 and (threads := max(power_of_two(rows * tiling.lanes), _THREADS)) <= MAX_THREADS:
+        return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
+    threads = tiling.lanes if tiling.lanes > WARP_SIZE else _THREADS
+    grid = -(-rows * tiling.lanes // threads)
+    if columns > tiling.columns:
+        return [
+            _Pass(make_kernel(threads, layout, bodies.long_rows, tiling), grid),
+            _update(rows, columns, layout, bodies.loss_tree),
+        ]
+    if grid == 1:
+        return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
+    return [_Pass(make_kernel(threads, layout, bodies.held_rows, tiling), grid), _loss_alone(rows)]
+
+
+def _update(rows: int, columns: int, layout: Layout, sum_loss: Callable[..., None], *settings: object) -> _Pass:
+    tiling = Tiling.covering(columns, layout.width, _UPDATE_LANES)
+    tiles = -(-rows * tiling.lanes // _THREADS) * -(-columns // tiling.columns)
+    return _Pass(make_kernel(_THREADS, layout, bodies.update, tiling, sum_loss, *settings), 1 + tiles)
+
+
+def _loss_alone(rows: int) -> _Pass:
+    blocks, threads = bodies.SHARES if rows > _TALL_ROWS else 1, _THREADS if rows <= MAX_THREADS else MAX_THREADS
+    kernel = make_kernel(threads, Layout(1, unit=False, wide=False), bodies.loss_tree, blocks)
+    return _Pass(kernel, blocks, shares_loss=blocks > 1)
