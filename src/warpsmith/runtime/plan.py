@@ -22,6 +22,7 @@ class _Step(NamedTuple):
     call: Call
     buffers: list[Buffer]
     """One for each of the call's accesses. Holding them keeps their memory."""
+    args: tuple[object, ...]
 
 
 class _Graph(NamedTuple):
@@ -67,7 +68,7 @@ class Plan:
         for access, buffer in zip(call.accesses, buffers, strict=True):
             if isinstance(buffer, Scratch):
                 self._use(buffer.owner, access)
-        self._steps.append(_Step(call, buffers))
+        self._steps.append(_Step(call, buffers, args))
         self._graph = None
 
     def replay(self, times: int = 1) -> None:
@@ -79,6 +80,11 @@ class Plan:
         for _ in range(times):
             start()
         self.traffic = self.device.traffic - self._traffic_before
+
+    @property
+    def launches(self) -> list[tuple[Call, tuple[object, ...]]]:
+        """Each recorded launch, with the arguments that it was given."""
+        return [(step.call, step.args) for step in self._steps]
 
     @property
     def dependencies(self) -> list[list[int]]:
@@ -116,7 +122,7 @@ class Plan:
             starts = {storage: scratch.address + each.start for storage, each in places.items()}
             calls = [
                 call.moved([starts[each.owner] if isinstance(each, Scratch) else 0 for each in buffers])
-                for call, buffers in self._steps
+                for call, buffers, _ in self._steps
             ]
             # From the final addresses, so that whoever reuses memory waits for its last user.
             dependencies = dependencies_of(calls)
