@@ -37,7 +37,9 @@ from warpsmith.build import (
     negated,
     reuse,
 )
+from warpsmith.build.half_format import half_counts, to_bfloat16
 from warpsmith.check import Finding, HazardError, check
+from warpsmith.edit.half_format import HalfFormatError
 from warpsmith.errors import (
     AssemblyError,
     BuildError,
@@ -53,6 +55,7 @@ from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A
 from warpsmith.isa.control import SB0, SB1, SB2, SB3, SB4, SB5, Ctl
 from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Special
 from warpsmith.kernels import library
+from warpsmith.ops.custom import custom_op
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device
 
 __all__ = [
@@ -103,6 +106,7 @@ __all__ = [
     "Error",
     "F16x2",
     "Finding",
+    "HalfFormatError",
     "HazardError",
     "InputError",
     "Kernel",
@@ -123,9 +127,11 @@ __all__ = [
     "assemble",
     "blocks",
     "check",
+    "custom_op",
     "disassemble",
     "emulate",
     "gpu_present",
+    "half_counts",
     "kernel",
     "library",
     "load",
@@ -136,4 +142,5 @@ __all__ = [
     "open_device",
     "ops",
     "reuse",
+    "to_bfloat16",
 ]

@@ -1,13 +1,28 @@
 """`ws.ops.cross_entropy`."""
 
-import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from warpsmith.build import Kernel
-from warpsmith.kernels.cross_entropy import launch_cross_entropy
-from warpsmith.runtime import empty_like
+from warpsmith.kernels.cross_entropy import launch_cross_entropy, launch_weighted_gradient
+from warpsmith.ops.operation import Operation
+from warpsmith.runtime import Replayer
 
 Array = TypeVar("Array")
+
+_WEIGHTED_GRADIENT = Operation(
+    "cross_entropy_backward",
+    Replayer(launch_weighted_gradient).run,
+    outputs=lambda logits, *_: (logits.shape, logits.dtype),
+)
+_CROSS_ENTROPY = Operation(
+    "cross_entropy",
+    Replayer(launch_cross_entropy).run,
+    outputs=lambda logits, *_: [(logits.shape[:-1], "float32"), (logits.shape, logits.dtype)],
+    # Worked out afresh: to rescale the forward's gradient would round twice, and lose what had underflowed.
+    backward=lambda upstream, logits, targets, _, ignore_index: _WEIGHTED_GRADIENT.call(
+        logits, targets, upstream[0].contiguous(), ignore_index
+    ),
+    constant_results=[1],
+)
 
 
 def cross_entropy(
@@ -20,7 +35,6 @@ def cross_entropy(
         Any other target outside the classes gives its row a NaN loss and gradient.
 
     The loss is float32, and the gradient has the type of the logits. Nothing waits for the GPU.
+    Under autograd the loss is differentiable, and the gradient is a constant.
     """
-    return launch_cross_entropy(
-        Kernel.launch, functools.partial(empty_like, logits), logits, targets, scale, ignore_index
-    )
+    return cast(tuple[Array, Array], _CROSS_ENTROPY.call(logits, targets, scale, ignore_index))

@@ -13,6 +13,7 @@ from warpsmith.runtime.loading import LoadedKernel, load
 from warpsmith.runtime.opening import open_device
 from warpsmith.runtime.plan import Plan
 from warpsmith.runtime.program import Launchable, Program
+from warpsmith.runtime.recording import Replayer
 from warpsmith.runtime.view import ArrayView
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Plan",
     "Pointer",
     "Program",
+    "Replayer",
     "Scalar",
     "Traffic",
     "device_of",

@@ -35,6 +35,10 @@ class Library(ABC):
     @abstractmethod
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
 
+    def contiguous(self, array: Any) -> Any:
+        """The array or a contiguous copy, if the library can make one."""
+        return array
+
     def stream(self, ordinal: int) -> int | None:
         """The caller's current stream on this GPU, if the library has such a thing."""
         return None
@@ -58,20 +62,29 @@ class _NumPy(Library):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return np.empty(shape, dtype)
 
+    def contiguous(self, array: Any) -> Any:
+        return np.asarray(array, order="C")
+
 
 class _Torch(Library):
     def view(self, array: Any) -> ArrayView:
         if array.layout is not sys.modules["torch"].strided:
             raise LaunchError("is sparse; call .to_dense() on it")
         if not has_memory(array):
-            raise LaunchError(f"is a {type(array).__name__}, which has no memory of its own; pass a plain tensor")
-        device, dtype = self._device(array), numpy_dtype(array.dtype)
+            raise LaunchError(
+                f"is a {type(array).__name__}, which has no memory of its own; "
+                "pass a plain tensor, or for torch.compile put the launch in a ws.custom_op"
+            )
+        device, dtype = self._device(array), dtype_of(array.dtype)
         return ArrayView(device, tuple(array.shape), array.stride(), dtype, array.data_ptr())
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         if torch_dtype(dtype) is None:
             raise LaunchError(f"is a tensor, and PyTorch has no {dtype}; use NumPy arrays or buffers")
         return like.new_empty(shape, dtype=torch_dtype(dtype))
+
+    def contiguous(self, array: Any) -> Any:
+        return array.contiguous()
 
     def stream(self, ordinal: int) -> int:
         return torch_stream_getter()(ordinal)
@@ -95,6 +108,9 @@ class _CuPy(Library):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)
+
+    def contiguous(self, array: Any) -> Any:
+        return array if array.flags.c_contiguous else array.copy(order="C")
 
     def stream(self, ordinal: int) -> int:
         return cast(int, sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
@@ -167,6 +183,12 @@ def empty_like(array: Array, shape: Shape, dtype: DTypeLike) -> Array:
         raise blamed("the array", error) from None
 
 
+def contiguous(value: Any) -> Any:
+    """A contiguous copy of an array that is not contiguous, made by its own library. Anything else as it is."""
+    library = library_of(value)
+    return library.contiguous(value) if library else value
+
+
 def device_of(*arrays: object) -> Device:
     """The one device that holds all these arrays. With none, it is the GPU unless we are emulating."""
     devices = [view_of(array, f"array {at}").device for at, array in enumerate(arrays, 1)]
@@ -188,8 +210,10 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 
 @functools.cache
-def numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    return dtype_named(str(dtype).removeprefix("torch."))
+def dtype_of(dtype: Any) -> np.dtype[Any]:
+    """NumPy's form of a dtype that is given as NumPy's, as PyTorch's or by name."""
+    by_name = isinstance(dtype, str) or type(dtype).__module__ == "torch"
+    return dtype_named(str(dtype).removeprefix("torch.")) if by_name else np.dtype(dtype)
 
 
 def has_memory(tensor: Any) -> bool:

@@ -1,5 +1,6 @@
 """Runs a kernel on whichever device holds its arrays."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -22,7 +23,11 @@ class Launcher:
         self._shortcut: Shortcut = decline
 
     def launch(self, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
-        if not self._shortcut(args, grid, block, shared):
+        torch = sys.modules.get("torch")
+        if torch and torch.compiler.is_dynamo_compiling():
+            # Breaks the graph, and keeps Dynamo out of the builder and the emulator.
+            torch.compiler.disable(self.launch)(args, grid, block, shared)
+        elif not self._shortcut(args, grid, block, shared):
             self._shortcut = shortcut_for(self._kernel, args)
             launch(self._kernel, args, grid, block, shared)
 

@@ -42,13 +42,15 @@ def launch_cross_entropy(
     targets: Any,
     scale: float | None = None,
     ignore_index: int = -100,
+    weights: Any = None,
 ) -> tuple[Any, Any]:
     """Returns the loss and the gradient. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
     x, t = view_of(logits, "logits"), view_of(targets, "targets")
     aligned = x.address % VECTOR_BYTES == 0
-    choice = _choose(x.shape, x.strides, x.dtype, t.shape, t.strides, t.dtype, aligned, scale is None, x.device.chip)
+    layouts = (x.shape, x.strides, x.dtype, t.shape, t.strides, t.dtype)
+    choice = _choose(*layouts, aligned, scale is None, weights is not None, x.device.chip)
     loss, gradient = empty(t.shape, F32.dtype), empty(x.shape, x.dtype)
-    tallies = targets
+    tallies = targets if weights is None else weights
     if choice.counter:
         tallies = empty((TALLIES,), U32.dtype)
         launch(
@@ -67,6 +69,18 @@ def launch_cross_entropy(
     return loss, gradient
 
 
+def launch_weighted_gradient(
+    launch: Launch,
+    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    logits: Any,
+    targets: Any,
+    weights: Any,
+    ignore_index: int,
+) -> Any:
+    """The gradient of the sum of each row's loss times its weight. `weights` is contiguous float32, one a row."""
+    return launch_cross_entropy(launch, empty, logits, targets, 1.0, ignore_index, weights)[1]
+
+
 @functools.lru_cache(maxsize=1024)
 def _choose(
     shape: tuple[int, ...],
@@ -77,6 +91,7 @@ def _choose(
     target_dtype: np.dtype[Any],
     aligned: bool,
     mean: bool,
+    weighted: bool,
     chip: Chip,
 ) -> _Choice:
     _check(shape, dtype, target_shape, target_dtype)
@@ -90,7 +105,9 @@ def _choose(
     vectorizable = aligned and unit_columns and not any(drift * dtype.itemsize % VECTOR_BYTES for drift in drifts)
     tiling = choose_tiling(vocabulary, dtype.itemsize, vectorizable, chip)
     counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, -(-rows // WARP_SIZE))
-    spec = Specialization(_ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts)
+    spec = Specialization(
+        _ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts, weighted
+    )
     kernel = make_cross_entropy(spec)
     count = make_count(target_dtype.name, nested) if counts == 0 else None
     grid = -(-rows // tiling.rows_per_block)

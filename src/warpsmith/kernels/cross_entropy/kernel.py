@@ -30,6 +30,8 @@ class Specialization:
     unit_columns: bool
     counts: int | None
     """For the mean: how many targets each lane counts itself, or 0 to add up tallies. `None` with a scale."""
+    weighted: bool = False
+    """Whether each row has a weight of its own, in place of the scale. They come in place of the tallies."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def make_count(target_dtype: str, nested: bool) -> Kernel:
 @functools.cache
 def make_cross_entropy(spec: Specialization) -> Kernel:
     tiling = spec.tiling
-    tally = U32 if spec.counts == 0 else spec.target  # without tallies, the targets stand in as the argument
+    # Without weights or tallies, the targets stand in as the argument.
+    tally = F32 if spec.weighted else U32 if spec.counts == 0 else spec.target
 
     @kernel(threads=tiling.block_threads)
     def cross_entropy(
@@ -122,7 +125,7 @@ def make_cross_entropy(spec: Specialization) -> Kernel:
 
         target = k.load(layout.at(targets, own, target_outer, target_inner)).to(I64)
         row = Row(k, tiling, lane, vocabulary, logit_at, result)
-        weight = scale
+        weight = k.load(tallies.cast(F32) + own) if spec.weighted else scale
         if spec.counts is not None:
             shares = [k.lane_id + at * WARP_SIZE for at in range(spec.counts)]
             places = [layout.at(targets, each, target_outer, target_inner) for each in shares]

@@ -1,0 +1,63 @@
+"""A function of arrays that PyTorch can also differentiate and compile. PyTorch is found, never imported."""
+
+import functools
+import importlib
+import itertools
+import re
+import sys
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, TypeAlias
+
+Output: TypeAlias = tuple[Sequence[int], Any]
+"""A shape and a dtype, which may be NumPy's or the array library's own."""
+
+OPERATIONS: weakref.WeakValueDictionary[str, "Operation"] = weakref.WeakValueDictionary()
+"""By key, which is how a compiled graph refers to one."""
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    name: str
+    run: Callable[[Sequence[Any]], Any]
+    """Launches kernels on real arguments, and returns a new array or a tuple of them."""
+    outputs: Callable[..., Output | list[Output]]
+    """The same results described, from arguments of which only shapes and dtypes are known."""
+    backward: Callable[..., Any] | None = None
+    """From the results' gradients and what was saved, the gradients of the leading arguments."""
+    saved: Callable[..., Sequence[Any]] = lambda results, *args: args
+    constant_results: Collection[int] = ()
+    """Those through which no gradient flows."""
+    updated: Collection[int] = ()
+    """The arguments that it writes in place."""
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", re.sub(r"\W|^(?=\d)", "_", self.name, flags=re.ASCII))
+        object.__setattr__(self, "key", f"{self.name}#{next(_serials)}")
+        OPERATIONS[self.key] = self
+
+    def call(self, *args: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return self.run(args)
+        if torch.compiler.is_dynamo_compiling():
+            # Dynamo performs this import as it traces, so nothing need be registered beforehand.
+            from warpsmith.ops.torch_graph import call_by_key
+
+            return call_by_key(self.key, *args)
+        involved = self.updated or torch._C._len_torch_dispatch_stack()
+        for arg in args:
+            if type(arg) is torch.Tensor:
+                involved = involved or arg.requires_grad
+            elif type(arg) is not float and type(arg) is not int and isinstance(arg, torch.Tensor):
+                involved = True
+        return _torch_layer().call(self, args) if involved else self.run(args)
+
+
+@functools.cache
+def _torch_layer() -> ModuleType:
+    return importlib.import_module("warpsmith.ops.torch_layer")

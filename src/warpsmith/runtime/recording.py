@@ -1,0 +1,182 @@
+"""What a function of CUDA tensors allocated and launched, done again for others like them without running it.
+
+Tensors are alike if they have the same shape, strides, dtype and device, and start at the same place in 256 bytes.
+"""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from warpsmith.runtime.arrays import empty_like, library_of, torch_stream_getter, view_of
+from warpsmith.runtime.contract import ArrayParam
+from warpsmith.runtime.cuda import CudaDevice, gpu
+from warpsmith.runtime.geometry import Dims, geometry_for
+from warpsmith.runtime.launching import launch
+from warpsmith.runtime.program import Launchable
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT
+
+_Replay: TypeAlias = Callable[[Sequence[Any], list[Any]], Any]
+"""Takes the arguments, and the same with each tensor's address in its place. `None` is its way to decline."""
+
+_MOST_RECORDINGS = 1024
+_SETTINGS = (int, bool, str, type(None))
+
+
+class Replayer:
+    """Calls `function(launch, empty, *args)`, where `empty(shape, dtype)` makes an array like the first argument's.
+
+    The function may look at where an array's elements are, and at any argument but a float, which it must hand
+    to a kernel as it is. `updated` numbers the arguments that it writes; only for those may overlap matter to it.
+    """
+
+    def __init__(self, function: Callable[..., Any], updated: Collection[int] = ()) -> None:
+        self._function, self._updated = function, updated
+        self._replays: dict[tuple[Any, ...], _Replay] = {}
+
+    def run(self, args: Sequence[Any]) -> Any:
+        likeness, values = _likeness(args)
+        replay = self._replays.get(likeness)
+        if replay and (results := replay(args, values)) is not None:
+            return results
+        like = next(filter(library_of, args), args[0] if args else None)
+        if replay or not likeness or not _on_current_gpu(args):
+            return self._function(_launch, functools.partial(empty_like, like), *args)
+        recorder = _Recorder(gpu(like.get_device()), args, like)
+        results = self._function(recorder.launch, recorder.empty, *recorder.args)
+        if len(self._replays) >= _MOST_RECORDINGS:
+            self._replays.clear()
+        self._replays[likeness] = recorder.replay(results, self._updated)
+        return results
+
+
+def _launch(kernel: Launchable, /, *args: Any, grid: Dims) -> None:
+    launch(kernel, args, grid)
+
+
+def _likeness(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """What alike arguments have in common, or nothing if they cannot be replayed; and what a replay takes."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return (), []
+    likeness: list[Any] = []
+    values = []
+    for arg in args:
+        kind = type(arg)
+        if kind is torch.Tensor or kind is torch.nn.Parameter:
+            try:
+                values.append(address := arg.data_ptr())
+                likeness += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % ALLOCATION_ALIGNMENT
+            except RuntimeError:  # sparse or nested, as the function will say
+                return (), []
+        elif kind is float:
+            likeness.append(kind)
+            values.append(arg)
+        elif kind in _SETTINGS:
+            likeness += kind, arg
+            values.append(arg)
+        else:
+            return (), []
+    return tuple(likeness), values
+
+
+def _on_current_gpu(args: Sequence[Any]) -> bool:
+    torch = sys.modules["torch"]
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    return bool(tensors) and all([each.is_cuda and each.get_device() == torch._C._cuda_getDevice() for each in tensors])
+
+
+class _Launch(NamedTuple):
+    kernel: Launchable
+    args: Sequence[Any]
+    grid: Dims
+
+
+class _Recorder:
+    """Its `launch` and `empty` do their work, and note it."""
+
+    def __init__(self, device: CudaDevice, args: Sequence[Any], like: Any) -> None:
+        self._device, self._like = device, like
+        self.args: list[Any] = []
+        """Each tensor and float is an object of its own, so that it can be known again in a launch."""
+        for arg in args:
+            repeated = library_of(arg) and any(arg is earlier for earlier in self.args)
+            self.args.append(arg * 1.0 if type(arg) is float else arg.detach() if repeated else arg)
+        self._made: list[Any] = []
+        self._launches: list[_Launch] = []
+        self._constants: list[Any] = []
+
+    def launch(self, kernel: Launchable, /, *args: Any, grid: Dims) -> None:
+        launch(kernel, args, grid)
+        self._launches.append(_Launch(kernel, args, grid))
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        self._made.append(empty_like(self._like, shape, dtype))
+        return self._made[-1]
+
+    def replay(self, results: Any, updated: Collection[int]) -> _Replay:
+        known = enumerate([*self.args, *self._made])
+        places = {id(each): at for at, each in known if type(each) is float or library_of(each)}
+        launched = {id(arg): arg for each in self._launches for arg in each.args}
+        returned = results if isinstance(results, tuple) else (results,)
+        reaches = {at: len(view_of(arg).extent) for at, arg in enumerate(self.args) if library_of(arg)}
+        apart = [(a, b, -reaches[b], reaches[a]) for a in updated for b in reaches if a != b]
+        if (
+            any(id(each) not in places for each in [*filter(library_of, launched.values()), *returned])
+            or any(type(arg) is float and id(arg) not in launched for arg in self.args)
+            or any(low < self.args[b].data_ptr() - self.args[a].data_ptr() < high for a, b, low, high in apart)
+        ):
+            return lambda *_: None
+        steps = [step for each in self._launches if (step := self._step(each, places))]
+        layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in self._made]
+        chosen, several = [places[id(each)] for each in returned], isinstance(results, tuple)
+        ordinal, constants, torch = self._device.ordinal, self._constants, sys.modules["torch"]
+        # Inductor's own allocator for the current GPU, which skips the dispatcher.
+        allocate, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        stream = torch_stream_getter()
+
+        def replay(args: Sequence[Any], values: list[Any]) -> Any:
+            if current_gpu() != ordinal:
+                return None
+            for a, b, low, high in apart:
+                if low < values[b] - values[a] < high:
+                    return None
+            arrays = [*args]
+            for layout in layouts:
+                arrays.append(tensor := allocate(*layout))
+                values.append(tensor.data_ptr())
+            values.append(stream(ordinal))
+            values += constants
+            try:
+                for start, pick in steps:
+                    start(*pick(values))
+            except OverflowError:  # a float too large for its parameter, as the function will say
+                return None
+            return tuple([arrays[at] for at in chosen]) if several else arrays[chosen[0]]
+
+        return replay
+
+    def _step(self, launched: _Launch, places: dict[int, int]) -> tuple[Callable[..., None], Callable[..., Any]] | None:
+        """What starts the kernel, and what picks its values from the arguments, allocations, stream and constants."""
+        stream_place = len(self.args) + len(self._made)
+
+        def constant(value: object) -> int:
+            self._constants.append(value)
+            return stream_place + len(self._constants)
+
+        program = launched.kernel.program(self._device.chip)
+        geometry = geometry_for(program.image, launched.grid, None, 0)
+        if geometry.empty:
+            return None
+        picks = [constant(self._device.configure(program, geometry)), stream_place]
+        for param, arg in zip(program.params, launched.args, strict=True):
+            if isinstance(param, ArrayParam):
+                picks += [places[id(arg)], *map(constant, param.values(view_of(arg))[1:])]
+            else:
+                picks.append(
+                    places[id(arg)] if id(arg) in places else constant(arg if param.code else param.encode(arg))
+                )
+        return self._device.starter(program), operator.itemgetter(*picks)
