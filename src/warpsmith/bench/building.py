@@ -4,11 +4,12 @@ import importlib.util
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
-from warpsmith.bench.measure import Result, median_seconds
+from warpsmith.bench.comparison import Comparison
+from warpsmith.bench.measure import Result, host_microseconds, median_seconds
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, kernel
 
 
@@ -49,28 +50,19 @@ def _triton_build_seconds() -> float:
         return median_seconds(build, repeats=5)
 
 
-def measure_launch() -> Iterator[Result]:
+def measure_launch(operations: Mapping[str, Comparison[Any]]) -> Iterator[Result]:
+    """A bare launch beside Triton's, and a small case of each operation beside PyTorch eager's."""
     import torch
 
-    from warpsmith import ops
     from warpsmith.bench.triton_peers import add
-
-    def microseconds(launch: Any) -> float:
-        def burst() -> None:
-            for _ in range(500):
-                launch()
-            torch.cuda.synchronize()
-
-        return median_seconds(burst, repeats=7) / 500 * 1e6
 
     out, x, y = torch.rand(3, 1024, device="cuda")
     ours = vector_add()
-    peers = {"Triton": microseconds(lambda: add[(1,)](out, x, y, 1024, 0))}
-    yield Result("launch", "vector add", "us", microseconds(lambda: ours.launch(out, x, y, 1024, grid=1)), peers)
-
-    logits, targets = torch.randn(256, 256, device="cuda"), torch.randint(256, (256,), device="cuda")
-    leaf = logits.detach().requires_grad_()
-    peers = {"eager": microseconds(lambda: torch.autograd.grad(torch.nn.functional.cross_entropy(leaf, targets), leaf))}
-    yield Result(
-        "launch", "cross-entropy 256 x 256", "us", microseconds(lambda: ops.cross_entropy(logits, targets)), peers
+    times = host_microseconds(
+        {"ours": lambda: ours.launch(out, x, y, 1024, grid=1), "Triton": lambda: add[(1,)](out, x, y, 1024, 0)}
     )
+    yield Result("launch", "vector add", "us", times.pop("ours"), times)
+    for name, comparison in operations.items():
+        contest = comparison.contest(comparison.random()[0])
+        times = host_microseconds(contest.rivals(with_compile=False))
+        yield Result("launch", f"{name}, {contest.label}", "us", times.pop("ours"), times)

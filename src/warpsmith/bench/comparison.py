@@ -31,8 +31,14 @@ class Contest:
     """What torch.compile is given, if it does better with something other than `eager`."""
     reference: Callable[..., Any] | None = None
     """What judges our result, if `eager` is too inexact to."""
-    tolerance: Mapping[str, float] = field(default_factory=dict)
-    """`rtol` and `atol` for `torch.testing.assert_close`, in place of its defaults for the dtype."""
+    tolerance: Mapping[str, float] | list[Mapping[str, float]] = field(default_factory=dict)
+    """`rtol` and `atol` in place of `torch.testing.assert_close`'s own, for all results or for each."""
+
+    def rivals(self, with_compile: bool) -> dict[str, Callable[[], object]]:
+        functions = {"ours": self.ours, "eager": self.eager}
+        if with_compile:
+            functions["torch.compile"] = self.compiled()
+        return {name: functools.partial(function, *self.inputs) for name, function in functions.items()}
 
     def compiled(self) -> Callable[..., Any]:
         """Specialised to this case alone."""
@@ -64,35 +70,33 @@ class Comparison(Generic[Case]):
         torch.manual_seed(0)
         return self.prepare(case)
 
-    def check(self, case: Case) -> None:
-        """Each side has inputs of its own, as it may update them in place."""
+    def fault(self, case: Case) -> str | None:
+        """How our result is wrong, if it is. Each side has inputs of its own, as it may update them in place."""
         import torch
 
         mine, theirs = self.contest(case), self.contest(case)
-        torch.testing.assert_close(
-            mine.ours(*mine.inputs),
-            (theirs.reference or theirs.eager)(*theirs.inputs),
-            msg=lambda problem: f"our result for {mine.label} is wrong: {problem}",
-            **mine.tolerance,
-        )
+        ours, expected = mine.ours(*mine.inputs), (theirs.reference or theirs.eager)(*theirs.inputs)
+        several = isinstance(mine.tolerance, list)
+        checks = zip(ours, expected, mine.tolerance, strict=True) if several else [(ours, expected, mine.tolerance)]
+        try:
+            for actual, wanted, tolerance in checks:
+                torch.testing.assert_close(actual, wanted, **tolerance)
+        except AssertionError as error:
+            return " ".join(str(error).split())
+        return None
 
     def measure(self, name: str, case: Case, with_compile: bool = True) -> Result:
         import torch
 
-        self.check(case)
+        fault = self.fault(case)
         contest = self.contest(case)
-        functions = {"ours": contest.ours, "eager": contest.eager}
-        if with_compile:
-            functions["torch.compile"] = contest.compiled()
-        rivals: dict[str, Callable[[], object]] = {
-            who: functools.partial(function, *contest.inputs) for who, function in functions.items()
-        }
+        rivals = contest.rivals(with_compile)
         rivals[CEILING] = torch.empty(contest.moved_bytes // 2, dtype=torch.uint8, device="cuda").clone
         calls = min(max(_GRAPH_BYTES // contest.moved_bytes, _FEWEST_CALLS), _MOST_CALLS)
         times = graph_microseconds(rivals, calls)
         ours = times.pop("ours")
         bandwidth = contest.moved_bytes / ours / 1e6 if contest.moved_bytes >= _BEYOND_CACHE_BYTES else None
-        return Result(name, contest.label, "us", ours, times, bandwidth)
+        return Result(name, contest.label, "us", ours, times, bandwidth, fault)
 
 
 def log_uniform(rng: random.Random, low: int, high: int) -> int:

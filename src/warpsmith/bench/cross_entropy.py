@@ -47,6 +47,8 @@ def _prepare(case: Case) -> Contest:
     logits = torch.randn(rows, vocabulary, device="cuda", dtype=getattr(torch, dtype))
     targets = torch.randint(vocabulary, (rows,), device="cuda")
     limits = torch.finfo(logits.dtype)
+    # Among few classes p can be near 1, and p - 1 then keeps float32's absolute error.
+    floor = max(limits.smallest_normal * limits.eps, 2e-6 / logits.numel())
     return Contest(
         f"{dtype} {rows} x {vocabulary}",
         (logits, targets),
@@ -55,7 +57,7 @@ def _prepare(case: Case) -> Contest:
         moved_bytes=2 * logits.nbytes + targets.nbytes,
         to_compile=in_one_graph,
         reference=reference,
-        tolerance={"rtol": 2 * limits.eps + 1e-5, "atol": limits.smallest_normal * limits.eps},
+        tolerance=[{"rtol": 1e-6, "atol": 1e-6}, {"rtol": 2 * limits.eps + 1e-5, "atol": floor}],
     )
 
 

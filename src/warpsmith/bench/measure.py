@@ -20,12 +20,22 @@ class Result:
     peers: dict[str, float] = field(default_factory=dict)
     terabytes_per_second: float | None = None
     """Ours, where memory is what limits it."""
+    fault: str | None = None
+    """How our result differs from the peer's, if it does. The figure then counts for nothing."""
     lead: float | None = field(init=False)
     """The best peer's figure over ours."""
 
     def __post_init__(self) -> None:
         rivals = [figure for name, figure in self.peers.items() if name != CEILING]
-        self.lead = min(rivals) / self.ours if rivals else None
+        self.lead = min(rivals) / self.ours if rivals and not self.fault else None
+
+    @property
+    def peer_figures(self) -> str:
+        return ", ".join(f"{name} {figure:,.4g}" for name, figure in self.peers.items())
+
+    def __str__(self) -> str:
+        figures = [f"{self.ours:,.4g} {self.unit}", self.peer_figures, self.fault and f"WRONG: {self.fault}"]
+        return f"{self.benchmark}, {self.case}: {'; '.join(filter(None, figures))}"
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -37,6 +47,22 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
         work()
         times.append(time.perf_counter() - started)
     return statistics.median(times)
+
+
+def host_microseconds(rivals: dict[str, Callable[[], object]], calls: int = 50, rounds: int = 41) -> dict[str, float]:
+    """What one call of each costs the host. They take turns, in bursts too short to fill the GPU's queue."""
+    import torch
+
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, work in rivals.items():
+            work()
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            for _ in range(calls):
+                work()
+            times[name].append(1e6 * (time.perf_counter() - started) / calls)
+    return {name: statistics.median(own) for name, own in times.items()}
 
 
 def graph_microseconds(rivals: dict[str, Callable[[], object]], calls: int, rounds: int = 7) -> dict[str, float]:

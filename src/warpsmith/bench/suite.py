@@ -22,7 +22,7 @@ class Benchmark(NamedTuple):
 
 BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "build": Benchmark(building.measure_build),
-    "launch": Benchmark(building.measure_launch, needs_gpu=True),
+    "launch": Benchmark(lambda: building.measure_launch(_operations()), needs_gpu=True),
     "bob": Benchmark(training.measure_bob),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
@@ -35,8 +35,12 @@ def run_benchmarks(
 ) -> Iterator[Result]:
     """With no names, all that this machine can run. `shapes` is "named", "random" or "all"."""
     for result in _results(_runnable(names, log), shapes, with_compile):
-        log(f"{result.benchmark}, {result.case}: {result.ours:.4g} {result.unit}")
+        log(str(result))
         yield result
+
+
+def _operations() -> dict[str, Comparison[Any]]:
+    return {name: each for name, each in BENCHMARKS.items() if isinstance(each, Comparison)}
 
 
 def _runnable(names: Sequence[str], log: Callable[[str], None]) -> list[str]:

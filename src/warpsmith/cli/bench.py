@@ -3,11 +3,16 @@
 import dataclasses
 import enum
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from warpsmith.cli.options import Json
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from warpsmith.bench.measure import Result
 
 
 class Shapes(enum.StrEnum):
@@ -28,9 +33,8 @@ def bench(
     ] = True,
     as_json: Json = False,
 ) -> None:
-    """Measure Warpsmith beside its peers."""
+    """Measure Warpsmith beside its peers. Exits with 1 if a result of ours is wrong."""
     from rich.console import Console
-    from rich.table import Table
 
     from warpsmith.bench import machine, run_benchmarks
 
@@ -38,11 +42,18 @@ def bench(
     results = list(run_benchmarks(names or [], lambda message: log.out(message, highlight=False), shapes, with_compile))
     if as_json:
         print(json.dumps({"machine": machine(), "results": [dataclasses.asdict(each) for each in results]}))
-        return
-    table = Table("benchmark", "case", "ours", "TB/s", "peers", "lead", caption=", ".join(machine().values()), box=None)
+    else:
+        Console(width=160).print(_table(results, ", ".join(machine().values())))
+    if any(each.fault for each in results):
+        raise typer.Exit(1)
+
+
+def _table(results: list["Result"], caption: str) -> "Table":
+    from rich.table import Table
+
+    table = Table("benchmark", "case", "ours", "TB/s", "peers", "lead", caption=caption, box=None)
     for each in results:
-        peers = ", ".join(f"{name} {figure:,.4g}" for name, figure in each.peers.items())
-        lead = "" if each.lead is None else f"{each.lead:.2f}x"
+        lead = "WRONG" if each.fault else "" if each.lead is None else f"{each.lead:.2f}x"
         bandwidth = "" if each.terabytes_per_second is None else f"{each.terabytes_per_second:.2f}"
-        table.add_row(each.benchmark, each.case, f"{each.ours:,.4g} {each.unit}", bandwidth, peers, lead)
-    Console(width=160).print(table)
+        table.add_row(each.benchmark, each.case, f"{each.ours:,.4g} {each.unit}", bandwidth, each.peer_figures, lead)
+    return table
