@@ -39,17 +39,21 @@ from warpsmith.build import (
 )
 from warpsmith.build.half_format import half_counts, to_bfloat16
 from warpsmith.check import Finding, HazardError, check
+from warpsmith.edit.assembly import assemble_cubin
+from warpsmith.edit.export import disassemble_cubin
 from warpsmith.edit.half_format import HalfFormatError
 from warpsmith.errors import (
     AssemblyError,
     BuildError,
     CubinError,
     DeviceError,
+    EditError,
     EncodingError,
     Error,
     InputError,
     KernelFault,
     LaunchError,
+    ListingWarning,
 )
 from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A
 from warpsmith.isa.control import SB0, SB1, SB2, SB3, SB4, SB5, Ctl
@@ -57,6 +61,7 @@ from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Spe
 from warpsmith.kernels import library
 from warpsmith.ops.custom import custom_op
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device
+from warpsmith.runtime.triton_kernels import patch
 
 __all__ = [
     "BF16",
@@ -102,6 +107,7 @@ __all__ = [
     "CubinError",
     "Device",
     "DeviceError",
+    "EditError",
     "EncodingError",
     "Error",
     "F16x2",
@@ -113,6 +119,7 @@ __all__ = [
     "KernelFault",
     "Label",
     "LaunchError",
+    "ListingWarning",
     "Matrix",
     "P",
     "Plan",
@@ -125,10 +132,12 @@ __all__ = [
     "Value",
     "WriteOnly",
     "assemble",
+    "assemble_cubin",
     "blocks",
     "check",
     "custom_op",
     "disassemble",
+    "disassemble_cubin",
     "emulate",
     "gpu_present",
     "half_counts",
@@ -141,6 +150,7 @@ __all__ = [
     "negated",
     "open_device",
     "ops",
+    "patch",
     "reuse",
     "to_bfloat16",
 ]

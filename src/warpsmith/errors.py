@@ -16,13 +16,21 @@ class EncodingError(Error):
 class AssemblyError(Error):
     """A line of SASS text cannot be assembled."""
 
-    def __init__(self, message: str, line: int) -> None:
-        super().__init__(f"line {line}: {message}")
-        self.line = line
+    def __init__(self, message: str, line: int, column: int | None = None) -> None:
+        super().__init__(f"line {line}{f', column {column}' if column else ''}: {message}")
+        self.problem, self.line, self.column = message, line, column
+
+
+class ListingWarning(UserWarning):
+    """A listing was assembled, but lacks something that the result may need."""
 
 
 class CubinError(Error):
     """A cubin is malformed, or a kernel does not fit in one."""
+
+
+class EditError(Error):
+    """An edit would leave a cubin wrong, so it was not made."""
 
 
 class BuildError(Error):

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from warpsmith.cli import bench, library, machine_code, training
+from warpsmith.cli import bench, library, listings, machine_code, training
 from warpsmith.errors import Error
 
 app = typer.Typer(
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.train, training.sample, library.build, machine_code.check, bench.bench):
+for command in (
+    training.train,
+    training.sample,
+    library.build,
+    listings.asm,
+    listings.disasm,
+    machine_code.check,
+    bench.bench,
+):
     app.command()(command)
 
 

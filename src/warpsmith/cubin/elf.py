@@ -6,19 +6,24 @@ from typing import NamedTuple
 
 from warpsmith.errors import CubinError
 
-PROGBITS, SYMTAB, STRTAB, NOTE, NOBITS = 1, 2, 3, 7, 8
+PROGBITS, SYMTAB, STRTAB, RELA, NOTE, NOBITS, REL = 1, 2, 3, 4, 7, 8, 9
+DATALESS = (NOBITS, 0x70000007, 0x70000009, 0x7000000A)
+"""Types of section that take no room in the file. Unlinked cubins have three: global, local and shared."""
 WRITE, ALLOC, EXECUTE, INFO_LINK = 0x1, 0x2, 0x4, 0x40
-LOCAL_SECTION, GLOBAL_FUNCTION = 0x03, 0x12
+FUNCTION, LOCAL_SECTION, GLOBAL_FUNCTION = 0x02, 0x03, 0x12
 FIRST_SECTION = 2
 """The index of the first section given to `write_elf`, which adds the null one and the table of names."""
 
 SYMBOL = struct.Struct("<IBBHQQ")
-_HEADER = struct.Struct("<7sBB7xHHIQQQIHHHHHH")
-_SECTION = struct.Struct("<IIQQQQIIQQ")
+HEADER = struct.Struct("<7sBB7xHHIQQQIHHHHHH")
+SECTION = struct.Struct("<IIQQQQIIQQ")
+SEGMENT = struct.Struct("<IIQQQQQQ")
 _IDENTITY = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
 _EXECUTABLE, _CUDA = 2, 190
-_PROGRAM_HEADER_BYTES = 56
 _MAX_NAME_BYTES = 1 << 16
+_FAT_MAGIC, _ARCHIVE_MAGIC, _WINDOWS_MAGIC = b"\x50\xed\x55\xba", b"!<arch>", b"MZ\x90"
+BINARY_MAGICS = (b"\x7fELF", _FAT_MAGIC, _ARCHIVE_MAGIC, _WINDOWS_MAGIC)
+"""How cubins start, and the files that hold them."""
 
 
 class Header(NamedTuple):
@@ -38,6 +43,10 @@ class Section(NamedTuple):
     reserved_bytes: int = 0
     """The size of a NOBITS section, which has no data."""
 
+    @property
+    def size(self) -> int:
+        return len(self.data) or self.reserved_bytes
+
 
 class Symbol(NamedTuple):
     name_offset: int = 0
@@ -46,6 +55,10 @@ class Symbol(NamedTuple):
     section: int = 0
     value: int = 0
     size: int = 0
+
+    @property
+    def is_function(self) -> bool:
+        return self.info & 0xF == FUNCTION
 
 
 class Strings:
@@ -64,36 +77,41 @@ def write_elf(header: Header, sections: Sequence[Section]) -> bytes:
     names = Strings()
     name_offsets = [names.add(name) for name in (".shstrtab", *(section.name for section in sections))]
     sections = [Section(".shstrtab", STRTAB, bytes(names.data), align=1), *sections]
-    file, table = bytearray(_HEADER.size), bytearray(_SECTION.size)
+    file, table = bytearray(HEADER.size), bytearray(SECTION.size)
     for name, (_, kind, data, flags, link, info, align, reserved) in zip(name_offsets, sections, strict=True):
         file += bytes(-len(file) % align)
         size, entry_bytes = len(data) or reserved, SYMBOL.size * (kind == SYMTAB)
-        table += _SECTION.pack(name, kind, flags, 0, len(file), size, link, info, align, entry_bytes)
+        table += SECTION.pack(name, kind, flags, 0, len(file), size, link, info, align, entry_bytes)
         file += data
     file += bytes(-len(file) % 8)
     identity = (_IDENTITY, header.os_abi, header.abi_version, _EXECUTABLE, _CUDA, 1)
-    sizes = (_HEADER.size, _PROGRAM_HEADER_BYTES, 0, _SECTION.size, len(sections) + 1)
-    _HEADER.pack_into(file, 0, *identity, 0, 0, len(file), header.flags, *sizes, 1)
+    sizes = (HEADER.size, SEGMENT.size, 0, SECTION.size, len(sections) + 1)
+    HEADER.pack_into(file, 0, *identity, 0, 0, len(file), header.flags, *sizes, 1)
     return bytes(file + table)
 
 
 def read_elf(data: bytes) -> tuple[Header, list[Section]]:
     """The header and every section, the null one included, so that indices hold."""
     if not data.startswith(_IDENTITY):
-        raise CubinError("this is not a cubin; `cuobjdump -xelf all FILE` extracts those inside a program")
+        raise CubinError(
+            "this is not a cubin; `cuobjdump -xelf all FILE` extracts those inside a fat binary, library or program"
+        )
     file = memoryview(data)
-    fields = _HEADER.unpack(_span(file, 0, _HEADER.size))
+    fields = HEADER.unpack(span(file, 0, HEADER.size))
     _, os_abi, abi_version, _, machine, _, _, _, table_at, flags, _, _, _, _, count, names_index = fields
     if machine != _CUDA:
         raise CubinError("this ELF file is for a CPU; `cuobjdump -xelf all FILE` extracts its cubins")
-    rows = list(_SECTION.iter_unpack(_span(file, table_at, count * _SECTION.size)))
+    rows = list(SECTION.iter_unpack(span(file, table_at, count * SECTION.size)))
     if names_index >= count:
         raise damaged("it has no section names")
-    names = bytes(_span(file, *rows[names_index][4:6]))
-    sections = []
+    names = bytes(span(file, *rows[names_index][4:6]))
+    sections, held_bytes = [], 0
     for name, kind, bits, _, offset, size, link, info, align, _ in rows:
-        content, reserved = (b"", size) if kind == NOBITS else (_span(file, offset, size), 0)
-        sections.append(Section(_string(names, name), kind, content, bits, link, info, align, reserved))
+        content, reserved = (b"", size) if kind in DATALESS else (span(file, offset, size), 0)
+        sections.append(Section(string_at(names, name), kind, content, bits, link, info, align, reserved))
+        held_bytes += len(content) + len(sections[-1].name) // 4
+        if held_bytes > 2 * len(data):  # otherwise a small file could cost any amount of time
+            raise damaged("its sections overlap")
     return Header(os_abi, abi_version, flags), sections
 
 
@@ -107,14 +125,14 @@ def damaged(reason: str) -> CubinError:
     return CubinError(f"the cubin is damaged: {reason}; build or copy it again")
 
 
-def _span(file: memoryview, offset: int, size: int) -> memoryview:
+def span(file: memoryview, offset: int, size: int) -> memoryview:
     if offset + size > len(file):
         raise damaged(f"it ends after {len(file)} bytes but refers to byte {offset + size}")
     return file[offset : offset + size]
 
 
-def _string(table: bytes, offset: int) -> str:
+def string_at(table: bytes, offset: int) -> str:
     end = table.find(0, offset, offset + _MAX_NAME_BYTES)
     if end < 0:
-        raise damaged("a section's name has no end")
+        raise damaged("a name has no end")
     return table[offset:end].decode(errors="replace")

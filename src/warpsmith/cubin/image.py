@@ -1,7 +1,7 @@
 """One kernel's machine code and what it needs to run, apart from any container."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,10 +44,16 @@ class KernelImage:
     barriers: int = 0
     threads: tuple[int, int, int] | None = None
     """The block size, if the kernel requires one."""
+    stack_bytes: int = 0
+    """Local memory for each thread."""
 
     @property
     def param_bytes(self) -> int:
         return max((offset + size for offset, size in self.params), default=0)
+
+
+def param_alignment(size: int) -> int:
+    return min(size & -size, _MAX_PARAM_ALIGNMENT) or 1
 
 
 def lay_out_params(sizes: Sequence[int], fixed: Mapping[int, int | None] | None = None) -> tuple[ParamSlot, ...]:
@@ -56,7 +62,7 @@ def lay_out_params(sizes: Sequence[int], fixed: Mapping[int, int | None] | None 
     for at, size in enumerate(sizes):
         if size < 1:
             raise CubinError(f"a parameter must have at least one byte, got {size}")
-        alignment, offset = min(size & -size, _MAX_PARAM_ALIGNMENT), (fixed or {}).get(at)
+        alignment, offset = param_alignment(size), (fixed or {}).get(at)
         if offset is None:
             offset = end + -end % alignment
         if offset < end or offset % alignment:
@@ -99,18 +105,32 @@ def make_image(
     threads: tuple[int, int, int] | None = None,
 ) -> KernelImage:
     """The image of `code`, which encodes `instructions`, with the resources that they need."""
+    resources = (registers_needed(name, instructions), shared_bytes, barriers_needed(instructions), threads)
+    return fitting(KernelImage(name, chip, code, tuple(params), *resources))
+
+
+def registers_needed(name: str, instructions: Iterable[Instruction]) -> int:
     used = (each for instruction in instructions for each in instruction.writes() + instruction.reads())
     highest = max((each for each in used if each < R.count), default=0)
     registers = highest + 1 + RESERVED_REGISTERS
     if registers > MAX_REGISTERS:
         last = R[MAX_REGISTERS - RESERVED_REGISTERS - 1]
         raise CubinError(f"{name} uses {R[highest]}, which the hardware keeps; stay at or below {last}")
+    return registers
+
+
+def barriers_needed(instructions: Iterable[Instruction]) -> int:
+    numbers = [each["number"] for each in instructions if each.variant.op is BAR]
+    return max((number + 1 for number in numbers if isinstance(number, int)), default=0)
+
+
+def fitting(image: KernelImage) -> KernelImage:
+    """The image, if its chip can run it."""
+    name, chip, shared_bytes = image.name, image.chip, image.shared_bytes
     if not 0 <= shared_bytes <= chip.max_shared_bytes:
         raise CubinError(
             f"{name} needs {shared_bytes} bytes of shared memory; {chip} allows up to {chip.max_shared_bytes}"
         )
-    if threads and (problem := block_problem(threads, registers)):
+    if image.threads and (problem := block_problem(image.threads, image.registers)):
         raise CubinError(f"{name}: {problem}")
-    numbers = [each["number"] for each in instructions if each.variant.op is BAR]
-    barriers = max((number + 1 for number in numbers if isinstance(number, int)), default=0)
-    return KernelImage(name, chip, code, tuple(params), registers, shared_bytes, barriers, threads)
+    return image

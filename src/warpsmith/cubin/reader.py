@@ -1,14 +1,17 @@
 """The kernels of a cubin, ours or NVIDIA's."""
 
-from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from warpsmith.cubin import elf
 from warpsmith.cubin.elf import Header, Section, damaged
 from warpsmith.cubin.image import KernelImage, ParamSlot
 from warpsmith.cubin.records import ENTRY, Compat, Info, Records
-from warpsmith.errors import CubinError
+from warpsmith.errors import CubinError, InputError
 from warpsmith.isa.chips import CHIPS, MAX_REGISTERS, WORD_BYTES, Chip
 
+OLD_BARRIERS_SHIFT = 20
+"""CUDA 12 counts barriers in the flags of the text section."""
 _OLD_ABI = 7  # before CUDA 13
 _OLD_ACCELERATED, _ACCELERATED = 0x800, 0x8
 _ABSENT = Section("", 0)
@@ -16,25 +19,83 @@ _ABSENT = Section("", 0)
 
 def read_cubin(data: bytes) -> list[KernelImage]:
     """Every kernel, in the file's order. Its `code` is the whole text section, padding included."""
-    header, sections = elf.read_elf(bytes(data))
-    named = {section.name: section for section in sections}
-    chip = _chip(header, _records(named, ".nv.compat"))
-    if ".symtab" not in named:
-        raise damaged("it has no symbol table")
-    registers = {row[0]: row[1] for row in _records(named, ".nv.info").every(Info.REGCOUNT, 2)}
-    symbols = elf.read_symbols(named[".symtab"])
-    entries = {symbol.section: at for at, symbol in enumerate(symbols) if symbol.other & ENTRY}
-    images = []
-    for index, entry in sorted(entries.items()):
-        if index >= len(sections) or not sections[index].name.startswith(".text."):
+    return [function.image for function in Cubin(data).functions.values() if function.is_kernel]
+
+
+class Function(NamedTuple):
+    """A section of code: a kernel with the subroutines that only it calls, or a device function."""
+
+    image: KernelImage
+    is_kernel: bool
+    section: int
+    symbol: int
+
+
+class Cubin:
+    def __init__(self, data: bytes) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InputError(f"expected a cubin as bytes, got {type(data).__name__}")
+        self.data = bytes(data)
+        header, self.sections = elf.read_elf(self.data)
+        self.index = {section.name: at for at, section in enumerate(self.sections)}
+        self.chip = _chip(header, self.records(".nv.compat"))
+        if ".symtab" not in self.index:
+            raise damaged("it has no symbol table")
+        self.symbols = elf.read_symbols(self.section(".symtab"))
+        self.functions = self._functions()
+
+    def section(self, name: str) -> Section:
+        """An empty one, if there is none of this name."""
+        return self.sections[self.index[name]] if name in self.index else _ABSENT
+
+    def records(self, name: str) -> Records:
+        return Records(self.section(name).data)
+
+    def _functions(self) -> dict[str, Function]:
+        shared = self.records(".nv.info")
+        registers = {row[0]: row[1] for row in shared.every(Info.REGCOUNT, 2)}
+        stacks = {row[0]: row[1] for row in shared.every(Info.MIN_STACK_SIZE, 2)}
+        owners = {each.section: at for at, each in enumerate(self.symbols) if each.is_function and not each.value}
+        entries = {each.section: at for at, each in enumerate(self.symbols) if each.other & ENTRY and each.section}
+        texts = {at: section for at, section in enumerate(self.sections) if section.name.startswith(".text.")}
+        if entries.keys() - texts.keys():
             raise damaged("a kernel has no code")
-        text = sections[index]
-        images.append(_image(text, named, chip, registers.get(entry, text.info >> 24)))
-    return images
+        functions: dict[str, Function] = {}
+        for at, text in texts.items():
+            name, symbol = text.name.removeprefix(".text."), entries.get(at, owners.get(at, 0))
+            if name in functions:
+                if at in entries:
+                    raise damaged(f"it has two kernels named {name}")
+                name = f"{name}.{at}"  # the linker keeps static functions of one name apart
+            if len(text.data) % WORD_BYTES or (at in entries and not text.data):
+                raise damaged(f"the code of {name} is not whole instructions")
+            image = KernelImage(name, self.chip, bytes(text.data), (), registers.get(symbol, text.info >> 24))
+            if not (at in entries) <= image.registers <= MAX_REGISTERS:
+                raise damaged(f"{name} declares {image.registers} registers")
+            if at in entries:
+                image = self._with_launch_needs(replace(image, stack_bytes=stacks.get(symbol, 0)), text)
+            functions[name] = Function(image, at in entries, at, symbol)
+        return functions
+
+    def _with_launch_needs(self, image: KernelImage, text: Section) -> KernelImage:
+        name, chip = image.name, self.chip
+        if f".nv.info.{name}" not in self.index:
+            raise damaged(f"{name} has no attributes")
+        shared_bytes = max(self.section(f".nv.shared.{name}").size - chip.shared_base, 0)
+        if shared_bytes > chip.max_shared_bytes:
+            raise damaged(f"{name} declares {shared_bytes} bytes of shared memory, more than {chip} has")
+        image = replace(image, shared_bytes=shared_bytes, barriers=text.flags >> OLD_BARRIERS_SHIFT & 0x1F)
+        return with_attributes(image, self.records(f".nv.info.{name}"))
 
 
-def _records(named: Mapping[str, Section], name: str) -> Records:
-    return Records(named.get(name, _ABSENT).data)
+def with_attributes(image: KernelImage, attributes: Records) -> KernelImage:
+    """The image with the parameters, barriers and block size that a kernel's records give."""
+    return replace(
+        image,
+        params=_params(image.name, attributes, image.chip),
+        barriers=attributes.number(Info.NUM_BARRIERS) or image.barriers,
+        threads=next(((x, y, z) for x, y, z in attributes.every(Info.REQNTID, 3)), None),
+    )
 
 
 def _chip(header: Header, compat: Records) -> Chip:
@@ -47,24 +108,6 @@ def _chip(header: Header, compat: Records) -> Chip:
     if name not in CHIPS:
         raise CubinError(f"this cubin is for {name}; compile it for one of {', '.join(CHIPS)}")
     return CHIPS[name]
-
-
-def _image(text: Section, named: Mapping[str, Section], chip: Chip, registers: int) -> KernelImage:
-    name = text.name.removeprefix(".text.")
-    if not text.data or len(text.data) % WORD_BYTES:
-        raise damaged(f"the code of {name} is not whole instructions")
-    if not 0 < registers <= MAX_REGISTERS:
-        raise damaged(f"{name} declares {registers} registers")
-    if f".nv.info.{name}" not in named:
-        raise damaged(f"{name} has no attributes")
-    attributes = _records(named, f".nv.info.{name}")
-    shared_bytes = max(named.get(f".nv.shared.{name}", _ABSENT).reserved_bytes - chip.shared_base, 0)
-    if shared_bytes > chip.max_shared_bytes:
-        raise damaged(f"{name} declares {shared_bytes} bytes of shared memory, more than {chip} has")
-    barriers = attributes.number(Info.NUM_BARRIERS) or text.flags >> 20 & 0x1F  # where CUDA 12 counts them
-    threads = next(((x, y, z) for x, y, z in attributes.every(Info.REQNTID, 3)), None)
-    params = _params(name, attributes, chip)
-    return KernelImage(name, chip, bytes(text.data), params, registers, shared_bytes, barriers, threads)
 
 
 def _params(name: str, attributes: Records, chip: Chip) -> tuple[ParamSlot, ...]:

@@ -2,7 +2,9 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 from warpsmith.cubin.elf import damaged
 
@@ -17,6 +19,7 @@ _RECORD = struct.Struct("<BBH")
 class Info(IntEnum):
     """Attributes of a kernel, named as cuobjdump prints them."""
 
+    MAX_THREADS = 0x05
     PARAM_CBANK = 0x0A
     REQNTID = 0x10
     FRAME_SIZE = 0x11
@@ -25,7 +28,10 @@ class Info(IntEnum):
     CBANK_PARAM_SIZE = 0x19
     MAXREG_COUNT = 0x1B
     EXIT_INSTR_OFFSETS = 0x1C
+    COOP_GROUP_INSTR_OFFSETS = 0x28
+    COOP_GROUP_MASK_REGIDS = 0x29
     REGCOUNT = 0x2F
+    INDIRECT_BRANCH_TARGETS = 0x34
     SW2861232_WAR = 0x35
     SW_WAR = 0x36
     CUDA_API_VERSION = 0x37
@@ -63,25 +69,52 @@ def words(attribute: int, *values: int) -> bytes:
     return struct.pack(f"<BBH{len(values)}I", _SIZED, attribute, 4 * len(values), *values)
 
 
+class Record(NamedTuple):
+    attribute: int
+    values: tuple[int, ...]
+    """The words of its payload, or the one number in its header."""
+    data: bytes
+
+    @property
+    def sized(self) -> bool:
+        return self.data[0] == _SIZED
+
+
+def parse(data: bytes | memoryview) -> Iterator[Record]:
+    at = 0
+    while at < len(data):
+        if at + _RECORD.size > len(data):
+            raise damaged("an attribute record runs past its section")
+        form, attribute, value = _RECORD.unpack_from(data, at)
+        if form not in (_FLAG, _BYTE, _HALF, _SIZED):
+            raise damaged(f"an attribute record has the unknown format {form}")
+        end = at + _RECORD.size + value * (form == _SIZED)
+        if end > len(data):
+            raise damaged("an attribute record runs past its section")
+        values = struct.unpack_from(f"<{value // 4}I", data, at + _RECORD.size) if form == _SIZED else (value,)
+        yield Record(attribute, values, bytes(data[at:end]))
+        at = end
+
+
+def replaced(data: bytes | memoryview, attributes: Iterable[int], new: bytes) -> bytes:
+    """The section with `new` in place of every record of these attributes, or at the end if it has none."""
+    kept, gone = [], set(attributes)
+    for record in parse(data):
+        if record.attribute in gone:
+            kept.append(new)
+            new = b""
+        else:
+            kept.append(record.data)
+    return b"".join(kept) + new
+
+
 class Records:
     """A section's records, by attribute."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._values: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
-        at = 0
-        try:
-            while at < len(data):
-                form, attribute, value = _RECORD.unpack_from(data, at)
-                at += _RECORD.size
-                if form == _SIZED:
-                    self._values[attribute].append(struct.unpack_from(f"<{value // 4}I", data, at))
-                    at += value
-                elif form in (_FLAG, _BYTE, _HALF):
-                    self._values[attribute].append((value,))
-                else:
-                    raise damaged(f"an attribute record has the unknown format {form}")
-        except struct.error:
-            raise damaged("an attribute record runs past its section") from None
+        for record in parse(data):
+            self._values[record.attribute].append(record.values)
 
     def every(self, attribute: Info | Compat, length: int) -> list[tuple[int, ...]]:
         """The values of each record of this attribute, which should have `length` of them."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from warpsmith.cubin import elf, records
 from warpsmith.cubin.elf import Section, Symbol
-from warpsmith.cubin.image import KernelImage
+from warpsmith.cubin.image import MAX_PARAM_BYTES, KernelImage
 from warpsmith.cubin.records import Compat, Info
 from warpsmith.errors import CubinError
 from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
@@ -46,7 +46,8 @@ def write_cubin(images: Sequence[KernelImage]) -> bytes:
         name = strings.add(image.name)
         entries.append(Symbol(name, elf.GLOBAL_FUNCTION, records.ENTRY, text, size=len(code.data)))
         resources += records.words(Info.REGCOUNT, entry, image.registers)
-        resources += records.words(Info.FRAME_SIZE, entry, 0) + records.words(Info.MIN_STACK_SIZE, entry, 0)
+        for attribute in (Info.FRAME_SIZE, Info.MIN_STACK_SIZE):
+            resources += records.words(attribute, entry, image.stack_bytes)
     symbols = b"".join(elf.SYMBOL.pack(*symbol) for symbol in section_symbols + entries)
     sections = [
         Section(".strtab", elf.STRTAB, bytes(strings.data), align=1),
@@ -83,13 +84,19 @@ def _kernel_sections(image: KernelImage, text: int, entry: int, bank_symbol: int
         Section(f".nv.info.{name}", records.INFO_SECTION, attributes, elf.INFO_LINK, _SYMBOLS, text),
     ]
     if image.shared_bytes:
-        shared = Section(f".nv.shared.{name}", elf.NOBITS, flags=data_flags | elf.WRITE, info=text, align=16)
-        sections.append(shared._replace(reserved_bytes=chip.shared_base + image.shared_bytes))
+        sections.append(shared_section(image, text))
     return sections
 
 
-def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
-    found = [records.words(Info.CUDA_API_VERSION, _TOOLKIT)]
+def shared_section(image: KernelImage, text: int) -> Section:
+    flags, size = elf.ALLOC | elf.INFO_LINK | elf.WRITE, image.chip.shared_base + image.shared_bytes
+    return Section(f".nv.shared.{image.name}", elf.NOBITS, flags=flags, info=text, align=16, reserved_bytes=size)
+
+
+def param_records(image: KernelImage, bank_symbol: int) -> bytes:
+    if image.param_bytes > MAX_PARAM_BYTES:
+        raise CubinError(f"{image.name} has {image.param_bytes} bytes of parameters; the limit is {MAX_PARAM_BYTES}")
+    found = []
     for ordinal, (offset, size) in reversed(list(enumerate(image.params))):
         place = offset << 16 | ordinal
         found.append(records.words(Info.KPARAM_INFO, 0, place, size << 18 | _IN_CONSTANT_BANK))
@@ -97,10 +104,15 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
         extent = image.param_bytes << 16 | image.chip.param_offset
         found.append(records.half(Info.CBANK_PARAM_SIZE, image.param_bytes))
         found.append(records.words(Info.PARAM_CBANK, bank_symbol, extent))
+    return b"".join(found)
+
+
+def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
+    found = [records.words(Info.CUDA_API_VERSION, _TOOLKIT), param_records(image, bank_symbol)]
     found.append(records.half(Info.MAXREG_COUNT, MAX_REGISTERS))
     if image.barriers:
         found.append(records.byte(Info.NUM_BARRIERS, image.barriers))
-    if exits := _exit_offsets(image):
+    if exits := exit_offsets(image):
         found.append(records.words(Info.EXIT_INSTR_OFFSETS, *exits))
     if image.threads:
         found.append(records.words(Info.REQNTID, *image.threads))
@@ -113,7 +125,7 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
     return b"".join(found)
 
 
-def _exit_offsets(image: KernelImage) -> list[int]:
+def exit_offsets(image: KernelImage) -> list[int]:
     heads = struct.iter_unpack("<H14x", image.code)
     exits = [at * WORD_BYTES for at, (head,) in enumerate(heads) if head & 0xFFF == EXIT.opcode]
     if len(exits) > _MAX_EXITS:
@@ -129,6 +141,11 @@ def _padded(image: KernelImage) -> bytes:
         end -= WORD_BYTES
     code = code[:end] if code.endswith(spin, 0, end) else code + spin
     return code + nop * ((-len(code) % _FETCH_BYTES + _FETCH_BYTES) // WORD_BYTES)
+
+
+def whole_fetches(code: bytes, chip: Chip) -> bytes:
+    """The code, and as few NOPs as fill its last line of the instruction cache."""
+    return code + _padding_words(chip)[1] * (-len(code) % _FETCH_BYTES // WORD_BYTES)
 
 
 @functools.cache

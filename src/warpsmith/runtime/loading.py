@@ -13,6 +13,7 @@ from warpsmith.runtime.geometry import Dims
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Program
 from warpsmith.runtime.shortcut import launch_on_tensors
+from warpsmith.runtime.triton_kernels import TritonKernel, is_compiled_kernel
 
 
 class LoadedKernel:
@@ -66,12 +67,16 @@ class NoSuchKernel(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-class _Kernels(dict[str, LoadedKernel]):
+class _Kernels(dict[str, LoadedKernel | TritonKernel]):
     def __missing__(self, name: str) -> NoReturn:
         raise NoSuchKernel(f"the cubin has no kernel {name!r}; it has {', '.join(self) or 'none'}")
 
 
-def load(cubin: bytes) -> Mapping[str, LoadedKernel]:
-    """The kernels of a cubin, by name."""
-    cubin = bytes(cubin)
-    return _Kernels({image.name: LoadedKernel(image, cubin) for image in read_cubin(cubin)})
+def load(cubin: bytes | Any) -> Mapping[str, LoadedKernel | TritonKernel]:
+    """The kernels of a cubin by name, or the one in what Triton's `kernel[grid](...)` returns."""
+    if is_compiled_kernel(cubin):
+        kernel = TritonKernel(cubin)
+        return _Kernels({kernel.image.name: kernel})
+    images = read_cubin(cubin)
+    container = bytes(cubin)
+    return _Kernels({image.name: LoadedKernel(image, container) for image in images})

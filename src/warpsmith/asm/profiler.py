@@ -1,0 +1,45 @@
+"""The source page of Nsight Compute, exported as CSV."""
+
+import csv
+import re
+
+from warpsmith.errors import AssemblyError
+
+_HEADER = re.compile(r'"?(Kernel Name|#"?,"?Address|Address)"?,', re.IGNORECASE)
+_ADDRESS = re.compile(r"0x[0-9a-f]{1,16}\b", re.IGNORECASE)
+
+
+def from_profiler_table(lines: list[str]) -> list[str]:
+    """A line of cuobjdump's form for each row. Any other listing comes back as it is."""
+    if not _HEADER.match(next(filter(None, lines), "")):
+        return lines
+    listing: list[str] = []
+    columns, base = None, None
+    for number, line in enumerate(lines, 1):
+        try:
+            row = next(csv.reader([line]), [])
+        except csv.Error as error:
+            raise AssemblyError(f"this is not a row of CSV: {error}", number) from None
+        names, text = [cell.lower() for cell in row], ""
+        if names[:1] == ["kernel name"] and len(row) > 1:
+            text, base = f"Function : {row[1]}", None
+        elif "address" in names and "source" in names:
+            columns = names.index("address"), names.index("source")
+        elif columns and len(row) > max(columns) and _ADDRESS.fullmatch(row[columns[0]]):
+            address = int(row[columns[0]], 16)
+            base = address if base is None else base
+            text = f"/*{address - base:04x}*/ {_relative(row[columns[1]], base)} ;"
+        elif any(row):
+            raise AssemblyError("this row has no address and instruction; export the SASS view of the page", number)
+        listing.append(text)
+    return listing
+
+
+def _relative(instruction: str, base: int) -> str:
+    """No immediate has over 32 bits, so a number that does is a branch's absolute target."""
+
+    def from_base(number: re.Match[str]) -> str:
+        value = int(number[0], 16)
+        return hex(value - base) if value >= max(base, 2**32) else number[0]
+
+    return _ADDRESS.sub(from_base, instruction.strip().removesuffix(";"))

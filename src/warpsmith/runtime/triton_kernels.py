@@ -1,0 +1,162 @@
+"""Kernels that Triton compiled: launching one here, and making Triton launch edited code in its place.
+
+Triton is never imported. What is used of it is the `CompiledKernel` that `kernel[grid](...)` returns.
+"""
+
+import operator
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpsmith.check import check
+from warpsmith.cubin import KernelImage, block_problem, read_cubin
+from warpsmith.errors import EditError, InputError, LaunchError
+from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.runtime.contract import Param, Pointer, Scalar
+from warpsmith.runtime.dtypes import dtype_named
+from warpsmith.runtime.geometry import Dims
+from warpsmith.runtime.launching import launch
+from warpsmith.runtime.program import Program
+
+_DTYPES = {
+    **{f"{sign}{bits}": f"{name}{bits}" for sign, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "i1": "bool",
+    "u1": "bool",
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e5": "float8_e5m2",
+}
+_LAUNCHER_NEEDS = {
+    "global_scratch_size": "scratch memory",
+    "profile_scratch_size": "a profiler's memory",
+    "launch_cooperative_grid": "a cooperative launch",
+}
+
+
+def is_compiled_kernel(candidate: object) -> bool:
+    return all(hasattr(candidate, name) for name in ("asm", "metadata", "src")) and "cubin" in candidate.asm  # type: ignore[attr-defined]
+
+
+class _Argument(NamedTuple):
+    name: str
+    declared_constant: bool
+    param: Param | None
+    """`None` if its value is compiled in."""
+    value: object
+    multiple: int
+
+
+class TritonKernel:
+    def __init__(self, compiled: Any) -> None:
+        metadata, cubin = compiled.metadata, compiled.asm["cubin"]
+        self.image = _image_named(cubin, metadata.name)
+        self.block, self.shared = metadata.num_warps * WARP_SIZE, metadata.shared
+        needs = [need for field, need in _LAUNCHER_NEEDS.items() if getattr(metadata, field, None)]
+        needs += ["clusters"] * (metadata.num_ctas > 1) + ["its Python signature"] * (not hasattr(compiled.src, "fn"))
+        if needs:
+            raise _needs_launcher(metadata.name, needs[0])
+        self._arguments = [_argument(compiled, at) for at in range(len(compiled.src.fn.params))]
+        params = [each.param for each in self._arguments if each.param]
+        # Triton appends pointers to scratch memory, which these kernels do not use.
+        self._hidden = (0,) * (len(self.image.params) - len(params))
+        hidden = [Scalar("scratch", np.dtype(np.uint64))] * len(self._hidden)
+        self._program = Program(self.image, (*params, *hidden), container=cubin)
+
+    def launch(self, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0, **named: object) -> None:
+        """Takes the arguments of `kernel[grid](...)`. Those declared `tl.constexpr` may be left out.
+
+        `shared` is on top of what Triton asks for.
+        """
+        kernel, values = self.image.name, self._by_name(args, named)
+        passed = []
+        for name, declared_constant, param, compiled_value, multiple in self._arguments:
+            if name not in values and not declared_constant:
+                raise LaunchError(f"{kernel}({self._signature}) lacks the argument {name}")
+            value = values.get(name, compiled_value)
+            if param is None and not _same(value, compiled_value):
+                raise LaunchError(f"{kernel} was compiled for {name} = {compiled_value!r}; compile it for {value!r}")
+            if isinstance(param, Scalar) and hasattr(value, "__index__") and operator.index(value) % multiple:
+                raise LaunchError(f"{kernel} was compiled for {name} a multiple of {multiple}; compile it for {value}")
+            passed += [value] if param else []
+        block = self.block if block is None else block
+        launch(self._program, (*passed, *self._hidden), grid, block, self.shared + shared)
+
+    @property
+    def _signature(self) -> str:
+        return ", ".join(each.name for each in self._arguments)
+
+    def _by_name(self, args: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
+        everything = [each.name for each in self._arguments]
+        variables = [each.name for each in self._arguments if not each.declared_constant]
+        names = variables if len(args) <= len(variables) else everything
+        if len(args) > len(names) or named.keys() - everything or named.keys() & names[: len(args)]:
+            given = "".join(f", {name}=" for name in named)
+            raise LaunchError(f"{self.image.name}({self._signature}) cannot take {len(args)} arguments{given}")
+        return dict(zip(names, args, strict=False)) | named
+
+
+def _same(value: object, compiled_value: object) -> bool:
+    return value is compiled_value or (not getattr(value, "shape", ()) and bool(value == compiled_value))
+
+
+def _argument(compiled: Any, at: int) -> _Argument:
+    source = compiled.src
+    name, declared_constant = source.fn.params[at].name, source.fn.params[at].is_constexpr
+    if (at,) in source.constants:
+        value = source.constants[at,]
+        return _Argument(name, declared_constant, None, getattr(value, "value", value), 1)
+    kind = source.signature[name]
+    if not isinstance(kind, str) or kind.removeprefix("*k").removeprefix("*") not in _DTYPES:
+        raise _needs_launcher(compiled.metadata.name, f"an argument of type {kind}")
+    dtype = dtype_named(_DTYPES[kind.removeprefix("*k").removeprefix("*")])
+    multiple = dict(source.attrs.get((at,), ())).get("tt.divisibility", 1)
+    if kind.startswith("*"):
+        pointer = Pointer(name, dtype, max(multiple, dtype.alignment), True, not kind.startswith("*k"), strided=True)
+        return _Argument(name, False, pointer, None, multiple)
+    return _Argument(name, False, Scalar(name, dtype), None, multiple)
+
+
+def _needs_launcher(kernel: str, need: str) -> InputError:
+    return InputError(f"{kernel} needs {need}, so only Triton can launch it; `ws.patch` makes it run edited code")
+
+
+def _image_named(cubin: bytes, name: str) -> KernelImage:
+    images = {image.name: image for image in read_cubin(cubin)}
+    if name not in images:
+        raise InputError(f"the cubin has no kernel {name!r}; it has {', '.join(images) or 'none'}")
+    return images[name]
+
+
+def patch(compiled: Any, cubin: bytes) -> None:
+    """Makes each later `kernel[grid](...)` that would have run `compiled` run this cubin's kernel of the same name.
+
+    `compiled` is what such a call returns. Other specialisations, and Triton's cache on disk, stay as they are.
+    """
+    if not is_compiled_kernel(compiled):
+        raise InputError(f"expected what Triton's `kernel[grid](...)` returns, got {type(compiled).__name__}")
+    metadata = compiled.metadata
+    old, new = (_image_named(each, metadata.name) for each in (compiled.asm["cubin"], cubin))
+    if problem := _misfit(old, new, (metadata.num_warps * WARP_SIZE, 1, 1), metadata.shared):
+        raise EditError(f"this cubin cannot stand in for {old.name}: {problem}")
+    if hazards := [each for each in check(cubin) if each.kernel == new.name and each.kind != "incomplete"]:
+        first = f"the first at {hazards[0].offset:#x}: {hazards[0].message}"
+        warnings.warn(f"{new.name} has {len(hazards)} hazards, {first}; see `warpsmith check`", stacklevel=2)
+    compiled.kernel = compiled.asm["cubin"] = bytes(cubin)
+    compiled.asm.pop("sass", None)
+    # Triton loads a kernel again at its next launch. The old module stays, since captured graphs may use it.
+    compiled.module = compiled.function = compiled._run = None
+
+
+def _misfit(old: KernelImage, new: KernelImage, block: tuple[int, int, int], shared_bytes: int) -> str | None:
+    if new.chip.sm != old.chip.sm:
+        return f"it is for {new.chip}, not {old.chip}"
+    if new.params != old.params:
+        sizes = [", ".join(str(slot.size) for slot in image.params) for image in (new, old)]
+        return "its parameters take {} bytes, and Triton passes {}".format(*sizes)
+    if new.threads not in (None, block):
+        return f"it requires blocks of {new.threads}, and Triton launches {block}"
+    if new.shared_bytes + shared_bytes > new.chip.max_shared_bytes:
+        return f"its {new.shared_bytes} bytes of shared memory do not fit beside Triton's {shared_bytes}"
+    return block_problem(block, new.registers)
