@@ -162,3 +162,43 @@ print(loss_of(torch.zeros(1, 4, device="{WHERE}"), torch.tensor([1], device="{WH
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout, done.stderr
     assert float(done.stdout) == pytest.approx(math.log(4))
+
+
+def test_a_first_forward_and_backward_can_be_captured(gpu):
+    logits, targets = randn(300, 136, requires_grad=True), torch.randint(136, (300,), device=WHERE)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(2):
+            (gradient,) = torch.autograd.grad(ws.ops.cross_entropy(logits, targets)[0].mean(), logits)
+    logits.data.normal_()
+    graph.replay()
+    leaf = logits.detach().requires_grad_()
+    close(
+        gradient, torch.autograd.grad(torch.nn.functional.cross_entropy(leaf, targets), leaf)[0], rtol=1e-5, atol=1e-9
+    )
+
+
+def test_a_replayed_operation_follows_the_work_on_the_callers_stream(gpu):
+    logits, targets = randn(8, 64), torch.randint(64, (8,), device=WHERE)
+    late, expected = torch.zeros_like(logits), ws.ops.cross_entropy(logits, targets)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        close(ws.ops.cross_entropy(late.copy_(logits), targets), expected, rtol=0, atol=0)
+
+
+def test_inductor_replays_our_operators_from_its_own_graphs(gpu):
+    fast = compiled(lambda x: multiply(x + 1, x, 2.0).sum(), mode="reduce-overhead")
+    for _ in range(4):
+        x = randn(100, requires_grad=True)
+        fast(x).backward()
+        close(x.grad, 4 * x + 2)
+
+
+def test_cupy_arrays_give_cupy_results(gpu):
+    cupy = pytest.importorskip("cupy")
+    x = cupy.arange(12, dtype=np.float32).reshape(3, 4).T
+    cupy.testing.assert_array_equal(multiply(x, x, 2.0), 2 * x.get() ** 2)
+    loss, _ = ws.ops.cross_entropy(cupy.zeros((2, 4), np.float32), cupy.zeros(2, np.int64))
+    assert isinstance(loss, cupy.ndarray)
+    assert loss.tolist() == pytest.approx([math.log(4)] * 2)

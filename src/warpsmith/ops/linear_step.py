@@ -1,13 +1,18 @@
 """`ws.ops.linear_step`."""
 
-import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from warpsmith.build import Kernel
 from warpsmith.kernels.linear_step import Order, launch_linear_step
-from warpsmith.runtime import empty_like
+from warpsmith.ops.operation import Operation
+from warpsmith.runtime import Replayer
 
 Array = TypeVar("Array")
+
+_LINEAR_STEP = Operation(
+    "linear_step",
+    Replayer(launch_linear_step).run,
+    outputs=lambda w, *_: [(shape, w.dtype) for shape in (w.shape[:1], (), w.shape, w.shape)],
+)
 
 
 def linear_step(
@@ -21,4 +26,4 @@ def linear_step(
 
     The loss has no axes. Nothing waits for the GPU.
     """
-    return launch_linear_step(Kernel.launch, functools.partial(empty_like, w), w, x, t, eta, order)
+    return cast(tuple[Array, Array, Array, Array], _LINEAR_STEP.call(w, x, t, eta, order))
