@@ -42,6 +42,7 @@ from warpsmith.check import Finding, HazardError, check
 from warpsmith.edit.assembly import assemble_cubin
 from warpsmith.edit.export import disassemble_cubin
 from warpsmith.edit.half_format import HalfFormatError
+from warpsmith.edit.reschedule import reschedule
 from warpsmith.errors import (
     AssemblyError,
     BuildError,
@@ -151,6 +152,7 @@ __all__ = [
     "open_device",
     "ops",
     "patch",
+    "reschedule",
     "reuse",
     "to_bfloat16",
 ]

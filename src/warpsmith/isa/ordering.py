@@ -106,7 +106,7 @@ def duties(variant: Variant) -> Duties:
         sum(bit for bit, written in firsts if written),
         sum(bit for bit, written in firsts if not written),
         sum(1 << at for at, row in enumerate(FENCES) if row.second(variant)),
-        bool(_named("USETMAXREG RET")(variant)),
+        bool(_named("USETMAXREG RET BRX JMX JMP")(variant)),
         bool(_named("ERRBAR USETMAXREG.DEALLOC")(variant)),
         max((row.cycles(variant) for row in GAPS if row.first(variant)), default=0),
     )
