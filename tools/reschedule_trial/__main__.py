@@ -22,6 +22,10 @@ PARTS = 4
 ORIGINAL, RESCHEDULED = ".ptxas.cubin", ".rescheduled.cubin"
 
 
+def _rescheduled(path: Path) -> Path:
+    return path.with_name(path.name.replace(ORIGINAL, RESCHEDULED))
+
+
 def prepare(folder: Path, also: list[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     source = Path(__file__).with_name("kernels.cu").read_text()
@@ -31,25 +35,28 @@ def prepare(folder: Path, also: list[Path]) -> None:
     for path in also:
         (folder / f"{path.stem}{ORIGINAL}").write_bytes(path.read_bytes())
     for path in folder.glob(f"*{ORIGINAL}"):
-        Path(str(path).replace(ORIGINAL, RESCHEDULED)).write_bytes(ws.reschedule(scrambled(path.read_bytes())))
+        _rescheduled(path).write_bytes(ws.reschedule(scrambled(path.read_bytes())))
 
 
 def run(folder: Path) -> bool:
     bench, ratios, differing = Bench(), {}, set()
     for path in sorted(folder.glob(f"*{ORIGINAL}")):
-        theirs, ours = (ws.load(Path(str(path).replace(ORIGINAL, end)).read_bytes()) for end in (ORIGINAL, RESCHEDULED))
+        theirs, ours = (bench.load(each.read_bytes()) for each in (path, _rescheduled(path)))
         for kernel in theirs:
             name = f"{path.name.removesuffix(ORIGINAL)}: {kernel}"
             for load, shape in shapes(path.name).items():
-                same, (before, after) = bench.compare([theirs[kernel], ours[kernel]], shape)
+                versions = [theirs[kernel], ours[kernel]]
+                expected, got = (bench.output_of(each, shape) for each in versions)
+                if not expected.any() or (expected != got).any():
+                    differing.add(name)
+                before, after = bench.milliseconds(versions, shape)
                 ratios.setdefault(load, {})[name] = after / before
-                differing |= set() if all(same) else {name}
     for load, by_name in ratios.items():
         ranked = sorted(by_name, key=by_name.get)
         print(f"{load}: {statistics.geometric_mean(by_name.values()):.4f}x ptxas's time over {len(by_name)} kernels")
         for name in (*ranked[:3], *ranked[-3:]):
             print(f"  {by_name[name]:.3f}x {name}")
-    print(f"{len(differing)} kernels give different output", *sorted(differing), sep="\n  ")
+    print(f"{len(differing)} kernels give different output, or none", *sorted(differing), sep="\n  ")
     return not differing
 
 

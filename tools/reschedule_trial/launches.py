@@ -1,19 +1,21 @@
-"""Runs versions of one kernel on the same input, in turn, and times them."""
+"""Runs versions of one kernel on the same input, in turn, and times them. It calls the driver directly,
+so that the host queues launches faster than the GPU runs them.
+"""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import warpsmith as ws
-from warpsmith.runtime.driver import find_driver
-from warpsmith.runtime.loading import LoadedKernel
+from warpsmith.cubin import read_cubin
+from warpsmith.runtime.driver import error_for, find_driver
 
 _THREADS, _ROUNDS, _LAUNCHES = 128, 3, 4
 _INPUT_WORDS, _OUTPUT_WORDS = 1 << 23, 2112 * 128 * 4
 
 
 class Shape(NamedTuple):
-    grid: int | tuple[int, int]
+    grid: tuple[int, int]
     n: int
     shared: int = 0
 
@@ -23,45 +25,55 @@ def shapes(file_name: str) -> dict[str, Shape]:
     if "triton.matmul" in file_name:
         return {"full GPU": Shape((8, 8), 1024, 100 << 10), "few warps": Shape((1, 1), 1024, 100 << 10)}
     if "triton" in file_name:
-        return {"full GPU": Shape(256, 1024, 160 << 10), "few warps": Shape(8, 1024, 160 << 10)}
-    return {"full GPU": Shape(2112, 32), "few warps": Shape(132, 128)}
+        return {"full GPU": Shape((256, 1), 1024, 160 << 10), "few warps": Shape((8, 1), 1024, 160 << 10)}
+    return {"full GPU": Shape((2112, 1), 32), "few warps": Shape((132, 1), 128)}
+
+
+def call(name: str, *args: object) -> Any:
+    status, *results = getattr(find_driver(), name)(*args)
+    if status:
+        raise error_for(status, name)
+    return results[0] if results else None
 
 
 class Bench:
     def __init__(self) -> None:
-        self.device, self.driver = ws.open_device("cuda"), find_driver()
+        device = ws.open_device("cuda")
+        call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0)))
         # Each half is a float16 of about 1, so that the words are ordinary numbers in every format.
         words = np.random.default_rng(0).integers(0, 1 << 32, _INPUT_WORDS, np.uint32) & 0x83FF83FF | 0x3C003C00
-        self.input = self.device.upload(words)
-        self.output, self.scratch = (self.device.allocate(_OUTPUT_WORDS, np.uint32) for _ in range(2))
-        self.events = [self.driver.cuEventCreate(0)[1] for _ in range(2)]
+        self.input = device.upload(words)
+        self.output, self.scratch = (device.allocate(_OUTPUT_WORDS, np.uint32) for _ in range(2))
+        self.events = [call("cuEventCreate", 0) for _ in range(2)]
 
-    def compare(self, versions: list[LoadedKernel], shape: Shape) -> tuple[list[bool], list[float]]:
-        """Whether each version's output is the first's, and each one's least time."""
-        first, *others = [self._output(kernel, shape) for kernel in versions]
-        if not first.any():
-            raise ws.Error(f"{versions[0].image.name} wrote nothing, so there is nothing to compare")
-        rounds = [[self._milliseconds(kernel, shape) for kernel in versions] for _ in range(_ROUNDS)]
-        return [np.array_equal(first, each) for each in others], [min(each) for each in zip(*rounds, strict=True)]
+    def load(self, cubin: bytes) -> dict[str, object]:
+        module = call("cuModuleLoadData", cubin)
+        return {each.name: call("cuModuleGetFunction", module, each.name.encode()) for each in read_cubin(cubin)}
 
-    def _launch(self, kernel: LoadedKernel, shape: Shape) -> None:
-        hidden = [self.scratch] * (len(kernel.image.params) - 3)  # Triton's
-        kernel.launch(self.output, self.input, shape.n, *hidden, grid=shape.grid, block=_THREADS, shared=shape.shared)
-
-    def _output(self, kernel: LoadedKernel, shape: Shape) -> np.ndarray:
-        self.driver.cuMemsetD32(self.output.address, 0, _OUTPUT_WORDS)
-        self._launch(kernel, shape)
+    def output_of(self, kernel: object, shape: Shape) -> np.ndarray:
+        call("cuMemsetD32", self.output.address, 0, _OUTPUT_WORDS)
+        self._launch(kernel, shape, 1)
         return self.output.read()
 
-    def _milliseconds(self, kernel: LoadedKernel, shape: Shape) -> float:
+    def milliseconds(self, versions: list[object], shape: Shape) -> list[float]:
+        rounds = [[self._time(kernel, shape) for kernel in versions] for _ in range(_ROUNDS)]
+        return [min(each) for each in zip(*rounds, strict=True)]
+
+    def _time(self, kernel: object, shape: Shape) -> float:
         start, end = self.events
-        # The GPU is kept busy while the host queues the launches, so that only their own time counts.
-        for _ in range(40):
-            self.driver.cuMemsetD32Async(self.scratch.address, 0, _OUTPUT_WORDS, 0)
-        self._launch(kernel, shape)
-        self.driver.cuEventRecord(start, 0)
-        for _ in range(_LAUNCHES):
-            self._launch(kernel, shape)
-        self.driver.cuEventRecord(end, 0)
-        self.device.synchronize()
-        return self.driver.cuEventElapsedTime(start, end)[1] / _LAUNCHES
+        self._launch(kernel, shape, 2)
+        call("cuEventRecord", start, 0)
+        self._launch(kernel, shape, _LAUNCHES)
+        call("cuEventRecord", end, 0)
+        call("cuEventSynchronize", end)
+        return call("cuEventElapsedTime", start, end) / _LAUNCHES
+
+    def _launch(self, kernel: object, shape: Shape, times: int) -> None:
+        hidden = [self.scratch.address] * 2  # Triton's
+        values = np.array([self.output.address, self.input.address, shape.n, *hidden], np.uint64)
+        pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
+        if shape.shared:
+            attribute = find_driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            call("cuFuncSetAttribute", kernel, attribute, shape.shared)
+        for _ in range(times):
+            call("cuLaunchKernel", kernel, *shape.grid, 1, _THREADS, 1, 1, shape.shared, 0, pointers.ctypes.data, 0)
