@@ -87,35 +87,34 @@ def _accepted(first: str, second: str) -> int:
     return next(each for each in range(1, SAFE_DISTANCE) if not ws.check(_pair(first, second, each), CHIP.name))
 
 
-def _probe(name: str, first: str, second: str, distances: list[int]) -> KernelImage:
+def _probe(first: str, second: str, distances: list[int]) -> KernelImage:
     """Each distance runs in a loop, so that the last round comes from the instruction cache."""
     code = _safely(_PROLOGUE)
     for distance in distances:
         body = _safely(_BEFORE) + _pair(first, second, distance) + _safely(_AFTER)
         code += _word(f"MOV R0, {ROUNDS:#x}") + body + _word(f"@P0 BRA -{len(body):#x}")
         code += _safely(f"MOV R0, {4 * ANSWER_WORDS:#x}\nIMAD.WIDE R4, R0, {THREADS:#x}, R4")
-    return KernelImage(name, CHIP, code + _safely("EXIT\nBRA 0x0"), lay_out_params([8, 8]), 32)
+    return KernelImage("probe", CHIP, code + _safely("EXIT\nBRA 0x0"), lay_out_params([8, 8]), 32)
 
 
 def main() -> None:
-    cases = [(name, first, second, _accepted(first, second)) for name, first, second in pairs()]
-    tried = [[*range(1, accepted + 3), SAFE_DISTANCE] for *_, accepted in cases]
-    kernels = ws.load(write_cubin([_probe(f"k{at}", *cases[at][1:3], tried[at]) for at in range(len(cases))]))
     device, rng = ws.open_device("auto"), np.random.default_rng(0)
     # Each half is a float16 of about 1, so that the words are ordinary numbers in every format.
     rows = device.upload((rng.integers(0, 1 << 32, (THREADS, ROW_WORDS)) & 0x83FF83FF | 0x3C003C00).astype(np.uint32))
     verdicts = {"equal": 0, "cautious": 0, "UNSAFE": 0}
-    for at, (name, _, _, accepted) in enumerate(cases):
-        answers = device.allocate((len(tried[at]), THREADS, ANSWER_WORDS), np.uint32)
-        kernels[f"k{at}"].launch(rows, answers, grid=WARPS, block=32)
+    for name, first, second in pairs():
+        accepted = _accepted(first, second)
+        tried = [*range(1, accepted + 3), SAFE_DISTANCE]
+        answers = device.allocate((len(tried), THREADS, ANSWER_WORDS), np.uint32)
+        ws.load(write_cubin([_probe(first, second, tried)]))["probe"].launch(rows, answers, grid=WARPS, block=32)
         *shorter, right = answers.read()
-        wrong = [distance for distance, got in zip(tried[at], shorter, strict=False) if (got != right).any()]
+        wrong = [distance for distance, got in zip(tried, shorter, strict=False) if (got != right).any()]
         needed = max(wrong, default=0) + 1
         verdict = "equal" if needed == accepted else "cautious" if needed < accepted else "UNSAFE"
         verdicts[verdict] += 1
         if verdict != "equal" or "--all" in sys.argv:
             print(f"{name}: the GPU needs {needed}, the checker {accepted} ({verdict})")
-    print(f"{device}, {len(cases)} pairs: " + ", ".join(f"{count} {each}" for each, count in verdicts.items()))
+    print(f"{device}, {sum(verdicts.values())} pairs: " + ", ".join(f"{count} {each}" for each, count in verdicts.items()))
     sys.exit(bool(verdicts["UNSAFE"]))
 
 
