@@ -5,7 +5,7 @@ from typing import overload
 
 from warpsmith.build.built import Built
 from warpsmith.build.kernel import Kernel
-from warpsmith.cubin import read_cubin
+from warpsmith.cubin.reader import Cubin
 from warpsmith.edit.half_format import Code, HalfCounts, code_in_bfloat16, count_halves, with_code
 from warpsmith.errors import InputError
 from warpsmith.isa.chips import Chip, chip_named
@@ -56,17 +56,17 @@ def to_bfloat16(
     if isinstance(code, Built):
         program = program_in_bfloat16(code.program)
         return Built(program, code_of_program(program).decoded())
-    return with_code(code, {each.name: code_in_bfloat16(each) for each in _kernels_of(code)})
+    return with_code(code, {each.name: code_in_bfloat16(each) for each in _functions_of(code)})
 
 
 def half_counts(code: bytes | Built | Plan, /) -> HalfCounts:
     """The instructions of each format in a cubin, a build, or a plan's kernels taken once each."""
     if isinstance(code, Built | Plan):
         return count_halves(map(code_of_program, programs_of(code) if isinstance(code, Plan) else [code.program]))
-    return count_halves(_kernels_of(code))
+    return count_halves(_functions_of(code))
 
 
-def _kernels_of(cubin: bytes) -> list[Code]:
+def _functions_of(cubin: bytes) -> list[Code]:
     if not isinstance(cubin, bytes | bytearray | memoryview):
         raise InputError(f"expected a cubin as bytes, kernel.build(arch) or a plan; got {type(cubin).__name__}")
-    return [Code(image.name, image.chip, image.code) for image in read_cubin(cubin)]
+    return [Code(name, each.image.chip, each.image.code) for name, each in Cubin(cubin).functions.items()]

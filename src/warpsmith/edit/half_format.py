@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from warpsmith.asm import format_instruction
 from warpsmith.check import HazardError, check
-from warpsmith.cubin import elf
+from warpsmith.cubin.reader import Cubin
+from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.edit.half_instructions import Format, format_of, twin_of
 from warpsmith.edit.half_literals import literal_halves
 from warpsmith.errors import InputError
@@ -87,12 +88,10 @@ def code_in_bfloat16(code: Code) -> bytes:
 
 
 def with_code(cubin: bytes, kernels: Mapping[str, bytes]) -> bytes:
-    """The cubin with these kernels' code overwritten by as many words. No other byte changes."""
-    file = bytearray(cubin)
-    sections = {section.name: section for section in elf.read_elf(file)[1]}
-    for name, words in kernels.items():
-        memoryview(sections[f".text.{name}"].data)[:] = words  # a view of the file
-    return bytes(file)
+    """The cubin with these functions' code overwritten by as many words. No other byte changes."""
+    parsed = Cubin(cubin)
+    images = (replace(parsed.functions[name].image, code=words) for name, words in kernels.items())
+    return rewrite(parsed, map(Change, images))
 
 
 def _site(code: Code, instructions: Sequence[Instruction], at: int) -> str:

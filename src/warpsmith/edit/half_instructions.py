@@ -1,14 +1,15 @@
 """Which instructions belong to a 16-bit format, and the bfloat16 twin of each that has one."""
 
+import functools
 from dataclasses import replace
 from enum import Enum, auto
 
 from warpsmith.isa.families.convert import F2FP
 from warpsmith.isa.families.floating import HADD2_F32, HFMA2, HFMA2_MMA
 from warpsmith.isa.families.integer import PRMT
+from warpsmith.isa.families.warp import HMMA
 from warpsmith.isa.instruction import Instruction
-from warpsmith.isa.kinds import F16X2
-from warpsmith.isa.op import Effect, Op
+from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import RZ, R, Reg
 
 _WIDEN_LOW, _WIDEN_HIGH = 0x5410, 0x7610
@@ -22,14 +23,9 @@ class Format(Enum):
 
 def format_of(instruction: Instruction) -> Format | None:
     """`None` for an instruction to which halves are only bits."""
-    op, mods = instruction.variant.op, instruction.variant.mods
     if loads_literal(instruction):
         return None
-    if mods.get("bf16") or mods.get("to") == "BF16" or _widens_bfloat16(instruction):
-        return Format.BFLOAT16
-    if op is F2FP or _is_tensor_product(op) or any(slot.kind is F16X2 for slot in instruction.variant.slots):
-        return Format.BINARY16
-    return None
+    return Format.BFLOAT16 if _widens_bfloat16(instruction) else _named_format(instruction.variant)
 
 
 def twin_of(instruction: Instruction) -> Instruction | None:
@@ -37,12 +33,12 @@ def twin_of(instruction: Instruction) -> Instruction | None:
     variant = instruction.variant
     if format_of(instruction) is not Format.BINARY16:
         return instruction
-    if variant.op is F2FP:
+    if variant is F2FP(to="F16"):
         return replace(instruction, variant=variant.but(to="BF16"))
-    if _is_tensor_product(variant.op):
+    if variant.op is HMMA and ".F32" in repr(variant):
         return replace(instruction, variant=variant.but(bf16=True))
-    pair = instruction["b"]
-    if variant.op is HADD2_F32 and isinstance(pair, Reg) and pair.file is R and not (pair.sign or pair.abs):
+    pair = instruction["b"] if variant.op is HADD2_F32 else None
+    if isinstance(pair, Reg) and pair.file is R and not (pair.sign or pair.abs):
         selector = _WIDEN_HIGH if pair.halves == "H1_H1" else _WIDEN_LOW
         # Both read the pair through the third port, so a reuse flag keeps its meaning.
         return replace(instruction, variant=PRMT(), operands=(instruction["d"], RZ, selector, replace(pair, halves="")))
@@ -56,8 +52,18 @@ def loads_literal(instruction: Instruction) -> bool:
     return (instruction["a"], instruction["b"]) == (-RZ, RZ) and isinstance(instruction["c"], int)
 
 
-def _is_tensor_product(op: Op) -> bool:
-    return op.effect is Effect.LANES and "bf16" in op.settings
+@functools.cache
+def _named_format(variant: Variant) -> Format | None:
+    """By the mnemonic, so that a new entry of the table is refused until it is given a twin.
+
+    A conversion names its formats. An opcode that starts with H takes binary16 unless it names another format.
+    """
+    name = repr(variant)
+    if ".F16" in name:
+        return Format.BINARY16
+    if ".BF16" in name:
+        return Format.BFLOAT16
+    return Format.BINARY16 if name.startswith("H") and ".TF32" not in name else None
 
 
 def _widens_bfloat16(instruction: Instruction) -> bool:
