@@ -22,14 +22,16 @@ _COMMENT = re.compile(r"(/\*.*?(?:\*/|$)|\(\*(?!\)).*?(?:\*\)|$)|//.*|#.*)")
 _OFFSET = re.compile(r"/\*([0-9a-f]{3,15}0)\*/", re.IGNORECASE)
 _HALF_WORD = re.compile(r"/\*\s*0x([0-9a-f]{16})\s*\*/", re.IGNORECASE)
 _LABELLED = re.compile(rf"({LABEL}) ?: ?")
+_JUMP = re.compile(rf"BRA (?:`\()?({LABEL})\)?$", re.IGNORECASE)
 _SIGNATURE = re.compile(r"[^;\[(]+\(.*\):")
 _FUNCTION = re.compile(r"function( ?): ?(\S.*)", re.IGNORECASE)
 _TARGET = re.compile(r"(?:code for|\.target) (sm_\w+)|\.headerflags .*?EF_CUDA_SM(\d+).*", re.IGNORECASE)
 _BANNER = re.compile(r"fatbin \w+ code:|member .*:", re.IGNORECASE)
 _BANNER_LINE = re.compile(r"=+|[\w ]+ =.*|compressed|has debug info", re.IGNORECASE)
-_DATA = re.compile(r"\.(?:byte|short|word|dword|zero|align|string)\b", re.IGNORECASE)
+_DATA = re.compile(r"\.(?:byte|short|word|dword|zero|align|string|tkinfo)\b", re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(
-    r"\.(?:elftype|section(?:info|flags|entsize)|align|global|weak|local|type|size|other|file|loc|__\w+|\.+)(?: |$)",
+    r"\.(?:headerflags|elftype|section(?:info|flags|entsize)|align|global|weak|local|type|size|other|file|loc"
+    r"|__\w+|\.+)(?: |$)",
     re.IGNORECASE,
 )
 
@@ -124,6 +126,9 @@ class _Reader:
         if self.comment_end:
             self.number = self.comment_line
             raise EncodingError("this comment is never closed")
+        for first in () if self.has_headers else self.listing.routines[:1]:
+            if any(jump and jump[1] == first.name for jump in map(_JUMP.search, first.texts)):
+                first.name = plain_name(self.default_name)  # that label only begins a loop
 
     def _require_whole_word(self) -> None:
         if self.low_half is not None and self.routine:
@@ -219,7 +224,7 @@ class _Reader:
             self._current().directives.append(directive)
         elif self.data is not None and (_DATA.match(text) or name.startswith(".__section_")):
             self.data.append(directive)
-        elif name != ".headerflags" and not _ABOUT_THE_FILE.match(text) and not (self.data and name == ".tkinfo"):
+        elif not _ABOUT_THE_FILE.match(text):
             known = " ".join((".target", ".kernel", *SETTINGS, *DECLARATIONS, ".raw"))
             raise EncodingError(f"`{text[:40]}` is not a directive that can be here; code can have {known}")
 
@@ -247,7 +252,7 @@ def _has_ended(routine: Routine) -> bool:
     last = len(routine.texts) - 1
     while last > max(len(routine.texts) - 64, 0) and routine.texts[last].upper() == "NOP":
         last -= 1
-    spin = re.fullmatch(rf"BRA (?:`\()?({LABEL})\)?", routine.texts[last], re.IGNORECASE) if last >= 0 else None
+    spin = _JUMP.fullmatch(routine.texts[last]) if last >= 0 else None
     return spin is not None and routine.labels.get(spin[1]) == last * WORD_BYTES
 
 

@@ -1,5 +1,6 @@
 """Symbols and relocations that point into code, and how they follow an edit."""
 
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from warpsmith.cubin import elf
 from warpsmith.cubin.elf import Section, Symbol, damaged
+from warpsmith.cubin.lines import LINE_TABLES, follow_lines
 from warpsmith.cubin.moves import Moves
 from warpsmith.cubin.reader import Cubin
 from warpsmith.errors import EditError
@@ -61,13 +63,17 @@ class Links:
 def follow_links(cubin: Cubin, sections: list[Section], moved: Mapping[int, Moves]) -> None:
     """Updates `sections`, which already hold the new code. `moved` is by section."""
     follower = _Follower(cubin, sections, moved)
-    for at, rows in relocations(cubin):
-        filled = cubin.sections[at].info
-        followed = [follower.relocation(row, filled) for row in rows]
-        if followed != rows:
-            sections[at] = with_relocations(sections[at], followed)
+    old = dict(relocations(cubin))
+    new = {at: [follower.relocation(row, cubin.sections[at].info) for row in rows] for at, rows in old.items()}
     for at, data in follower.data.items():
         sections[at] = sections[at]._replace(data=bytes(data))
+    for table in (cubin.index[name] for name in LINE_TABLES if name in cubin.index):
+        own = [at for at in old if cubin.sections[at].info == table]
+        positions = follower.line_table(table, [row for at in own for row in old[at]])
+        for at in own:
+            new[at] = [row._replace(offset=positions.get(row.offset, row.offset)) for row in new[at]]
+    for at in (at for at in old if new[at] != old[at]):
+        sections[at] = with_relocations(sections[at], new[at])
     symbols, table = map(follower.symbol, cubin.symbols), cubin.index[".symtab"]
     sections[table] = sections[table]._replace(data=b"".join(elf.SYMBOL.pack(*symbol) for symbol in symbols))
 
@@ -83,6 +89,22 @@ class _Follower:
         if old >= self.cubin.sections[section].size:
             return self.sections[section].size
         return self.moved[section].place(old)
+
+    def line_table(self, table: int, rows: list[Relocation]) -> dict[int, int]:
+        """Rewrites a table of source lines, which has these relocations. Returns where they now apply."""
+        sequences = {}
+        for row in (row for row in rows if self.cubin.symbols[row.symbol].section in self.moved):
+            symbol, field = self.cubin.symbols[row.symbol], self.cubin.sections[table].data[row.offset : row.offset + 8]
+            start = symbol.value + (int.from_bytes(field, "little") if row.addend is None else row.addend)
+            sequences[row.offset] = functools.partial(self._distance, symbol.section, start)
+        data, positions = follow_lines(bytes(self.sections[table].data), sequences)
+        self.sections[table] = self.sections[table]._replace(data=data)
+        return positions
+
+    def _distance(self, section: int, start: int, old: int) -> int:
+        ends = start + old >= self.cubin.sections[section].size
+        new = self.sections[section].size if ends else self.moved[section].nearest(start + old)
+        return new - self.place(section, start)
 
     def symbol(self, symbol: Symbol) -> Symbol:
         if symbol.section not in self.moved:

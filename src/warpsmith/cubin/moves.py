@@ -50,11 +50,20 @@ class Moves:
 
     def place(self, old: int) -> int:
         """Where a jump to `old` lands. If that instruction was removed, on the next one that was not."""
+        if old not in self._places and (survivor := self._survivor_from(old)) is not None:
+            self.instruction(survivor)  # which refuses a choice between copies
+        return self.nearest(old)
+
+    def nearest(self, old: int) -> int:
+        """Like `place`, for uses that can do with the first of several copies."""
         if old in self._places:
             return self._places[old]
+        survivor = self._survivor_from(old)
+        return len(self.origins) * WORD_BYTES if survivor is None else self._new[survivor][0]
+
+    def _survivor_from(self, old: int) -> int | None:
         following = bisect.bisect_left(self._survivors, old)
-        found = self.instruction(self._survivors[following]) if following < len(self._survivors) else None
-        return len(self.origins) * WORD_BYTES if found is None else found
+        return self._survivors[following] if following < len(self._survivors) else None
 
     def after(self, old: int) -> int:
         """The offset that follows the instruction which ended at `old`, as a return address does."""

@@ -16,7 +16,8 @@ from warpsmith.edit.encoding import encode_routine, warn_of_ignored_edits, with_
 from warpsmith.edit.export import USER_CONSTANTS, require_target
 from warpsmith.edit.inference import DataSections, completed, with_descriptors
 from warpsmith.edit.names import allocate_names, has_names
-from warpsmith.edit.replace import Edit, change_to, with_needs
+from warpsmith.edit.replace import change_to, with_needs
+from warpsmith.edit.reschedule import rescheduled
 from warpsmith.edit.settings import with_settings
 from warpsmith.errors import AssemblyError, EditError, InputError
 from warpsmith.isa.chips import CHIPS, RESERVED_REGISTERS, WORD_BYTES, Chip, chip_named
@@ -108,15 +109,11 @@ def _translated(listing: Listing, routine: Routine, old: KernelImage, size: int 
     try:
         code, moves = encode_routine(listing, routine, chip, size)
         if not is_scheduled(routine):
-            scheduled = _scheduled(replace(image, code=code))
+            scheduled = rescheduled(replace(image, code=code))
             code, moves = follow_addresses(scheduled.code, chip, scheduled.moves), moves.then(scheduled.moves)
     except EditError as error:
         raise EditError(f"{routine.name}: {error}") from None
     return replace(image, code=code), moves
-
-
-def _scheduled(image: KernelImage) -> Edit:
-    raise InputError("this listing lacks control codes")
 
 
 def _function_for(routine: Routine, cubin: Cubin, alone: bool) -> Function:

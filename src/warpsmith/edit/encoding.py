@@ -1,5 +1,6 @@
 """One function of a listing to machine code, with its branches where the listing means them to go."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -66,13 +67,14 @@ def encode_texts(listing: Listing, routine: Routine, texts: Sequence[str], chip:
     for at, word in routine.words.items():
         lines[at] = f".raw {word:#034x}"
     lines.append("")
-    for name, offset in routine.labels.items():
-        if re.fullmatch(LABEL, name):
-            lines[offset // WORD_BYTES] = f"{name}: {lines[offset // WORD_BYTES]}"
+    labels = [(offset // WORD_BYTES, name) for name, offset in routine.labels.items() if re.fullmatch(LABEL, name)]
+    for at, group in itertools.groupby(labels, key=lambda label: label[0]):
+        lines[at] = "".join(f"{name}:\n" for _, name in group) + lines[at]
     try:
         return assemble("\n".join(lines), chip)
     except AssemblyError as error:
-        at = min(error.line, len(texts)) - 1
+        ends = itertools.accumulate(each.count("\n") + 1 for each in lines[: len(texts) - 1])
+        at = sum(end < error.line for end in ends)
         line, problem = routine.lines[at], error.problem.partition("\n")[0]
         raise diagnosed(problem, texts[at], listing.source[line - 1], line, chip) from None
 
