@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from warpsmith.build.floats import F32, F64
 from warpsmith.build.integers import I32, U32, Int32, Integer
-from warpsmith.build.narrow import BF16, F16, I8, I16, U8, U16, Half, NarrowInteger
+from warpsmith.build.narrow import BF16, F16, I8, I16, U8, U16, Flag, Half, NarrowInteger
 from warpsmith.build.trace import split
 from warpsmith.build.values import CONVERSIONS, Bool, V, Value
 from warpsmith.build.wide import I64, U64, Int64
@@ -45,7 +45,7 @@ def _extend(x: Int32, target: type[V]) -> V:
     return target(x.trace, x.word(), (x >> 31).word() if x.signed else 0)
 
 
-@_converts(_SMALL, (*_SMALL, *_WORDS, *_WIDE, F32, F64))
+@_converts((*_SMALL, Flag), (*_SMALL, *_WORDS, *_WIDE, F32, F64))
 def _through_a_word(x: NarrowInteger, target: type[V]) -> V:
     return (I32 if x.dtype.kind == "i" else U32)(x.trace, x.extended()).to(target)
 
@@ -81,6 +81,13 @@ def _change_width(x: F32 | F64, target: type[V]) -> V:
 @_converts((F32,), (F16, BF16))
 def _round_to_half(x: F32, target: type[Half]) -> Half:
     return target.rounded(x)
+
+
+@_converts((F64,), (F16, BF16))
+def _round_once_to_half(x: F64, target: type[Half]) -> Half:
+    """Goes through the float32 that is exact or odd, which lies on the same side of every tie as x."""
+    inward = F32(x.trace, x.trace.compute(F2F(types="F32.F64", rnd="RZ"), b=x.operand()))
+    return target.rounded(inward.with_top(inward.top() | (inward.to(F64) != x).to(I32)))
 
 
 @_converts((F16, BF16), (F16, BF16, F32, F64))

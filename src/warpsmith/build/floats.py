@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from warpsmith.build.flow import branch_scope
-from warpsmith.build.integers import U32
+from warpsmith.build.integers import I32
+from warpsmith.build.quotient import quotient
 from warpsmith.build.trace import Trace, split
 from warpsmith.build.values import Bool, Ordered
 from warpsmith.isa.families import floating
+from warpsmith.isa.families.integer import LOP3
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import RZ
 from warpsmith.passes.constants import predicate
 from warpsmith.passes.ir import Arg, Ref
 
-_SIGN = 1 << 31
+SIGN = 1 << 31
+F = TypeVar("F", bound="Float")
 
 
 def float_words(trace: Trace, number: Any, dtype: np.dtype[Any], name: str) -> list[int]:
@@ -32,6 +34,10 @@ def float_words(trace: Trace, number: Any, dtype: np.dtype[Any], name: str) -> l
 
 
 class Float(Ordered):
+    bias: ClassVar[int]
+    fraction_bits: ClassVar[int]
+    top_fraction_bits: ClassVar[int]
+    """How many of them are in the word that has the sign and the exponent."""
     _ops: ClassVar[tuple[Op, Op, Op, Op]]
     """Add, multiply, fused multiply-add and compare."""
 
@@ -67,71 +73,79 @@ class Float(Ordered):
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __truediv__(self, other: Self | float) -> Self:
+        """Correctly rounded: a dozen or two instructions, and a branch for infinities and extreme magnitudes."""
+        return quotient(self.get(), self.like(other).get())
+
+    def __rtruediv__(self, other: float) -> Self:
+        return self.like(other) / self
+
     def __neg__(self) -> Self:
         return self._apply(self._ops[0], a=_minus(self.operand()), b=-RZ)
 
     def __abs__(self) -> Self:
         operand = self.operand()
         return self._apply(
-            self._ops[0], a=operand & ~_SIGN if isinstance(operand, int) else operand._replace(abs=True), b=-RZ
+            self._ops[0], a=operand & ~SIGN if isinstance(operand, int) else operand._replace(abs=True), b=-RZ
         )
 
-    def fma(self, factor: Self, addend: Self) -> Self:
-        return self._apply(self._ops[2], a=self.operand(), b=factor.operand(), c=addend.operand())
+    def fma(self, factor: Self | float, addend: Self | float) -> Self:
+        return self._apply(self._ops[2], a=self.operand(), b=self.like(factor).operand(), c=self.like(addend).operand())
 
     def is_nan(self) -> Bool:
         return self != self
 
+    def special(self, function: str) -> Self:
+        """The special-function unit's estimate, which has the range and precision of float32."""
+        estimate = self.trace.compute(floating.MUFU(function=function), b=self.to(F32).operand())
+        return F32(self.trace, estimate).to(type(self))
+
+    def top(self) -> I32:
+        """The word that has the sign and the exponent."""
+        return I32(self.trace, self.words()[-1])
+
+    def with_top(self, top: I32) -> Self:
+        return self.made_of(*self.words()[:-1], top.word())
+
+    def copysign(self, sign: Self) -> Self:
+        table = 0xB8  # c where b is set, else a
+        top = self.trace.compute(LOP3(), a=self.top().word(), b=SIGN, c=sign.top().word(), table=table)
+        return self.with_top(I32(self.trace, top))
+
+    def power_of_two(self, exponent: I32) -> Self:
+        """2**exponent in this type, in which it must be a normal number."""
+        return self.like(0.0).with_top(exponent + self.bias << self.top_fraction_bits)
+
+    def scaled(self, exponent: I32) -> Self:
+        """self * 2**exponent, rounded once if self is near 1. The exponent may be up to twice the type's range."""
+        half = exponent >> 1
+        return self * self.power_of_two(half) * self.power_of_two(exponent - half)
+
+    def fraction_and_exponent(self, least: float = 1.0) -> tuple[Self, I32]:
+        """f and e such that self = f * 2**e, with |f| from about `least` to twice that. Not for 0, inf or NaN."""
+        is_subnormal, boost = abs(self) < 2.0 ** (1 - self.bias), self.fraction_bits + 1
+        normal = (self * 2.0**boost).selected(self, is_subnormal)
+        top = normal.top()
+        exponent = (top & SIGN - 1) - self.like(least).top() >> self.top_fraction_bits
+        fraction = normal.with_top(top + exponent * -(1 << self.top_fraction_bits))
+        return fraction, (exponent - boost).selected(exponent, is_subnormal)
+
 
 def _minus(operand: Ref | int) -> Ref | int:
-    return operand ^ _SIGN if isinstance(operand, int) else operand.signed("-")
+    return operand ^ SIGN if isinstance(operand, int) else operand.signed("-")
 
 
 class F64(Float):
-    dtype = np.dtype(np.float64)
+    dtype, bias, fraction_bits, top_fraction_bits = np.dtype(np.float64), 1023, 52, 20
     _ops = floating.DADD, floating.DMUL, floating.DFMA, floating.DSETP
 
     def extremum(self, other: Self, minimum: bool) -> Self:
         return self.selected(other, (self < other if minimum else self > other) | other.is_nan())
 
-    def __truediv__(self, other: object) -> Self:
-        raise self.trace.error("F64 has no division", "multiply by the reciprocal, or divide in F32.")
-
 
 class F32(Float):
-    dtype = np.dtype(np.float32)
+    dtype, bias, fraction_bits, top_fraction_bits = np.dtype(np.float32), 127, 23, 23
     _ops = floating.FADD, floating.FMUL, floating.FFMA, floating.FSETP
 
     def extremum(self, other: Self, minimum: bool) -> Self:
         return self._apply(floating.FMNMX, a=self.operand(), b=other.operand(), minimum=predicate(minimum))
-
-    def special(self, function: str) -> F32:
-        return F32(self.trace, self.trace.compute(floating.MUFU(function=function), b=self.operand()))
-
-    def __truediv__(self, other: F32 | float) -> F32:
-        """Correctly rounded: a dozen instructions, and a branch for zeros and extreme magnitudes."""
-        a, b = self.get(), self.like(other).get()
-        estimate = b.special("RCP")
-        inverse = estimate.fma((-b).fma(estimate, a.like(1.0)), estimate)
-        first = a * inverse
-        quotient = inverse.fma((-b).fma(first, a), first).to_variable()
-        least, most = abs(a).extremum(abs(b), True), abs(a).extremum(abs(b), False)
-        with branch_scope(self.trace, (least < 2.0**-60) | (most > 2.0**60)):
-            quotient.set(_divide_in_float64(a, b))
-        return quotient.get()
-
-    def __rtruediv__(self, other: float) -> F32:
-        return self.like(other) / self
-
-
-def _divide_in_float64(a: F32, b: F32) -> F32:
-    """Float64 has the range for any quotient, and enough spare bits that rounding it again is exact."""
-    scale = b.like(2.0**64).selected(b.like(2.0**-64).selected(b.like(1.0), abs(b) > 2.0**64), abs(b) < 2.0**-64)
-    inverse = (b * scale).special("RCP").to(F64) * scale.to(F64)
-    error = 1.0 - b.to(F64) * inverse
-    first = a.to(F64) * inverse
-    refined = first + first * (error + error * error)
-    # With a zero or an infinity among the operands, the estimate is already the answer.
-    magnitude = abs(first.selected(refined, refined.is_nan()).to(F32))
-    signed = magnitude.bitcast(U32) | (a.bitcast(U32) ^ b.bitcast(U32)) & _SIGN
-    return magnitude.selected(signed.bitcast(F32), magnitude.is_nan())

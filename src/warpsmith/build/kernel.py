@@ -9,7 +9,7 @@ from typing import Any
 
 from warpsmith.build.builder import Builder
 from warpsmith.build.built import Built
-from warpsmith.build.signature import Signature, parameters_of
+from warpsmith.build.signature import Parameter, Signature, parameters_of
 from warpsmith.build.trace import Trace
 from warpsmith.errors import BuildError
 from warpsmith.isa.chips import CHIPS, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
@@ -30,12 +30,14 @@ class Kernel:
         registers: int | None,
         archs: Sequence[str | Chip] | None,
         name: str | None,
+        parameters: list[Parameter] | None = None,
     ) -> None:
+        """`parameters` stands in for the annotations of a function that takes `*arguments`."""
         self.function, self.__doc__ = function, function.__doc__
         self.name = name or re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         self.threads = _block_size(threads)
         self.archs = [chip_named(arch) for arch in archs or CHIPS]
-        self._parameters = parameters_of(function)
+        self._parameters = parameters or parameters_of(function)
         self._align = self._alignments(align)
         most = registers_for_block(math.prod(self.threads))
         if registers is not None and not RESERVED_REGISTERS < registers <= most:

@@ -74,6 +74,12 @@ class I8(NarrowInteger):
     dtype = np.dtype(np.int8)
 
 
+class Flag(NarrowInteger):
+    """An element of a boolean array."""
+
+    dtype = np.dtype(np.bool_)
+
+
 class U16(NarrowInteger):
     dtype = np.dtype(np.uint16)
 

@@ -1,0 +1,71 @@
+"""Sums a broadcast argument's gradient down to that argument's shape, pairwise and in an order that the shape fixes."""
+
+import functools
+import itertools
+import math
+import operator
+from typing import Any
+
+from warpsmith.blocks.reduce import tree
+from warpsmith.build import I64, U32, U64, Builder, Kernel, Ptr
+from warpsmith.build.signature import Parameter
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.pointwise.addressing import Divisor
+from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.kernels.pointwise.layout import THREADS, inverse_of
+from warpsmith.pointwise import Element
+
+_TERMS = 32
+
+
+@functools.cache
+def make_fold(source: Element, target: Element) -> Kernel:
+    """out[r, i] = the sum over j of terms[r, i + j * width], in rows of `width` and of `length` elements."""
+
+    def fold(k: Builder, out: Ptr[Any], terms: Ptr[Any], count: Any, length: Any, *width: Any) -> None:
+        position = k.block_id.x.to(I64) * THREADS + k.thread_id.x.to(I64)
+        k.exit_if(position >= count)
+        divisor = Divisor(*width)
+        row, column = divisor.split(position)
+        row, column = k.select(divisor.length == 1, position, row), k.select(divisor.length == 1, 0, column)
+        pointer, left, values = terms + row * length + column, length - column, []
+        for _ in range(_TERMS):
+            values.append(k.load_if(left > 0, pointer, -0.0))
+            pointer, left = pointer + divisor.length, left - divisor.length
+        k.store(out + position, tree(operator.add, values).to(target))
+
+    arrays = [Parameter("out", Ptr, target, ()), Parameter("terms", Ptr, source, ())]
+    sizes = {"count": I64, "length": I64, "width": I64, "multiplier": U64, "shift": U32}
+    numbers = [Parameter(name, None, kind, ()) for name, kind in sizes.items()]
+    return Kernel(fold, THREADS, None, None, None, None, parameters=arrays + numbers)
+
+
+def launch_sum(
+    launch: Launch,
+    empty: Empty,
+    terms: Any,
+    shape: tuple[int, ...],
+    source: Element,
+    to: tuple[int, ...],
+    target: Element,
+) -> Any:
+    """`terms` is contiguous, and `to` is another shape that broadcasts to its `shape`."""
+    padded = (1,) * (len(shape) - len(to)) + to
+    pairs = [pair for pair in zip(shape, padded, strict=True) if pair != (1, 1)]
+    groups = [
+        (summed, math.prod(length for length, _ in axes))
+        for summed, axes in itertools.groupby(pairs, key=lambda pair: pair[0] != pair[1])
+    ]
+    lengths = [length for _, length in groups]
+    for axis in (axis for axis, (summed, _) in enumerate(groups) if summed):
+        rows, inner = math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
+        while lengths[axis] > 1:
+            length, lengths[axis] = lengths[axis] * inner, -(-lengths[axis] // _TERMS)
+            width = lengths[axis] * inner
+            is_last = rows * width == math.prod(to)
+            element = target if is_last else source
+            out = empty(to if is_last else (rows, width), element.dtype)
+            sizes = (rows * width, length, width, *inverse_of(max(width, 2), 64))
+            launch(make_fold(source, element), out, terms, *sizes, grid=-(-rows * width // THREADS))
+            terms = out
+    return terms

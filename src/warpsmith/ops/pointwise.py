@@ -1,0 +1,71 @@
+"""`ws.ops.pointwise`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warpsmith.build import Kernel
+from warpsmith.errors import InputError, LaunchError
+from warpsmith.kernels.pointwise import Function, launch_backward, launch_pointwise
+from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.pointwise import Expr, derivative_of
+from warpsmith.runtime import Plan, empty_like
+from warpsmith.runtime.arrays import library_of
+
+
+class Pointwise:
+    """A function of single elements, applied to whole arrays."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise InputError(f"pointwise takes a function, such as `lambda x, y: x * y + 1`; got {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self.function = Function(function)
+
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        """Runs where the arrays are. `out` is an array, or a tuple of them, to take what the function returns."""
+        given, outs = [*args, *named.values()], _several(out)
+        if any(isinstance(each, Expr) for each in given):  # one pointwise function is calling another
+            return self.function.function(*args, **named)
+        return launch_pointwise(Kernel.launch, _beside([*given, *(outs or ())]), self.function, given, (*named,), outs)
+
+    def record(self, plan: Plan, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        """Adds the same call to a plan. Without `out`, the results are the plan's scratch."""
+        scratch = functools.partial(plan.scratch, self.function.name)
+        return launch_pointwise(plan.launch, scratch, self.function, [*args, *named.values()], (*named,), _several(out))
+
+    def backward(self, args: Sequence[Any], gradients: Any, wanted: Sequence[bool] | None = None) -> tuple[Any, ...]:
+        """The gradient of each argument, with its shape and type, from the gradient of each result.
+
+        Numbers, boolean arrays and arguments that are not `wanted` get `None`. A gradient of `None` counts as zero.
+        """
+        several = _several(gradients) or [None]
+        return launch_backward(Kernel.launch, _beside(args), self.function, args, several, wanted)
+
+    def derivative(self, count: int) -> "Pointwise":
+        """What `backward` runs before its sums: a function of `count` arguments, then each result's gradient."""
+        return Pointwise(derivative_of(self.function.function, count))
+
+    def __repr__(self) -> str:
+        return f"<pointwise {self.function.name}>"
+
+
+def pointwise(function: Callable[..., Any]) -> Pointwise:
+    """Makes one kernel of a function of elements, written with Python's operators and `ws.maths`.
+
+    The result takes arrays that broadcast together, and Python numbers, which can change without a new build.
+    The function returns values, or assigns to its arguments with `x[...] = ` and `x += `, or both.
+    """
+    return Pointwise(function)
+
+
+def _several(arrays: Any) -> Sequence[Any] | None:
+    return arrays if arrays is None or isinstance(arrays, tuple | list) else [arrays]
+
+
+def _beside(given: Sequence[Any]) -> Empty:
+    """Makes arrays like the first among these."""
+    for each in given:
+        if library_of(each):
+            return functools.partial(empty_like, each)
+    raise LaunchError("a pointwise function needs an array among its arguments, to say where it runs")

@@ -1,0 +1,22 @@
+"""The pointwise language: Python functions of single elements, traced into programs that kernels then realize."""
+
+from warpsmith.build.narrow import Flag
+from warpsmith.pointwise.derivatives import derivative_of
+from warpsmith.pointwise.evaluation import Evaluator, Observer
+from warpsmith.pointwise.expression import Expr
+from warpsmith.pointwise.graph import ELEMENTS, Element, Node
+from warpsmith.pointwise.program import Parameter, Program, trace
+
+__all__ = [
+    "ELEMENTS",
+    "Element",
+    "Evaluator",
+    "Expr",
+    "Flag",
+    "Node",
+    "Observer",
+    "Parameter",
+    "Program",
+    "derivative_of",
+    "trace",
+]

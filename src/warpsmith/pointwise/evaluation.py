@@ -1,0 +1,70 @@
+"""Emits a program's instructions for one element at a time, into a kernel that does the loading and storing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from warpsmith.build import U32, Bool, Builder, Value
+from warpsmith.build.narrow import Flag
+from warpsmith.pointwise.graph import CONSTANT, INPUT, Element, Node
+from warpsmith.pointwise.program import Program
+
+Observer = Callable[[Builder, Node, Any], None]
+"""Is shown each float when it is loaded or computed, and each constant when it is used. It may emit code."""
+
+
+class Evaluator:
+    """Work on inputs that several elements share is emitted once, so use one within a single block."""
+
+    def __init__(self, k: Builder, program: Program, observe: Observer | None = None) -> None:
+        self._k, self._program, self._observe = k, program, observe
+        self._known: dict[tuple[Node, *tuple[int, ...]], Value] = {}
+        self._kept: list[Mapping[int, Value]] = []  # so that no `id` is used twice
+        self._values: dict[Node, Value] = {}
+
+    def __call__(self, inputs: Mapping[int, Value], elements: Sequence[Element]) -> list[Value]:
+        """From the value of each parameter that is read: those to be written, then the results as `elements`."""
+        program = self._program
+        self._kept.append(inputs)
+        self._values = {program.inputs[at]: inputs[at] for at in program.reads}
+        for node in program.nodes:
+            if node.name not in (INPUT, CONSTANT):
+                key = (node, *[id(self._values.get(operand)) for operand in node.operands])
+                if key not in self._known:
+                    self._known[key] = self._compute(node)
+                self._values[node] = self._known[key]
+            if self._observe and node.name != CONSTANT and not node.is_condition:
+                self._observe(self._k, node, self._values[node])
+        written = [self._as(node, program.parameters[at].element) for at, node in program.writes.items()]
+        return written + [self._as(node, element) for node, element in zip(program.results, elements, strict=True)]
+
+    def _compute(self, node: Node) -> Value:
+        if node.emit is None:
+            assert node.element
+            return self._as(node.operands[0], node.element)
+        conditions, numbers = node.operands[: node.conditions], node.operands[node.conditions :]
+        result: Value = node.emit(*map(self._condition, conditions), *[self._as(n, node.precision) for n in numbers])
+        return result
+
+    def _condition(self, node: Node) -> Bool:
+        """There are only seven predicates, so a comparison is made again wherever it is used."""
+        if node.name == CONSTANT:
+            return self._k.const(Bool, bool(node.constant))
+        if node.name == INPUT:
+            return self._values[node].to(U32) != 0
+        return Bool.coerce(self._k.trace, self._compute(node))
+
+    def _as(self, node: Node, element: Element) -> Value:
+        if element is Flag:
+            return Flag(self._k.trace, self._condition(node).to(U32).word())
+        if node.name == CONSTANT:
+            with np.errstate(over="ignore"):
+                constant = self._k.const(element, float(element.dtype.type(node.constant)))
+            if self._observe:
+                self._observe(self._k, node, constant)
+            return constant
+        if node.is_condition:
+            return self._k.const(element, 1.0).selected(self._k.const(element, 0.0), self._condition(node))
+        value = self._values[node]
+        return value if type(value) is element else value.to(element)

@@ -1,0 +1,135 @@
+"""A traced function: which of its slots it reads and writes, and what it returns."""
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from warpsmith.build import F32
+from warpsmith.build.narrow import Flag
+from warpsmith.errors import BuildError
+from warpsmith.isa.chips import MAX_REGISTERS
+from warpsmith.pointwise.expression import Expr, Slot, expression
+from warpsmith.pointwise.graph import CAST, CONSTANT, INPUT, Element, Node, ordered, promoted
+
+_WORKING_REGISTERS = 48  # what the longest function of `maths` needs, with an element's index
+
+
+class Parameter(NamedTuple):
+    name: str
+    element: Element
+    is_number: bool = False
+    """Whether it is a Python number, and not an array's element."""
+    by_keyword: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str
+    parameters: tuple[Parameter, ...]
+    inputs: tuple[Node, ...]
+    """Each parameter's value at the start."""
+    assigned: tuple[Node, ...]
+    """The value of every assignment, in order."""
+    writes: dict[int, Node]
+    """The last value of each parameter that is assigned to, by position."""
+    results: tuple[Node, ...]
+    returns_tuple: bool
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ordered([*self.assigned, *self.results])
+
+    @cached_property
+    def reads(self) -> list[int]:
+        """The parameters whose values at the start are used. No other is loaded."""
+        used = set(self.nodes)
+        return [at for at, node in enumerate(self.inputs) if node in used]
+
+    @cached_property
+    def result_elements(self) -> list[Element]:
+        """A result made only of numbers takes the type of the arrays."""
+        default = promoted(node.element for node in self.inputs) or F32
+        return [Flag if node.is_condition else node.element or default for node in self.results]
+
+    @cached_property
+    def registers(self) -> int:
+        """The most that one element's values hold at once."""
+        last_use = {operand: at for at, node in enumerate(self.nodes) for operand in node.operands}
+        last_use |= dict.fromkeys([*self.writes.values(), *self.results], len(self.nodes))
+        changes = [0] * (len(self.nodes) + 1)
+        for at, node in enumerate(self.nodes):
+            words = node.precision.dtype.itemsize // 4 * (node.name != CONSTANT)
+            changes[0 if node.name == INPUT else at] += words
+            changes[last_use.get(node, at)] -= words
+        return max(itertools.accumulate(changes))
+
+    def admit(self, realization: str, operations: Collection[str] | None = None) -> None:
+        """Refuses, before any code is emitted, what this realization cannot compute or no thread can hold."""
+        for node in self.nodes:
+            if operations is not None and node.name not in (*operations, INPUT, CONSTANT, CAST):
+                raise BuildError(f"{self.name} uses {node.name}, but {realization} has only {', '.join(operations)}")
+        pointers = sum(not each.is_number for each in self.parameters) + len(self.results)
+        if (needed := self.registers + 2 * pointers + _WORKING_REGISTERS) > MAX_REGISTERS:
+            raise BuildError(
+                f"{self.name} needs {needed} registers as {realization}, and a thread has {MAX_REGISTERS}; "
+                "split it into several programs"
+            )
+
+
+def trace(function: Callable[..., Any], parameters: Sequence[Parameter]) -> Program:
+    """Calls the function once, on expressions."""
+    assigned: list[Node] = []
+    inputs = [_input(parameter) for parameter in parameters]
+    arguments = [
+        Expr(node) if parameter.is_number else Slot(node, parameter.element, assigned)
+        for parameter, node in zip(parameters, inputs, strict=True)
+    ]
+    pairs = list(zip(parameters, arguments, strict=True))
+    returned = function(
+        *[argument for parameter, argument in pairs if not parameter.by_keyword],
+        **{parameter.name: argument for parameter, argument in pairs if parameter.by_keyword},
+    )
+    writes = {at: each.node for at, each in enumerate(arguments) if each.node is not inputs[at]}
+    results = tuple(expression(each).node for each in values_in(returned))
+    name = name_of(function)
+    if not writes and not results:
+        raise BuildError(f"{name} returns nothing and assigns to no argument; to assign, write `x[...] = value`")
+    program = Program(
+        name, tuple(parameters), tuple(inputs), tuple(assigned), writes, results, isinstance(returned, tuple | list)
+    )
+    if sum(node.name == INPUT for node in program.nodes) > len(program.reads):
+        raise BuildError(f"{name} uses a value that was kept from another pointwise call; pass it as an argument")
+    return program
+
+
+def values_in(returned: object) -> Sequence[object]:
+    return () if returned is None else returned if isinstance(returned, tuple | list) else (returned,)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """One that a kernel can have."""
+    name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "pointwise")
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def argument_names(function: Callable[..., Any], count: int, keywords: Sequence[str]) -> list[str]:
+    """The name of each argument of a call with this many in all, of which the last go by keyword."""
+    positions = range(count - len(keywords))
+    try:
+        bound = inspect.signature(function).bind(*positions, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise BuildError(f"{name_of(function)} cannot take these {count} arguments: {error}") from None
+    except ValueError:  # a NumPy function has no signature
+        return [*[f"argument {at + 1}" for at in positions], *keywords]
+    names = {at: name for name, at in bound.arguments.items() if isinstance(at, int)}
+    return [*[names.get(at, f"argument {at + 1}") for at in positions], *keywords]
+
+
+def _input(parameter: Parameter) -> Node:
+    is_flag = parameter.element is Flag
+    element = None if is_flag or parameter.is_number else parameter.element
+    return Node(INPUT, (), element, is_flag, parameter.is_number)
