@@ -1,57 +1,71 @@
 """The checker's entry points, and the list of its analyses."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from warpsmith.check.finding import Finding, HazardError, Kind
-from warpsmith.check.program import Program
+from warpsmith.check.program import Layout, Program
 from warpsmith.check.registers import undeclared_registers, unwritten_registers
 from warpsmith.check.reuse import stale_reuses
 from warpsmith.check.scoreboards import missing_waits
 from warpsmith.check.stalls import short_stalls
 from warpsmith.check.waits import ineffective_waits
-from warpsmith.cubin import read_cubin
+from warpsmith.cubin.elf import BINARY_MAGICS
 from warpsmith.cubin.image import KernelImage
+from warpsmith.cubin.offsets import jump_tables
+from warpsmith.cubin.reader import Cubin
 from warpsmith.errors import InputError
 from warpsmith.isa.chips import chip_named
 from warpsmith.origin import Origin
 
-_ELF_MAGIC = b"\x7fELF"
-
 
 def check(image: bytes, arch: str | None = None) -> list[Finding]:
-    """The hazards in each kernel of a cubin, or in bare instruction words for `arch`."""
-    return [each for kernel in _kernels(image, arch) for each in _in_order(_hazards(*kernel))]
+    """The hazards in each function of a cubin, or in bare instruction words for `arch`."""
+    return [each for program in programs(image, arch) for each in hazards_in(program)]
 
 
 def notes(image: bytes, arch: str | None = None) -> list[Finding]:
     """What `verify` refuses beyond hazards. Compilers read unwritten registers on purpose."""
-    return [each for program, _ in _kernels(image, arch) for each in _in_order(_oddities(program))]
+    return [each for program in programs(image, arch) for each in notes_on(program)]
 
 
 def verify(image: KernelImage, origins: Sequence[Origin]) -> None:
     """Raises `HazardError` for any hazard or note. `origins` has an entry for each instruction."""
-    program = Program(image.name, image.chip, image.code)
-    if findings := _in_order([*_hazards(program, image.registers), *_oddities(program)]):
+    program = Program(image)
+    if findings := _in_order([*_hazards(program), *_oddities(program)]):
         raise HazardError(findings, origins)
 
 
-def _kernels(image: bytes, arch: str | None) -> Iterator[tuple[Program, int | None]]:
-    """Each kernel, and how many registers it declares."""
+def programs(image: bytes, arch: str | None = None) -> Iterator[Program]:
     if not isinstance(image, bytes | bytearray | memoryview):
         raise InputError(f"expected a cubin or instruction words as bytes, got {type(image).__name__}")
     image, chip = bytes(image), None if arch is None else chip_named(arch)
-    if image.startswith(_ELF_MAGIC):
-        for kernel in read_cubin(image):
-            if chip and chip.sm != kernel.chip.sm:
-                raise InputError(f"this cubin is for {kernel.chip}, not {chip}")
-            yield Program(kernel.name, kernel.chip, kernel.code), kernel.registers
+    if image.startswith(BINARY_MAGICS):
+        cubin = Cubin(image)
+        if chip and chip.sm != cubin.chip.sm:
+            raise InputError(f"this cubin is for {cubin.chip}, not {chip}")
+        entries = defaultdict(list)
+        for symbol in cubin.symbols:
+            if symbol.is_function and symbol.value:
+                entries[symbol.section].append(symbol.value)
+        for name, function in cubin.functions.items():
+            tables = dict(jump_tables(cubin.section(f".nv.info.{name}").data))
+            yield Program(function.image, Layout(tables, entries[function.section], function.is_kernel))
     elif chip:
-        yield Program("", chip, image), None
+        yield Program(KernelImage("", chip, image, (), registers=0))
     else:
         raise InputError("this is not a cubin; to check bare instruction words, give their arch")
 
 
-def _hazards(program: Program, declared_registers: int | None) -> Iterator[Finding]:
+def hazards_in(program: Program) -> list[Finding]:
+    return _in_order(_hazards(program))
+
+
+def notes_on(program: Program) -> list[Finding]:
+    return _in_order(_oddities(program))
+
+
+def _hazards(program: Program) -> Iterator[Finding]:
     if program.obstacle:
         yield program.obstacle
         return
@@ -59,12 +73,12 @@ def _hazards(program: Program, declared_registers: int | None) -> Iterator[Findi
     yield from missing_waits(program)
     yield from ineffective_waits(program)
     yield from stale_reuses(program)
-    if declared_registers is not None:
-        yield from undeclared_registers(program, declared_registers)
+    if program.is_kernel and program.image.registers:
+        yield from undeclared_registers(program, program.image.registers)
 
 
 def _oddities(program: Program) -> Iterator[Finding]:
-    if not program.obstacle:
+    if program.is_kernel and not program.obstacle:
         yield from unwritten_registers(program)
         yield from _missing_exits(program)
 

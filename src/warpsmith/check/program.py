@@ -1,13 +1,14 @@
 """A kernel's reachable instructions, and the ways from one to another."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from warpsmith.asm import format_instruction
 from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.step import Step, members, step_of
-from warpsmith.isa.chips import WORD_BYTES, Chip
+from warpsmith.cubin.image import KernelImage
+from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.codec import words_of
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import PT, Reg, Target, register_of
@@ -38,12 +39,26 @@ class Trail(NamedTuple):
 Facts: TypeAlias = dict[Fact, Trail]
 
 
+class Layout(NamedTuple):
+    """What a cubin says of a function's code, in byte offsets."""
+
+    jump_tables: Mapping[int, Sequence[int]] = {}
+    """Where each indirect branch may go."""
+    entries: Sequence[int] = ()
+    """Subroutines, which a call through a pointer may reach."""
+    is_kernel: bool = True
+
+
+_PLAIN = Layout()
+
+
 class Program:
     """Instructions go by their index. Index `end` stands for running off the end of the code."""
 
-    def __init__(self, name: str, chip: Chip, code: bytes) -> None:
-        self.name, self.chip, self.timing = name, chip, TIMINGS[chip]
-        self.words = words_of(code)
+    def __init__(self, image: KernelImage, layout: Layout = _PLAIN) -> None:
+        self.image, self.name, self.chip, self.timing = image, image.name, image.chip, TIMINGS[image.chip]
+        self.is_kernel = layout.is_kernel
+        self.words = words_of(image.code)
         self.end = len(self.words)
         self.steps: dict[int, Step] = {}
         self.jumps: dict[int, tuple[int, ...]] = {}
@@ -127,16 +142,16 @@ class Program:
             kind,
             message,
             at * WORD_BYTES,
-            self._text(at),
+            self.text(at),
             trail.start * WORD_BYTES if trail else None,
-            self._text(trail.start) if trail else None,
+            self.text(trail.start) if trail else None,
             register_names(registers),
             tuple((a * WORD_BYTES, b * WORD_BYTES) for a, b in trail.branches()) if trail else (),
             reason,
             fix,
         )
 
-    def _text(self, at: int) -> str:
+    def text(self, at: int) -> str:
         if at not in self.steps:
             return f".raw {self.words[at]:#034x}" if at < self.end else "(the end of the code)"
         instruction = self.steps[at].instruction

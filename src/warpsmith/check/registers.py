@@ -60,3 +60,20 @@ def _written_on_some_path(program: Program) -> dict[int, int]:
                     queued.add(target)
                     heapq.heappush(queue, target)
     return known
+
+
+def live_registers(program: Program) -> dict[int, int]:
+    """At each instruction, the registers that some path reads before it surely overwrites them."""
+    live = dict.fromkeys([*program.steps, program.end], 0)
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(program.blocks.values()):
+            before, needed = live[block.start], 0
+            for successor in program.successors(block[-1]):
+                needed |= live[successor]
+            for at in reversed(block):
+                step = program.steps[at]
+                live[at] = needed = (needed if step.guard else needed & ~step.writes) | step.reads
+            changed |= needed != before
+    return live

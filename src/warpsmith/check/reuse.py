@@ -30,7 +30,7 @@ def stale_reuses(program: Program) -> list[Finding]:
             if not cache and not program.words[at] >> REUSE_SHIFT:
                 continue
             step = program.steps[at]
-            for port, registers, keeps in _port_reads(step):
+            for port, registers, keeps in port_reads(step):
                 banks = (registers & _EVEN and _EVEN) | (registers & _ODD and _ODD)
                 for entry in [entry for entry in cache if entry.port == port and entry.registers & banks]:
                     trail = cache.pop(entry)
@@ -49,7 +49,7 @@ def stale_reuses(program: Program) -> list[Finding]:
     return list(findings.values())
 
 
-def _port_reads(step: Step) -> Iterator[tuple[int, int, bool]]:
+def port_reads(step: Step) -> Iterator[tuple[int, int, bool]]:
     for slot, operand in zip(step.instruction.variant.slots, step.instruction.operands, strict=True):
         if slot.port is not None and isinstance(operand, Reg) and operand.file is R:
             yield slot.port, group(operand, slot.width), operand.reuse

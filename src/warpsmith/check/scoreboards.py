@@ -29,10 +29,19 @@ def missing_waits(program: Program) -> list[Finding]:
     return list(analysis.findings.values())
 
 
+def awaited(program: Program) -> dict[int, dict[int, tuple[int, int]]]:
+    """For each instruction that waits: the instructions that it waits for, with their results and their sources."""
+    analysis = _Claims(program)
+    analysis.ended = {}
+    program.propagate(analysis.through)
+    return analysis.ended
+
+
 class _Claims:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.findings: dict[tuple[int, int, Kind], Finding] = {}
+        self.ended: dict[int, dict[int, tuple[int, int]]] | None = None
         # Counting no higher than the kernel's waits do keeps the number of distinct claims small.
         deepest = max((step.waits for step in program.steps.values()), default=0)
         self.counted = (1 << max(deepest.bit_length(), BOARDS)) - 1
@@ -43,6 +52,8 @@ class _Claims:
         for at in block:
             step = steps[at]
             if step.waits and claims:
+                if self.ended is not None:
+                    _note_ends(self.ended.setdefault(at, {}), claims, step)
                 claims = {claim: trail for claim, trail in claims.items() if not claim.released_by & step.waits}
                 unwritten, watched = _summary(claims)
             if step.reads & unwritten or step.writes & watched:
@@ -100,6 +111,13 @@ class _Claims:
         results, sources, queue, lanes, waits = claim
         waits |= boards | (waits & boards * _EVERY_COUNT) << BOARDS
         return _Claim(results, sources, queue, lanes, waits & self.counted)
+
+
+def _note_ends(ended: dict[int, tuple[int, int]], claims: Facts[_Claim], step: Step) -> None:
+    for claim, trail in claims.items():
+        if claim.released_by & step.waits:
+            results, sources = ended.get(trail.start, (0, 0))
+            ended[trail.start] = results | claim.results, sources | claim.sources
 
 
 def _precedes(claim: _Claim, step: Step) -> bool:

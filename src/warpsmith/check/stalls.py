@@ -24,21 +24,41 @@ class _Dependence(NamedTuple):
     needed: int
 
 
+class Pair(NamedTuple):
+    """Two instructions, and the dependence between them that needs the longest distance."""
+
+    trail: Trail
+    at: int
+    distance: int
+    kind: Kind
+    registers: int
+    needed: int
+
+
 def short_stalls(program: Program) -> list[Finding]:
-    findings: list[Finding] = []
+    return [_finding(program, pair) for pair in close_pairs(program)]
+
+
+def close_pairs(program: Program, margin: int = 0) -> list[Pair]:
+    """Dependent instructions with fewer than `margin` cycles to spare."""
+    pairs: list[Pair] = []
     for at, step in program.steps.items():
         if not step.pipe.late:
             reach = _reach(program.timing, step.pipe.unit, step.writes)
-            if step.cycles < reach:
-                findings += _too_close(program, at, reach)
-    return findings
+            if step.cycles - margin < reach:
+                pairs += _too_close(program, at, reach, margin)
+    return pairs
 
 
-def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
-    """Follows every path from one instruction for `reach` cycles."""
+def _too_close(program: Program, start: int, reach: int, margin: int) -> Iterator[Pair]:
+    """Follows every path from one instruction for `reach` cycles. Distances count less by the margin."""
     steps, jumps, timing, first = program.steps, program.jumps, program.timing, program.steps[start]
     lanes = 0 if first.writes & first.guard else first.lanes
-    paths: list[tuple[int, int, int, int, Trail | None]] = [(start + 1, first.cycles, first.writes, lanes, None)]
+    paths: list[tuple[int, int, int, int, Trail | None]] = [
+        (start + 1, first.cycles - margin, first.writes, lanes, None)
+    ]
+    if start in jumps:
+        paths = [(target, *paths[0][1:4], Trail(start).across(start, target)) for target in jumps[start]]
     seen = set()
     while paths:
         at, distance, results, lanes, trail = paths.pop()
@@ -50,7 +70,9 @@ def _too_close(program: Program, start: int, reach: int) -> Iterator[Finding]:
                 if touched & (unwritten | step.guard) or clobbered & unread:
                     dependences = _dependences(timing, first, step, results)
                     if broken := [each for each in dependences if distance < each.needed]:
-                        yield _finding(program, at, trail or Trail(start), broken, distance)
+                        kind, _, needed = max(broken, key=lambda each: each.needed)
+                        registers = sum(each.register for each in broken if each.kind is kind)
+                        yield Pair(trail or Trail(start), at, distance + margin, kind, registers, needed)
                 if not step.guard:
                     results &= ~step.writes
             if step.writes & first.guard:
@@ -126,10 +148,8 @@ def _word(step: Step, register: int, *, writes: bool) -> Word | None:
     return places.pop() if len(places) == 1 else None
 
 
-def _finding(program: Program, at: int, trail: Trail, broken: list[_Dependence], distance: int) -> Finding:
-    """Reports the dependence that needs the most, since mending that one mends them all."""
-    kind, _, needed = max(broken, key=lambda each: each.needed)
-    registers = sum(each.register for each in broken if each.kind is kind)
+def _finding(program: Program, pair: Pair) -> Finding:
+    trail, at, distance, kind, registers, needed = pair
     happens, earlier, outcome = _WORDING[kind]
     first = program.steps[trail.start]
     stall = first.cycles + needed - distance

@@ -24,6 +24,7 @@ for command in (
     listings.asm,
     listings.disasm,
     machine_code.check,
+    machine_code.reschedule,
     bench.bench,
 ):
     app.command()(command)

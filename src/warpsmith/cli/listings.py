@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from warpsmith.cli.options import Arch
+from warpsmith.cli.options import Arch, Dialect
 from warpsmith.files import write_whole
 
 
@@ -15,9 +15,7 @@ def asm(
     file: Annotated[Path, typer.Argument(help="From `warpsmith disasm`, another tool, or your own hand.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The cubin to write.")],
     arch: Arch = None,
-    dialect: Annotated[
-        str | None, typer.Option(help="What prefixes like 02:-:1:Y:4 mean: triton, turingas or maxas.")
-    ] = None,
+    dialect: Dialect = None,
     into: Annotated[Path | None, typer.Option(help="The cubin that another tool's listing came from.")] = None,
 ) -> None:
     """Assemble a listing into a cubin."""

@@ -16,3 +16,4 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on sta
 Seed = Annotated[int, typer.Option(help="The same seed gives the same bytes.")]
 Arch = Annotated[str | None, typer.Option(help="The target, such as sm_86 or sm_90.")]
 Where = Annotated[DeviceKind, typer.Option(help="`auto` is the GPU, or the emulator where there is none.")]
+Dialect = Annotated[str | None, typer.Option(help="What prefixes like 02:-:1:Y:4 mean: triton, turingas or maxas.")]

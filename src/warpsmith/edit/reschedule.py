@@ -9,7 +9,7 @@ from warpsmith.cubin.image import KernelImage
 from warpsmith.cubin.moves import Moves
 from warpsmith.cubin.reader import Cubin
 from warpsmith.edit.replace import Edit, replace_code
-from warpsmith.edit.reschedule_reuse import reuses, without_reuse, without_stale_reuse
+from warpsmith.edit.reschedule_reuse import without_reuse, without_stale_reuse
 from warpsmith.edit.reschedule_runs import runs_of, unpadded_length
 from warpsmith.errors import EditError
 from warpsmith.isa.chips import WORD_BYTES, Chip
@@ -49,7 +49,7 @@ def with_control_words(instructions: Sequence[Instruction], chip: Chip) -> list[
             old = body[len(groups)]
             if issue.stall >= LONG_STALL:  # that takes the yield flag, which reuse cannot go with
                 old = without_reuse(old)
-            own, *after = issue.control_words(may_yield=issue.idles and not reuses(old))
+            own, *after = issue.control_words()
             groups.append(
                 [*map(_nop, before), Instruction(old.variant, old.operands, old.guard, own), *map(_nop, after)]
             )

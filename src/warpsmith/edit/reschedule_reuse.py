@@ -10,13 +10,13 @@ from warpsmith.isa.operands import R, Reg
 _LONGEST_SEARCH = 64
 
 
-def reuses(instruction: Instruction) -> dict[int, Reg]:
+def _flagged(instruction: Instruction) -> dict[int, Reg]:
     """The flagged operands, by their place."""
     return {at: each for at, each in enumerate(instruction.operands) if type(each) is Reg and each.reuse}
 
 
 def without_reuse(instruction: Instruction, kept: Container[int] = ()) -> Instruction:
-    dropped = {at: replace(each, reuse=False) for at, each in reuses(instruction).items() if at not in kept}
+    dropped = {at: replace(each, reuse=False) for at, each in _flagged(instruction).items() if at not in kept}
     if not dropped:
         return instruction
     return replace(instruction, operands=tuple(dropped.get(at, each) for at, each in enumerate(instruction.operands)))
@@ -27,7 +27,7 @@ def without_stale_reuse(instructions: Sequence[Instruction]) -> list[Instruction
         without_reuse(
             each, [place for place in flagged if _is_taken_unchanged(instructions, at, place, flagged[place])]
         )
-        if (flagged := reuses(each))
+        if (flagged := _flagged(each))
         else each
         for at, each in enumerate(instructions)
     ]

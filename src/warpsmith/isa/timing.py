@@ -166,7 +166,7 @@ class Timing:
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
-        column = _U.XU if reader is _U.R2UR and self.is_late(reader) else reader
+        column = (_U.XU if self.is_late(reader) else _U.ALU) if reader is _U.R2UR else reader
         return row[column] - _WORD_CYCLES * (ready_early or needed_late)
 
     def write_after_write(self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None) -> int:

@@ -35,7 +35,7 @@ def set_control_codes(function: Function) -> None:
             _mark_reuse(block.nodes, run.issues)
             nodes = [_nop(ctl) for ctl in pause(run.delay)]
             for node, issue in zip(block.nodes, run.issues, strict=True):
-                node.ctl, *more = issue.control_words(may_yield=not _reuses(node) if issue.idles else False)
+                node.ctl, *more = issue.control_words()
                 nodes += [node, *map(_nop, more)]
             block.nodes = nodes
 
@@ -103,10 +103,6 @@ def _by_port(node: Node) -> dict[int, tuple[int, Ref]]:
         for at, (slot, arg) in enumerate(zip(node.variant.slots, node.args, strict=True))
         if slot.port is not None and type(arg) is Ref and arg.values[0].file is R
     }
-
-
-def _reuses(node: Node) -> bool:
-    return any([type(arg) is Ref and arg.reuse for arg in node.args])
 
 
 def _nop(ctl: Ctl | None) -> Node:

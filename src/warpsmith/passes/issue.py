@@ -43,8 +43,6 @@ class Issue:
     """A bit for each scoreboard. Any that is given here is kept, and so are the two scoreboards below."""
     read_board: Scoreboard | None = None
     write_board: Scoreboard | None = None
-    idles: bool = False
-    """Whether its stall waits for a result, so that another warp may as well issue."""
     time: int = 0
     """In cycles from the start of its run."""
 
@@ -56,11 +54,10 @@ class Issue:
         self.stall, self.read_board, self.write_board = ctl.cycles, ctl.read, ctl.write
         self.wait = board_set(ctl.wait)
 
-    def control_words(self, may_yield: bool) -> list[Ctl]:
-        """Its own, then one for each NOP that must follow."""
+    def control_words(self) -> list[Ctl]:
+        """Its own, then one for each NOP that must follow. Yielding where ptxas does was no faster on an H100."""
         stall = min(self.stall, MAX_STALL)
-        yields = may_yield and self.idles and stall > 2
-        own = _ctl(0 if duties(self.variant).pauses else stall, self.wait, self.read_board, self.write_board, yields)
+        own = _ctl(0 if duties(self.variant).pauses else stall, self.wait, self.read_board, self.write_board)
         return [own, *pause(self.stall - stall)] if self.stall > stall else [own]
 
     def commit_on(self, board: Scoreboard) -> None:
@@ -101,10 +98,10 @@ def board_set(boards: frozenset[Scoreboard]) -> int:
 
 def pause(cycles: int) -> list[Ctl]:
     """The control words of the NOPs that take this long."""
-    return [_ctl(min(left, MAX_STALL), 0, None, None, True) for left in range(cycles, 0, -MAX_STALL)]
+    return [_ctl(min(left, MAX_STALL), 0, None, None) for left in range(cycles, 0, -MAX_STALL)]
 
 
 @functools.cache
-def _ctl(stall: int, wait: int, read: Scoreboard | None, write: Scoreboard | None, yields: bool) -> Ctl:
+def _ctl(stall: int, wait: int, read: Scoreboard | None, write: Scoreboard | None) -> Ctl:
     boards = [board for board in SCOREBOARDS if wait >> board & 1]
-    return Ctl(stall, wait=boards, read=read, write=write, yields=yields or None)
+    return Ctl(stall, wait=boards, read=read, write=write)

@@ -112,7 +112,6 @@ def _hold_back(
             break
         if (added := min(start - now, MAX_STALL - earlier.stall)) > 0:
             earlier.stall += added
-            earlier.idles = True
             now += added
             if earlier is not run.issues[at - 1]:
                 recent = [_delayed(each, added) if each.time > earlier.time else each for each in recent]

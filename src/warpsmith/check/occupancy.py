@@ -1,0 +1,42 @@
+"""How many blocks of a kernel an SM holds at once, and what stops it holding more."""
+
+from dataclasses import dataclass
+
+from warpsmith.cubin.image import KernelImage
+from warpsmith.isa.chips import REGISTERS_PER_SM, WARP_SIZE
+
+_WARPS_AND_BLOCKS = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32)}
+_QUARTERS, _REGISTER_GRANULE = 4, 8
+_SYSTEM_SHARED_BYTES, _SHARED_GRANULE = 1024, 128
+
+
+@dataclass(frozen=True, slots=True)
+class Occupancy:
+    threads: int
+    blocks: int
+    warps: int
+    most_warps: int
+    limit: str
+
+    def __str__(self) -> str:
+        blocks = f"{self.blocks} block{'s' * (self.blocks != 1)} of {self.threads} threads"
+        return f"an SM holds {blocks}, {self.warps} of {self.most_warps} warps, limited by {self.limit}"
+
+
+def occupancy(image: KernelImage, threads: int, dynamic_shared_bytes: int = 0) -> Occupancy:
+    most_warps, most_blocks = _WARPS_AND_BLOCKS[image.chip.sm]
+    warps = _rounded(threads, WARP_SIZE) // WARP_SIZE
+    warp_registers = _rounded(max(image.registers, 1), _REGISTER_GRANULE) * WARP_SIZE
+    shared_bytes = _rounded(image.shared_bytes + dynamic_shared_bytes + _SYSTEM_SHARED_BYTES, _SHARED_GRANULE)
+    limits = {
+        "warps": most_warps // warps,
+        "blocks": most_blocks,
+        "registers": REGISTERS_PER_SM // _QUARTERS // warp_registers * _QUARTERS // warps,
+        "shared memory": (image.chip.max_shared_bytes + _SYSTEM_SHARED_BYTES) // shared_bytes,
+    }
+    limit = min(limits, key=limits.__getitem__)
+    return Occupancy(threads, limits[limit], limits[limit] * warps, most_warps, limit)
+
+
+def _rounded(count: int, granule: int) -> int:
+    return count + -count % granule
