@@ -32,7 +32,7 @@ class Counted:
             self.runs += 1
             return function(*own, *args)
 
-        self._replayer = Replayer(counted, updated)
+        self._replayer = Replayer(counted, lambda *_: updated)
 
     def __call__(self, *args):
         return self._replayer.run(args)
@@ -95,7 +95,7 @@ def test_a_function_that_makes_its_own_views_always_runs(x):
     assert [function(each).tolist() for each in (x[:8], x[64:72])] == [[2, 4], [130, 132]]
 
 
-def test_an_update_is_replayed_only_where_it_overlaps_nothing(x):
+def test_an_update_is_replayed_only_where_it_overlaps_as_before(x):
     def accumulate(add, launch, empty, total, step):
         launch(add, total, total, step, 1, grid=1)
         return total
@@ -105,4 +105,16 @@ def test_an_update_is_replayed_only_where_it_overlaps_nothing(x):
     assert function(total, x[192:]) is total
     assert (total[0].item(), function.runs) == (64 + 128 + 192, 1)
     function(total, total)
-    assert function.runs == 2
+    function(total, total)
+    assert (function.runs, total._version) == (2, 4)
+
+
+def test_a_result_may_have_its_axes_reordered(x):
+    def doubled(add, launch, empty, x):
+        out = empty((2, 3), U32)
+        launch(add, out.view(6), x, x, 6, grid=1)
+        return out.T
+
+    function = Counted(doubled, add)
+    assert [function(x).tolist() for _ in range(2)] == [[[0, 6], [2, 8], [4, 10]]] * 2
+    assert function.runs == 1

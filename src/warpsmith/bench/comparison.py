@@ -91,9 +91,12 @@ class Comparison(Generic[Case]):
         fault = self.fault(case)
         contest = self.contest(case)
         rivals = contest.rivals(with_compile)
-        rivals[CEILING] = torch.empty(contest.moved_bytes // 2, dtype=torch.uint8, device="cuda").clone
+        # Which is the faster depends on the size: the driver's copy, or a kernel that touches every word.
+        words = torch.empty(contest.moved_bytes // 8, device="cuda")
+        rivals |= {CEILING: words.clone, "negation": words.neg}
         calls = min(max(_GRAPH_BYTES // contest.moved_bytes, _FEWEST_CALLS), _MOST_CALLS)
         times = graph_microseconds(rivals, calls)
+        times[CEILING] = min(times[CEILING], times.pop("negation"))
         ours = times.pop("ours")
         bandwidth = contest.moved_bytes / ours / 1e6 if contest.moved_bytes >= _BEYOND_CACHE_BYTES else None
         return Result(name, contest.label, "us", ours, times, bandwidth, fault)

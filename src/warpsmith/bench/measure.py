@@ -57,11 +57,11 @@ def host_microseconds(rivals: dict[str, Callable[[], object]], calls: int = 50, 
     for _ in range(rounds):
         for name, work in rivals.items():
             work()
-            torch.cuda.synchronize()
             started = time.perf_counter()
             for _ in range(calls):
                 work()
             times[name].append(1e6 * (time.perf_counter() - started) / calls)
+            torch.cuda.synchronize()
     return {name: statistics.median(own) for name, own in times.items()}
 
 

@@ -29,9 +29,18 @@ def warm_inductor(cases: Sequence[tuple[Comparison[Any], Any]]) -> Iterator[None
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             for comparison, case in cases:
                 pool.submit(_compile, comparison, case)  # one that fails is compiled, and reported, when it is measured
+            if cases:
+                _start_inductor()
         for choice in Path(cache).rglob("*.best_config"):
             choice.unlink()
         yield
+
+
+def _start_inductor() -> None:
+    """A process's first compilation takes several seconds more than the rest, which can pass while the workers work."""
+    import torch
+
+    torch.compile(lambda x: x + 1)(torch.ones(1, device="cuda"))
 
 
 def _compile(comparison: Comparison[Any], case: Any) -> None:

@@ -21,6 +21,7 @@ _CROSS_ENTROPY = Operation(
     backward=lambda upstream, logits, targets, _, ignore_index: _WEIGHTED_GRADIENT.call(
         logits, targets, upstream[0].contiguous(), ignore_index
     ),
+    needs_zeros=False,
     constant_results=[1],
 )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from warpsmith.errors import LaunchError
-from warpsmith.ops.operation import Operation, Output
+from warpsmith.ops.operation import Operation, Output, listed
 from warpsmith.runtime.arrays import contiguous, dtype_of, empty_like, library_of
 
 
@@ -34,10 +34,7 @@ def custom_op(
             if like is None:
                 raise LaunchError(f"{name} needs an array among its arguments, to say where it runs")
             described = outputs(*args)
-            results = [
-                empty_like(like, shape, dtype_of(dtype))
-                for shape, dtype in (described if isinstance(described, list) else [described])
-            ]
+            results = [empty_like(like, shape, dtype_of(dtype)) for shape, dtype in listed(described)]
             function(*results, *(args if strided else map(contiguous, args)))
             return tuple(results) if isinstance(described, list) else results[0]
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from warpsmith.runtime.recording import nothing_updated
+
 Output: TypeAlias = tuple[Sequence[int], Any]
 """A shape and a dtype, which may be NumPy's or the array library's own."""
 
@@ -24,15 +26,19 @@ class Operation:
     name: str
     run: Callable[[Sequence[Any]], Any]
     """Launches kernels on real arguments, and returns a new array or a tuple of them."""
-    outputs: Callable[..., Output | list[Output]]
-    """The same results described, from arguments of which only shapes and dtypes are known."""
+    outputs: Callable[..., Output | list[Output] | None]
+    """The same results described. This and the functions below may see only shapes, strides and dtypes."""
     backward: Callable[..., Any] | None = None
     """From the results' gradients and what was saved, the gradients of the leading arguments."""
     saved: Callable[..., Sequence[Any]] = lambda results, *args: args
+    needs_zeros: bool = True
+    """Whether the gradient of an unused result must reach `backward` as zeros, and not as `None`."""
     constant_results: Collection[int] = ()
     """Those through which no gradient flows."""
-    updated: Collection[int] = ()
-    """The arguments that it writes in place."""
+    updated: Callable[..., Collection[int]] = nothing_updated
+    """Numbers the arguments that it writes in place."""
+    order: Callable[..., Sequence[int]] = lambda *args: ()
+    """The axes as the results have them in memory, outermost first, if they may not be contiguous."""
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -49,13 +55,17 @@ class Operation:
             from warpsmith.ops.torch_graph import call_by_key
 
             return call_by_key(self.key, *args)
-        involved = self.updated or torch._C._len_torch_dispatch_stack()
+        involved = torch._C._len_torch_dispatch_stack()
         for arg in args:
             if type(arg) is torch.Tensor:
                 involved = involved or arg.requires_grad
             elif type(arg) is not float and type(arg) is not int and isinstance(arg, torch.Tensor):
                 involved = True
         return _torch_layer().call(self, args) if involved else self.run(args)
+
+
+def listed(described: Output | list[Output] | None) -> list[Output]:
+    return described if isinstance(described, list) else [] if described is None else [described]
 
 
 @functools.cache

@@ -13,43 +13,52 @@ import numpy as np
 
 from warpsmith.runtime.arrays import empty_like, library_of, torch_stream_getter, view_of
 from warpsmith.runtime.contract import ArrayParam
-from warpsmith.runtime.cuda import CudaDevice, gpu
+from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Launchable
-from warpsmith.runtime.view import ALLOCATION_ALIGNMENT
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap
 
 _Replay: TypeAlias = Callable[[Sequence[Any], list[Any]], Any]
-"""Takes the arguments, and the same with each tensor's address in its place. `None` is its way to decline."""
+"""Takes the arguments, and the same with each tensor's address in its place. It may decline with `NotImplemented`."""
 
 _MOST_RECORDINGS = 1024
 _SETTINGS = (int, bool, str, type(None))
 
 
-class Replayer:
-    """Calls `function(launch, empty, *args)`, where `empty(shape, dtype)` makes an array like the first argument's.
+def nothing_updated(*_: object) -> Collection[int]:
+    return ()
 
-    The function may look at where an array's elements are, and at any argument but a float, which it must hand
-    to a kernel as it is. `updated` numbers the arguments that it writes; only for those may overlap matter to it.
+
+class Replayer:
+    """Calls `function(launch, empty, *args)`, where `empty(shape, dtype)` makes an array like the first one given.
+
+    The function may look at where an array's elements are, and at any argument but a float, which it must hand to a
+    kernel as it is. `updated(*args)` numbers the arguments that it writes, and only their overlap may matter to it.
     """
 
-    def __init__(self, function: Callable[..., Any], updated: Collection[int] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], updated: Callable[..., Collection[int]] = nothing_updated) -> None:
         self._function, self._updated = function, updated
-        self._replays: dict[tuple[Any, ...], _Replay] = {}
+        self._replays: dict[tuple[Any, ...], _Replay | None] = {}
 
     def run(self, args: Sequence[Any]) -> Any:
         likeness, values = _likeness(args)
         replay = self._replays.get(likeness)
-        if replay and (results := replay(args, values)) is not None:
+        if replay and (results := replay(args, values)) is not NotImplemented:
             return results
-        like = next(filter(library_of, args), args[0] if args else None)
-        if replay or not likeness or not _on_current_gpu(args):
-            return self._function(_launch, functools.partial(empty_like, like), *args)
-        recorder = _Recorder(gpu(like.get_device()), args, like)
-        results = self._function(recorder.launch, recorder.empty, *recorder.args)
-        if len(self._replays) >= _MOST_RECORDINGS:
-            self._replays.clear()
-        self._replays[likeness] = recorder.replay(results, self._updated)
+        like = next(filter(library_of, args), None)
+        if likeness and (replay or likeness not in self._replays) and _on_current_gpu(args):
+            recorder = _Recorder(args, like)
+            results = self._function(recorder.launch, recorder.empty, *recorder.args)
+            if len(self._replays) >= _MOST_RECORDINGS:
+                self._replays.clear()
+            self._replays[likeness] = recorder.replay(results, self._updated(*args))
+        else:
+            results = self._function(_launch, functools.partial(empty_like, like), *args)
+        if torch := sys.modules.get("torch"):  # so that autograd knows if what it saved has changed
+            torch.autograd.graph.increment_version(
+                [*filter(torch.is_tensor, [args[at] for at in self._updated(*args)])]
+            )
         return results
 
 
@@ -96,10 +105,13 @@ class _Launch(NamedTuple):
 
 
 class _Recorder:
-    """Its `launch` and `empty` do their work, and note it."""
+    """Its `launch` and `empty` do their work, and note it.
 
-    def __init__(self, device: CudaDevice, args: Sequence[Any], like: Any) -> None:
-        self._device, self._like = device, like
+    A replay lists the arguments, then the new tensors, the stream and the constants. A place is an index in that list.
+    """
+
+    def __init__(self, args: Sequence[Any], like: Any) -> None:
+        self._device, self._like = gpu(like.get_device()), like
         self.args: list[Any] = []
         """Each tensor and float is an object of its own, so that it can be known again in a launch."""
         for arg in args:
@@ -117,33 +129,30 @@ class _Recorder:
         self._made.append(empty_like(self._like, shape, dtype))
         return self._made[-1]
 
-    def replay(self, results: Any, updated: Collection[int]) -> _Replay:
-        known = enumerate([*self.args, *self._made])
-        places = {id(each): at for at, each in known if type(each) is float or library_of(each)}
-        launched = {id(arg): arg for each in self._launches for arg in each.args}
-        returned = results if isinstance(results, tuple) else (results,)
-        reaches = {at: len(view_of(arg).extent) for at, arg in enumerate(self.args) if library_of(arg)}
-        apart = [(a, b, -reaches[b], reaches[a]) for a in updated for b in reaches if a != b]
-        if (
-            any(id(each) not in places for each in [*filter(library_of, launched.values()), *returned])
-            or any(type(arg) is float and id(arg) not in launched for arg in self.args)
-            or any(low < self.args[b].data_ptr() - self.args[a].data_ptr() < high for a, b, low, high in apart)
-        ):
-            return lambda *_: None
+    def replay(self, results: Any, updated: Collection[int]) -> _Replay | None:
+        """There is none if the function took views of its arguments, or kept a float from its kernels."""
+        several = isinstance(results, tuple)
+        returned = results if several else () if results is None else (results,)
+        launched = [arg for each in self._launches for arg in each.args]
+        places = self._places([*filter(library_of, launched), *returned])
+        floats = {id(arg) for arg in self.args if type(arg) is float}
+        if places is None or floats - set(map(id, launched)):
+            return None
         steps = [step for each in self._launches if (step := self._step(each, places))]
-        layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in self._made]
-        chosen, several = [places[id(each)] for each in returned], isinstance(results, tuple)
+        shown = dict(enumerate(self._made, len(self.args))) | {places[id(each)]: each for each in returned}
+        layouts = [(tuple(each.shape), each.stride(), each.dtype) for at, each in shown.items() if at >= len(self.args)]
+        chosen, overlaps = [places[id(each)] for each in returned], self._overlaps(updated)
         ordinal, constants, torch = self._device.ordinal, self._constants, sys.modules["torch"]
         # Inductor's own allocator for the current GPU, which skips the dispatcher.
         allocate, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
-        stream = torch_stream_getter()
+        stream, mark_changed = torch_stream_getter(), torch.autograd.graph.increment_version
 
         def replay(args: Sequence[Any], values: list[Any]) -> Any:
             if current_gpu() != ordinal:
-                return None
-            for a, b, low, high in apart:
-                if low < values[b] - values[a] < high:
-                    return None
+                return NotImplemented
+            for a, b, low, high, recorded in overlaps:
+                if (distance if low < (distance := values[b] - values[a]) < high else None) != recorded:
+                    return NotImplemented
             arrays = [*args]
             for layout in layouts:
                 arrays.append(tensor := allocate(*layout))
@@ -154,13 +163,37 @@ class _Recorder:
                 for start, pick in steps:
                     start(*pick(values))
             except OverflowError:  # a float too large for its parameter, as the function will say
-                return None
-            return tuple([arrays[at] for at in chosen]) if several else arrays[chosen[0]]
+                return NotImplemented
+            if updated:
+                mark_changed([args[at] for at in updated])
+            return tuple([arrays[at] for at in chosen]) if several else arrays[chosen[0]] if chosen else None
 
         return replay
 
+    def _places(self, used: Sequence[Any]) -> dict[int, int] | None:
+        """By identity. A new tensor may also be used as a view of all of it, such as one with its axes reordered."""
+        known = enumerate([*self.args, *self._made])
+        places = {id(each): at for at, each in known if type(each) is float or library_of(each)}
+        extents = {view_of(each).extent: places[id(each)] for each in self._made if each.numel()}
+        for each in used:
+            if id(each) not in places:
+                if not library_of(each) or view_of(each).extent not in extents:
+                    return None
+                places[id(each)] = extents[view_of(each).extent]
+        return places
+
+    def _overlaps(self, updated: Collection[int]) -> list[tuple[int, int, int, int, int | None]]:
+        """Pairs of arguments, the distances between which they overlap, and their distance if they do now."""
+        extents = {at: view_of(arg).extent for at, arg in enumerate(self.args) if updated and library_of(arg)}
+        return [
+            (a, b, -len(other), len(extents[a]), other.start - extents[a].start if overlap(extents[a], other) else None)
+            for a in updated
+            for b, other in extents.items()
+            if b > a or b not in updated
+        ]
+
     def _step(self, launched: _Launch, places: dict[int, int]) -> tuple[Callable[..., None], Callable[..., Any]] | None:
-        """What starts the kernel, and what picks its values from the arguments, allocations, stream and constants."""
+        """What starts the kernel, and what picks the values for that."""
         stream_place = len(self.args) + len(self._made)
 
         def constant(value: object) -> int:
@@ -175,8 +208,8 @@ class _Recorder:
         for param, arg in zip(program.params, launched.args, strict=True):
             if isinstance(param, ArrayParam):
                 picks += [places[id(arg)], *map(constant, param.values(view_of(arg))[1:])]
+            elif id(arg) in places:
+                picks.append(places[id(arg)])
             else:
-                picks.append(
-                    places[id(arg)] if id(arg) in places else constant(arg if param.code else param.encode(arg))
-                )
+                picks.append(constant(arg if param.code else param.encode(arg)))
         return self._device.starter(program), operator.itemgetter(*picks)
