@@ -1,6 +1,7 @@
 """What each pass is for, seen in the finished code. The random programs show that they keep results."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -41,6 +42,11 @@ def test_offsets_fold_into_addresses(build):
         addresses = [each["address"] for each in code if each.variant.op.name == name]
         assert len({address.base for address in addresses}) == 1
         assert np.diff(sorted(address.offset for address in addresses)).tolist() == [step] * 3
+
+
+def test_a_constant_shared_address_needs_no_register(build):
+    code = texts(build(lambda k, out, x, words, n: k.store(out, k.load(k.shared(F32, 64).at(9)))))
+    assert any(re.fullmatch(r"LDS R\d+, \[0x4?24\]", text) for text in code)
 
 
 def test_a_loop_has_no_moves_and_no_invariant_work(build):

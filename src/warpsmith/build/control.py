@@ -53,7 +53,9 @@ class ControlFlow(BuilderBase):
         first, end, stride = (kind.coerce(self.trace, each).get() for each in (start, stop, -step if down else step))
         # Testing the counter before it moves cannot overflow, and keeps the test off the critical path.
         least, most = limits_of(kind.dtype)
-        if down:
+        if isinstance(step, Integral) and abs(step) == 1:
+            last = end - int(step)  # this wraps only for a loop that never starts
+        elif down:
             last = end.extremum(most - stride, minimum=True) + stride
         else:
             last = end.extremum(stride + least, minimum=False) - stride

@@ -7,7 +7,7 @@ integers that they are computed from. A global address does not, so pointers car
 from dataclasses import replace
 
 from warpsmith.isa import kinds
-from warpsmith.isa.families.integer import IADD3, IMAD
+from warpsmith.isa.families.integer import IADD3, IMAD, MOV
 from warpsmith.isa.operands import RZ, Mem, R
 from warpsmith.passes.dead_code import remove_dead_code
 from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Virtual, fresh
@@ -25,7 +25,7 @@ def fold_addresses(function: Function) -> None:
         nodes, block.nodes = block.nodes, []
         for node in nodes:
             if node.variant.op.pure:
-                if (node.variant is IMAD() or is_plain_sum(node)) and node.is_value:
+                if (node.variant in (IMAD(), MOV()) or is_plain_sum(node)) and node.is_value:
                     producers[node.defs[0]] = node
             elif not block.exact:
                 _fold(node, producers, block)
@@ -41,7 +41,7 @@ def _fold(node: Node, producers: dict[Virtual, Node], block: Block) -> None:
             added: list[Node] = []
             base, constant = _peel(arg.base, producers, added, _DEPTH)
             offset = (arg.offset + constant + 2**31) % 2**32 - 2**31
-            if constant and abs(offset) < _OFFSET_REACH:
+            if base is not arg.base and abs(offset) < _OFFSET_REACH:
                 block.nodes += added
                 node.args[at] = replace(arg, base=base if isinstance(base, Ref) else RZ, offset=offset)
                 node.refresh()
@@ -54,6 +54,8 @@ def _peel(arg: Arg, producers: dict[Virtual, Node], added: list[Node], depth: in
     node = producers.get(arg.values[0]) if isinstance(arg, Ref) and arg.plain and depth else None
     if node is None:
         return arg, 0
+    if node.variant is MOV():
+        return _peel(node["b"], producers, added, depth - 1)
     a, b, c = node["a"], node["b"], node["c"]
     c, constant = _peel(c, producers, added, depth - 1)
     if node.variant is IADD3():

@@ -101,9 +101,9 @@ def _chain(
 
 def _read(k: Builder, pointer: Ptr[F32], count: int) -> Iterator[F32]:
     """Elements of shared memory, each loaded some links before the chain needs it."""
-    base, ahead = k.var(pointer), deque[list[F32]]()
+    ahead = deque[list[F32]]()
     for at in range(0, count, _LINKS_PER_LOAD):
-        ahead.append(k.load_vec(base + at, _LINKS_PER_LOAD))
+        ahead.append(k.load_vec(pointer + at, _LINKS_PER_LOAD))
         if len(ahead) > _LOADS_AHEAD:
             yield from ahead.popleft()
     yield from itertools.chain(*ahead)
