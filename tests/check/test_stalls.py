@@ -1,8 +1,12 @@
+import itertools
+
 import pytest
 
 from support.sass import code
 from warpsmith.asm import assemble
 from warpsmith.check import check
+from warpsmith.isa.operands import UP, UR, P, R
+from warpsmith.isa.timing import TIMINGS, Unit
 
 RAW, WAW, WAR = "read-after-write", "write-after-write", "write-after-read"
 MMA = "HMMA.16816.F32 R8, R4, R2, R12"
@@ -119,3 +123,12 @@ def test_many_branches_within_one_latency_are_not_followed_one_by_one():
 def test_the_fix_is_a_nop_where_no_stall_reaches():
     [finding] = check(code(f"{MMA}\nMOV R0, R8"), "sm_90")
     assert finding.fix == "add 9 cycles between 0x0000 and 0x0010, with a NOP."
+
+
+@pytest.mark.parametrize("timing", dict.fromkeys(TIMINGS.values()))
+def test_no_distance_is_beyond_its_reach(timing):
+    for first, second, file in itertools.product(Unit, Unit, (R, UR, P, UP)):
+        assert timing.write_after_read(file, first, second) <= timing.reach(first, None) <= timing.reach(first, file)
+        if not timing.is_late(first) and file in timing.written_files(first):
+            assert timing.write_after_write(file, first, second) <= timing.reach(first, file)
+            assert timing.read_after_write(file, first, second, guard=file in (P, UP)) <= timing.reach(first, file)

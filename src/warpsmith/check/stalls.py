@@ -8,7 +8,7 @@ from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Program, Trail, place, subject
 from warpsmith.check.step import DATA_FILES, Step, group, members
 from warpsmith.isa.control import MAX_STALL
-from warpsmith.isa.operands import UP, File, P, Reg, register_of
+from warpsmith.isa.operands import File, Reg, register_of
 from warpsmith.isa.timing import Timing, Unit, Word
 
 _WORDING = {
@@ -90,15 +90,7 @@ def _too_close(program: Program, start: int, reach: int, margin: int) -> Iterato
 @functools.lru_cache(maxsize=1 << 12)
 def _reach(timing: Timing, unit: Unit, writes: int) -> int:
     """The distance from which nothing depends on the timing of an instruction with these results."""
-    return max(_file_reach(timing, unit, file, bool(writes & registers)) for file, registers in DATA_FILES.items())
-
-
-@functools.cache
-def _file_reach(timing: Timing, unit: Unit, file: File, written: bool) -> int:
-    distances = [timing.write_after_read(file, unit, other) for other in Unit]
-    if written:
-        distances += [_after_write(timing, file, unit, other, guard=file in (P, UP)) for other in Unit]
-    return max(distances)
+    return max(timing.reach(unit, file if writes & registers else None) for file, registers in DATA_FILES.items())
 
 
 @functools.cache
@@ -109,16 +101,14 @@ def _unsettled(timing: Timing, first: Unit, second: Unit, distance: int) -> tupl
     return sum(DATA_FILES[file] for file in unwritten), sum(DATA_FILES[file] for file in unread)
 
 
-def _after_write(timing: Timing, file: File, first: Unit, second: Unit, *, guard: bool = False) -> int:
-    return max(
-        timing.read_after_write(file, first, second, guard=guard),
-        timing.write_after_write(file, first, second),
-    )
+def _after_write(timing: Timing, file: File, first: Unit, second: Unit) -> int:
+    return max(timing.read_after_write(file, first, second), timing.write_after_write(file, first, second))
 
 
 def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Iterator[_Dependence]:
     """`results` are those of `first` that nothing has overwritten."""
     a, b = first.pipe.unit, second.pipe.unit
+    word = _word if Unit.WIDE in (a, b) else _no_word
     for register_id in members(second.reads & results | second.writes & (results | first.sources)):
         register, file = 1 << register_id, register_of(register_id).file
         if register & results & second.reads:
@@ -127,15 +117,19 @@ def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Ite
                 a,
                 b,
                 guard=register == second.guard,
-                written=_word(first, register, writes=True),
-                read=_word(second, register, writes=False),
+                written=word(first, register, writes=True),
+                read=word(second, register, writes=False),
             )
             yield _Dependence(Kind.READ_AFTER_WRITE, register, needed)
         if register & results & second.writes:
-            needed = timing.write_after_write(file, a, b, rewritten=_word(second, register, writes=True))
+            needed = timing.write_after_write(file, a, b, rewritten=word(second, register, writes=True))
             yield _Dependence(Kind.WRITE_AFTER_WRITE, register, needed)
         if register & first.sources & second.writes:
             yield _Dependence(Kind.WRITE_AFTER_READ, register, timing.write_after_read(file, a, b))
+
+
+def _no_word(step: Step, register: int, *, writes: bool) -> None:
+    return None
 
 
 def _word(step: Step, register: int, *, writes: bool) -> Word | None:

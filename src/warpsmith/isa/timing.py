@@ -49,15 +49,12 @@ class Completion(Enum):
     """As SCOREBOARD, but a unit's instructions finish in the order of their issue."""
 
 
-class Word(Enum):
+class Word(IntEnum):
     """Which register of a 64-bit operand. The WIDE unit handles the high one after the low one."""
 
     LOW = 0
     HIGH = 1
 
-
-MAX_DISTANCE = 24
-"""No fixed-latency dependence reaches further."""
 
 _U = Unit
 _COLUMNS = (
@@ -109,7 +106,8 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
     (UP, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  11),
 }
 # fmt: on
-_GUARD_DISTANCE = {P: 13, UP: 11}
+_GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
+_LONGEST_OVERWRITE = 7
 _QUEUES = {_U.SHUFFLE: _U.SHARED}
 
 
@@ -131,6 +129,13 @@ class Timing:
     def written_files(self, unit: Unit) -> list[File]:
         """Where a FIXED unit can put results."""
         return [file for file, writer in _READ_AFTER_WRITE if writer is unit]
+
+    def reach(self, unit: Unit, file: File | None) -> int:
+        """No distance from an instruction that writes this file, or none, is longer."""
+        row = {} if self.is_late(unit) or file is None else _READ_AFTER_WRITE.get((file, unit), {})
+        if not row:
+            return _LONGEST_OVERWRITE if unit is _U.MMA else 3
+        return max(*row.values(), _GUARD_DISTANCE.get(file, 0), _LONGEST_OVERWRITE)
 
     def reads_late(self, file: File, unit: Unit) -> bool:
         """Whether sources in this file must outlive the issue. A guard never must."""

@@ -56,13 +56,14 @@ def set_scoreboards(runs: Sequence[Run], timing: Timing) -> None:
 
 class _Walk:
     def __init__(self, runs: Sequence[Run], timing: Timing) -> None:
-        self.runs, self.timing = runs, timing
+        self.runs = runs
+        self.touches = [[_touches(issue, timing) for issue in run.issues] for run in runs]
         self.weights, self.hoisted = _loops(runs, timing)
         self.claims = {
-            issue: _claims_of(issue, _class_of(issue.variant, timing), at, place, run.exact)
+            issue: _claims_of(issue, own, at, place, run.exact)
             for at, run in enumerate(runs)
-            for place, issue in enumerate(run.issues)
-            if timing.is_late(issue.variant.unit)
+            for place, (issue, (own, _, _)) in enumerate(zip(run.issues, self.touches[at], strict=True))
+            if own.late
         }
         self.lacking: dict[Claim, None] = {}
         self.pricing = True
@@ -85,19 +86,22 @@ class _Walk:
         return list(self.lacking)
 
     def _through(self, at: int, flight: Flight) -> Flight:
-        run, timing = self.runs[at], self.timing
+        run, touches = self.runs[at], self.touches[at]
+        last = len(touches) - 1
         issued: list[Claim] = []
         apart: dict[Claim, int] = {}  # the lanes of claims whose guard is known not to have changed
         unwritten, held = _summary(flight)
         waited = 0
         for place, issue in enumerate(run.issues):
-            own = _class_of(issue.variant, timing)
-            writes = _ANYTHING if issue.drains else issue.writes | own.awaits
-            reads = issue.reads | abs(issue.lanes)
+            own, writes, reads = touches[place]
+            if not (
+                own.late or reads & unwritten or writes & held or issue.wait or issue.counted or apart or place == last
+            ):
+                continue
             ended: list[Claim] = []
             if not run.exact and (reads & unwritten or writes & held):
                 ended = [claim for claim in flight if _blocks(claim, issue, own, writes, reads, apart)]
-            if flight and place == len(run.issues) - 1 and not run.exact:
+            if flight and place == last and not run.exact:
                 ended += self._better_ended(at, flight)
             if flight and (ended or issue.wait or issue.counted):
                 waited += self._wait(at, place, ended, flight, issue.time + waited, issued)
@@ -155,6 +159,12 @@ class _Walk:
                 # A long latency is also an uncertain one, so it is a risk even when it should be over.
                 claim.clash(other, self.weights[at] * max(due - then, (other.cycles - claim.cycles) // 8))
         return then - now
+
+
+def _touches(issue: Issue, timing: Timing) -> tuple[_Class, int, int]:
+    """Its class, what conflicts with any claim, and what conflicts with one on results."""
+    own = _class_of(issue.variant, timing)
+    return own, _ANYTHING if issue.drains else issue.writes | own.awaits, issue.reads | abs(issue.lanes)
 
 
 def _blocks(claim: Claim, issue: Issue, own: _Class, writes: int, reads: int, apart: dict[Claim, int]) -> bool:

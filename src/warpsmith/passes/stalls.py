@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from warpsmith.isa.control import MAX_STALL, SCOREBOARD_DELAY
 from warpsmith.isa.op import Variant
-from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.isa.operands import UP, UR, P, R
 from warpsmith.isa.ordering import duties, gap
 from warpsmith.isa.pipes import Pipe, pipe_of
 from warpsmith.isa.timing import Timing, Unit, Word
@@ -14,6 +14,10 @@ from warpsmith.passes.issue import FILE_MASKS, Issue, Run, until_settled
 
 _FILES = [(file, FILE_MASKS[file]) for file in (R, UR, P, UP)]
 _PREDICATES = FILE_MASKS[P] | FILE_MASKS[UP]
+_WIDE, _WORDS, _NO_WORDS = Unit.WIDE, {1: Word.LOW, 2: Word.HIGH}, [(None, None)]
+_read_after_write = functools.cache(Timing.read_after_write)
+_write_after_write = functools.cache(Timing.write_after_write)
+_write_after_read = functools.cache(Timing.write_after_read)
 _LOOK_BACK = 8  # how many instructions may share a stall that is too long for one
 
 
@@ -152,21 +156,16 @@ def _distance(first: Issue, written: int, read: int, second: Issue, timing: Timi
     for file, mask in _FILES:
         if results := written & mask:
             if used := results & second.reads:
-                words = _words(used, results, second.addend) if Unit.WIDE in (one, other) else ((None, None),)
-                distance = max(distance, *[_read_after_write(timing, file, one, other, *each) for each in words])
+                for made, taken in _words(used, results, second.addend) if _WIDE in (one, other) else _NO_WORDS:
+                    distance = max(distance, _read_after_write(timing, file, one, other, written=made, read=taken))
             if results & abs(second.lanes):
-                distance = max(distance, timing.read_after_write(file, one, other, guard=True))
+                distance = max(distance, _read_after_write(timing, file, one, other, guard=True))
             if rewritten := results & second.writes:
                 word = _word(rewritten, second.writes & mask)
-                distance = max(distance, timing.write_after_write(file, one, other, rewritten=word))
+                distance = max(distance, _write_after_write(timing, file, one, other, rewritten=word))
         if read & mask & second.writes:
-            distance = max(distance, timing.write_after_read(file, one, other))
+            distance = max(distance, _write_after_read(timing, file, one, other))
     return distance
-
-
-@functools.cache
-def _read_after_write(timing: Timing, file: File, one: Unit, other: Unit, made: Word | None, used: Word | None) -> int:
-    return timing.read_after_write(file, one, other, written=made, read=used)
 
 
 def _words(used: int, results: int, addend: int) -> list[tuple[Word | None, Word | None]]:
@@ -178,7 +177,7 @@ def _words(used: int, results: int, addend: int) -> list[tuple[Word | None, Word
 
 def _word(register: int, pair: int) -> Word | None:
     low = pair & -pair
-    return {low: Word.LOW, low * 2: Word.HIGH}.get(register) if pair == low * 3 else None
+    return _WORDS.get(register // low) if pair == low * 3 and register & pair else None
 
 
 def _reach(issue: Issue, own: _Class) -> int:
@@ -188,14 +187,7 @@ def _reach(issue: Issue, own: _Class) -> int:
 @functools.cache
 def _class_of(variant: Variant, timing: Timing) -> _Class:
     longest_gap = duties(variant).longest_gap
-    reaches = [max(longest_gap, _unit_reach(timing, variant.unit, files)) for files in ((R, UR), (R, UR, P, UP))]
-    return _Class(not timing.is_late(variant.unit), reaches[0], reaches[1], longest_gap > 0, pipe_of(variant, timing))
-
-
-@functools.cache
-def _unit_reach(timing: Timing, unit: Unit, written: tuple[File, ...]) -> int:
-    distances = [timing.write_after_read(file, unit, other) for file, _ in _FILES for other in Unit]
-    for file in () if timing.is_late(unit) else set(written).intersection(timing.written_files(unit)):
-        distances += [timing.read_after_write(file, unit, other, guard=file in (P, UP)) for other in Unit]
-        distances += [timing.write_after_write(file, unit, other) for other in Unit]
-    return max(distances)
+    unit = variant.unit
+    reach = max(longest_gap, timing.reach(unit, R), timing.reach(unit, UR))
+    predicate_reach = max(reach, timing.reach(unit, P), timing.reach(unit, UP))
+    return _Class(not timing.is_late(unit), reach, predicate_reach, longest_gap > 0, pipe_of(variant, timing))
