@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from hardware import kernel, programs, values
 from hardware.kernel import CHIP, Writer
-from support.instructions import variants
+from support.instructions import modelled_variants
+from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
-from warpsmith.isa.families import floating, memory, warp
+from warpsmith.isa.families import atomics, copies, floating, memory, tensor, warp
 from warpsmith.isa.fields import ConstField, ImmField, MemField, NameField
 from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.meaning.memory import SIZE_BYTES
+from warpsmith.isa.meaning.warp import SPECIALS
 from warpsmith.isa.op import Effect, Space
 from warpsmith.isa.operands import UP, UR, Const, Mem, P, R, Reg, Special
 from warpsmith.isa.table import OPS
@@ -28,6 +31,7 @@ PROBED = [
     op
     for op in OPS
     if CHIP in op.chips
+    and op.run is not None
     and op is not floating.MUFU  # it has a test of its own
     and (op.effect in (Effect.NONE, Effect.LANES) or op is warp.CS2R)
 ]
@@ -35,13 +39,20 @@ PROBED = [
 
 def cases(op):
     """For each variant's name, a function that makes the probe for each of its forms."""
-    chosen = list(variants(op))
-    layouts = {variant: list(variant.on(CHIP).layouts.items()) for variant in chosen}
+    layouts = {variant: forms for variant in modelled_variants(op) if (forms := _modelled_forms(variant))}
     samples = min(max(3, 256 // sum(map(len, layouts.values()))), 32)
     return {
         variant.on(CHIP).mnemonic: [functools.partial(_probe, variant, *each, samples) for each in layouts[variant]]
-        for variant in chosen
+        for variant in layouts
     }
+
+
+def _modelled_forms(variant):
+    try:
+        forms = variant.on(CHIP).layouts.items()
+    except EncodingError:  # a modifier of another chip
+        return []
+    return [(shapes, layout) for shapes, layout in forms if not {"cx[UR][]", "c[][UR]"} & set(shapes)]
 
 
 def groups():
@@ -50,9 +61,9 @@ def groups():
 
 
 def _pool(variant):
-    if variant.op is warp.HMMA:
+    if variant.op is tensor.HMMA:
         return "bfloat16 matrices" if variant.mods["bf16"] else "float16 matrices"
-    if variant.op is memory.REDG_F32:
+    if variant.op is atomics.REDG_F32:
         return "float32"
     return next((_POOLS[s.kind] for s in variant.slots if not s.writes and s.kind in _POOLS), "integer")
 
@@ -89,15 +100,15 @@ class _Sample:
     def write(self, layout):
         op, slots = self.variant.op, self.variant.slots
         operands = tuple(self._operand(slot, field) for slot, field in zip(slots, layout.fields, strict=True))
-        needs_every_lane = op in (warp.SHFL, warp.HMMA, memory.LDSM)
+        needs_every_lane = op in (warp.SHFL, tensor.HMMA, memory.LDSM)
         guard = self._predicate(op.guard_file, 0) if self.number % 4 == 2 and not needs_every_lane else None
         self.writer.instructions.append(kernel.safely(Instruction(self.variant, operands, guard, None)))
-        if op is warp.HMMA:
+        if op is tensor.HMMA:
             self.emit("NOP")
-        if op is memory.LDGSTS:
+        if op is copies.LDGSTS:
             self.emit(f"LDGDEPBAR\nDEPBAR.LE SB{kernel.COPY_BOARD}, 0x0")
         for slot, operand in zip(slots, operands, strict=True):
-            for at in range(slot.width if slot.writes else 0):
+            for at in range(slot.width if slot.writes and not operand.is_constant else 0):
                 self._report(operand.file[operand.index + at])
         if op.stores:
             cell = f"LDG.E.128.STRONG.GPU R24, desc[UR4][R2.64+{_CELL:#x}]"
@@ -113,6 +124,8 @@ class _Sample:
         self.writer.answer(register if register.file is R else R[24])
 
     def _operand(self, slot, field):
+        if slot.modelled and slot.default is not None:
+            return slot.default
         if isinstance(field, MemField):
             return self._address(slot, field)
         if isinstance(field, NameField):
@@ -134,14 +147,13 @@ class _Sample:
         chance = 0.4 * bool(self.number)
         return replace(
             operand,
-            sign=slot.sign * (self.rng.random() < chance and not self._too_many_minuses(slot)),
+            sign=slot.sign * (self.rng.random() < chance and self._may_have_sign(slot)),
             abs=slot.abs and self.rng.random() < chance / 2,
             halves=self.rng.choice(["", "H0_H0", "H1_H1"]) if slot.halves else "",
         )
 
-    def _too_many_minuses(self, slot):
-        """IADD3 with a sign on both a and b is an illegal instruction."""
-        return self.variant.op.name.endswith("IADD3") and slot.name == "ab"[self.number % 2]
+    def _may_have_sign(self, slot):
+        return slot.runs(-R[0]) and slot.name != self.variant.op.one_sign[self.number % 2 :][:1]
 
     def _predicate(self, file, index):
         bit = 1 << self.rng.randrange(32)
@@ -182,13 +194,13 @@ class _Sample:
 
     def _named(self, field):
         allowed = {warp.S2UR: _PER_WARP, warp.CS2R: [Special.Z]}.get(self.variant.op, field.names)
-        names = [name for name in allowed if name not in _UNREPEATABLE]
+        names = [name for name in allowed if name in SPECIALS and name not in _UNREPEATABLE]
         return names[self.number % len(names)]
 
     def _address(self, slot, field):
         """Splits an address in the thread's own cell among the base, the uniform register and the offset."""
         suffix = [*field.suffixes][self.number % len(field.suffixes)]
-        size = 16 if self.variant.op is memory.LDSM else memory.SIZE_BYTES[self.variant.mods.get("size", 32)]
+        size = 16 if self.variant.op is memory.LDSM else SIZE_BYTES[self.variant.mods.get("size", 32)]
         within = self.rng.randrange(0, 16, size)
         if slot.kind is kinds.SHARED_ADDRESS:
             shift, uniform = self.rng.randrange(-16, 17) * 16, 0x100 * bool(field.uniform)

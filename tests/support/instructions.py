@@ -1,24 +1,50 @@
 """Seeded random instructions, generated from the table."""
 
 import contextlib
+import functools
 import itertools
+import math
+import random
 
 from warpsmith.errors import EncodingError
 from warpsmith.isa.codec import decode
 from warpsmith.isa.control import CONTROL_MASK, Ctl
 from warpsmith.isa.operands import RZ, Mem
 
+_ALL_UP_TO = 200
+
+
+def _existing(op, combinations):
+    for settings in combinations:
+        with contextlib.suppress(EncodingError):  # a combination that the entry does not allow
+            yield op(**dict(zip(op.settings, settings, strict=True)))
+
+
+def modelled_variants(op):
+    """Every combination of an entry's modifiers that has a meaning."""
+    options = [mod.options if mod.modelled is None else mod.modelled for mod in op.settings.values()]
+    return list(_existing(op, itertools.product(*options))) if op.run else []
+
 
 def variants(op):
-    """Every combination of an entry's modifiers."""
-    names = list(op.settings)
-    for settings in itertools.product(*(mod.options for mod in op.settings.values())):
-        with contextlib.suppress(EncodingError):  # a combination that the entry does not allow
-            yield op(**dict(zip(names, settings, strict=True)))
+    """Every combination of an entry's modifiers or, where they are many, a sample that has every setting."""
+    options = [list(mod.options) for mod in op.settings.values()]
+    if math.prod(map(len, options)) <= _ALL_UP_TO:
+        return list(_existing(op, itertools.product(*options)))
+    rng, chosen = random.Random(op.name), {}
+    for at, settings in enumerate(options):
+        for setting in settings:
+            draws = (
+                [setting if each == at else rng.choice(options[each]) for each in range(len(options))]
+                for _ in range(500)
+            )
+            chosen.update(dict.fromkeys(itertools.islice(_existing(op, draws), 2)))
+    return list(chosen)
 
 
+@functools.cache
 def layouts(op, chip):
-    """Every form of every variant that the chip has."""
+    """Every form of each of those variants that the chip has."""
     found = []
     for variant in variants(op):
         with contextlib.suppress(EncodingError):

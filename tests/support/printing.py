@@ -11,9 +11,14 @@ def as_nvdisasm_prints(line, chip):
     """Drops what we print beyond nvdisasm, to stay lossless."""
     text = line.partition("] ")[2].removesuffix(" ;")
     if not chip.prints_descriptor:
-        text = re.sub(r"desc\[\w+\]", "", text)
-    text = re.sub(r"(IADD3(?:\.X)? \w+), U?PT, (U?P\d)", r"\1, \2", text)
+        text = re.sub(r"desc\[\w+\]", "", text).replace(".POLICY]", "]")
+        text = text.replace(".64+URZ", ".64") if "LDGSTS" in text else text
+    text = re.sub(r"(IADD3[.\w]* \w+), U?PT, (U?P\d)", r"\1, \2", text)
     return re.sub(r"\b0f[0-9a-f]{4,8}\b|[-+][QS]NAN", "NAN", text)
+
+
+def agree(line, theirs, chip):
+    return as_nvdisasm_prints(line, chip) == re.sub(r"[-+][QS]NAN", "NAN", theirs or "rejected")
 
 
 def mismatches(words, chip, theirs=None, *, known_only=False):
@@ -21,7 +26,5 @@ def mismatches(words, chip, theirs=None, *, known_only=False):
     text = disassemble(code_of(words), chip)
     assert known_only or ".raw" not in text
     assert words_of(assemble(text, chip)) == words
-    theirs = [re.sub(r"[-+][QS]NAN", "NAN", line or "rejected") for line in theirs or nvdisasm(words, chip.name)]
-    pairs = zip(text.splitlines(), theirs, strict=True)
-    named = [(as_nvdisasm_prints(line, chip), other) for line, other in pairs if not line.startswith(".raw")]
-    return [(mine, other) for mine, other in named if mine != other]
+    pairs = zip(text.splitlines(), theirs or nvdisasm(words, chip.name), strict=True)
+    return [(line, other) for line, other in pairs if not line.startswith(".raw") and not agree(line, other, chip)]

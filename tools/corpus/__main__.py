@@ -4,6 +4,7 @@ python tools/corpus FOLDER fills FOLDER/<arch>/, and FOLDER-unseen/<arch>/ with 
 Packages and nvdisasm's answers are kept in FOLDER-cache.
 """
 
+# ruff: noqa: E402
 import argparse
 import sys
 from pathlib import Path

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from warpsmith.asm.numbers import parse_integer
-from warpsmith.asm.parser import parse_instruction
+from warpsmith.asm.parser import parse_instruction, read
 from warpsmith.errors import AssemblyError, EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
 from warpsmith.isa.codec import code_of, encode
 from warpsmith.isa.control import Ctl
 from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.memo import Memo
 from warpsmith.isa.operands import Reg, Target
 
 _LINE_END = re.compile(r"\r\n?")
@@ -20,6 +21,11 @@ _LABEL = re.compile(r"((?!\d)[\w.$]+):\s*")
 _LONGEST_STATEMENT = 400  # far beyond any instruction; it bounds the time that the patterns can take
 _PREFIX = re.compile(r"\[(?:([R-]{4}):)?B([0-][1-][2-][3-][4-][5-]):R([\d-]):W([\d-]):([Y-]):S(\d\d)\]")
 _RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
+_PREFIX_LENGTH = len(str(Ctl()))
+_Body = tuple[int, bool]
+"""A word without its control bits, and whether it may set a write scoreboard."""
+_UNUSUAL = 0, False
+"""For a line that `_word` must take: a branch, a raw word, an older prefix or a mistake."""
 
 
 def assemble(text: str, arch: str | Chip) -> bytes:
@@ -28,13 +34,53 @@ def assemble(text: str, arch: str | Chip) -> bytes:
     if not isinstance(text, str):
         raise InputError(f"expected SASS text as a str, got {type(text).__name__}")
     statements, labels = _statements(text)
-    words = []
-    for at, (line, statement) in enumerate(statements):
+    bodies, prefixes = _bodies(chip), _PREFIXES
+    words: list[int] = []
+    for line, statement in statements:
+        control, sets_write = prefixes[statement[:_PREFIX_LENGTH]]
+        word, may_set_write = bodies[statement[_PREFIX_LENGTH:]] if control else _UNUSUAL
+        if word and sets_write <= may_set_write:
+            words.append(word | control)
+            continue
         try:
-            words.append(_word(statement, chip, functools.partial(_target, labels, (at + 1) * WORD_BYTES)))
+            words.append(_word(statement, chip, functools.partial(_target, labels, (len(words) + 1) * WORD_BYTES)))
         except EncodingError as error:
             raise AssemblyError(f"{error}\n    {statement[:200]}", line) from None
     return code_of(words)
+
+
+def _prefix_bits(text: str) -> tuple[int, bool]:
+    """The control bits and whether they set a write scoreboard. Zero for any but the usual prefix."""
+    try:
+        ctl, _ = _parse_prefix(text.upper())
+    except EncodingError:
+        return 0, False
+    return ctl.bits, ctl.write is not None
+
+
+_PREFIXES = Memo(_prefix_bits, 1 << 17)
+
+
+@functools.cache
+def _bodies(chip: Chip) -> Memo[str, _Body]:
+    """The bits of what follows a prefix, joined from those that each field remembers for its texts."""
+
+    def body(text: str) -> _Body:
+        if len(text) > _LONGEST_STATEMENT - _PREFIX_LENGTH or not text.isascii():
+            return _UNUSUAL
+        try:
+            guard, reading, texts = read(text.lstrip(), chip)
+            word = reading.bits | reading.guards[guard]
+            for known, at in reading.encoders:
+                word |= known[texts[at]]
+        except EncodingError:
+            return _UNUSUAL
+        layout = reading.layout
+        if layout.tied or reading.target is not None or word & layout.clash == layout.clash > 0:
+            return _UNUSUAL
+        return word, reading.variant.takes_write_scoreboard
+
+    return Memo(body, 1 << 17)
 
 
 def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
@@ -43,7 +89,7 @@ def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
     labels: dict[str, int] = {}
     for number, line in enumerate(_without_comments(text).split("\n"), 1):
         line = " ".join(line.split())
-        while label := _LABEL.match(line):
+        while line[:1] != "[" and (label := _LABEL.match(line)):
             if label[1] in labels:
                 raise AssemblyError(f"label {label[1]} is defined twice", number)
             labels[label[1]] = len(statements) * WORD_BYTES
@@ -62,7 +108,7 @@ def _without_comments(text: str) -> str:
         return " " + "\n" * comment[0].count("\n")
 
     text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
-    return _COMMENT.sub(blank, text)
+    return _COMMENT.sub(blank, text) if any(mark in text for mark in "/*#") else text
 
 
 def _target(labels: dict[str, int], next_offset: int, text: str) -> Target:

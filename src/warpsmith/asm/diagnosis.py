@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import re
 
-from warpsmith.asm.parser import parse_mnemonic
+from warpsmith.asm.mnemonics import parse_mnemonic
 from warpsmith.errors import AssemblyError, EncodingError
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.table import OPS
@@ -40,7 +40,7 @@ def _column(problem: str, source: str, start: int, mnemonic: str, chip: Chip) ->
         if found := re.compile(rf"{re.escape(text)}(?!\w)", re.IGNORECASE).search(source, start):
             return found.start()
     with contextlib.suppress(EncodingError, KeyError, IndexError):
-        return operands[parse_mnemonic(mnemonic.upper(), chip).position[named[1]]] if named else start
+        return operands[parse_mnemonic(mnemonic.upper(), chip)[0].position[named[1]]] if named else start
     return start
 
 

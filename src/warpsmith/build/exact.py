@@ -121,7 +121,9 @@ class Emitter:
         trace = self._trace
         if trace.block.exact != (ctl is not None):
             raise trace.error("give `ctl=` to every instruction inside k.exact(), and to none outside it")
-        if not trace.block.exact and op.effect in (Effect.BRANCH, Effect.CONVERGE):
+        # The scheduler does not know how to order what has no meaning yet, unless it only computes.
+        unordered = op.run is None and (op.loads or op.stores or op.effect not in (Effect.NONE, Effect.LANES))
+        if not trace.block.exact and (unordered or op.effect in (Effect.BRANCH, Effect.CONVERGE)):
             raise trace.error(f"{op.name} is allowed only inside k.exact()")
         try:
             variant = op(**mods)

@@ -14,7 +14,10 @@ from warpsmith.build.pointers import Ptr, Usage
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Bool, V, Value
 from warpsmith.isa.control import SB0
-from warpsmith.isa.families.memory import ATOMG, DEPBAR, LDG, LDGDEPBAR, LDGSTS, LDS, STG, STS, ULDC
+from warpsmith.isa.families.atomics import ATOMG
+from warpsmith.isa.families.copies import LDGDEPBAR, LDGSTS
+from warpsmith.isa.families.fences import DEPBAR
+from warpsmith.isa.families.memory import LDG, LDS, STG, STS, ULDC
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import UR, Const, Mem, Reg

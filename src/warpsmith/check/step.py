@@ -91,9 +91,12 @@ def _control(bits: int) -> tuple[int, int, int]:
 
 
 def _counted_waits(instruction: Instruction) -> int:
-    board, pending, drained = instruction["scoreboard"], instruction["pending"], instruction["drained"]
-    assert isinstance(board, Scoreboard) and isinstance(pending, int) and isinstance(drained, Boards)
-    return 1 << BOARDS * pending + board | _set_of(drained.members)
+    *counted, drained = instruction.operands
+    assert isinstance(drained, Boards)
+    match counted:
+        case (Scoreboard() as board, int(pending)):
+            return 1 << BOARDS * pending + board | _set_of(drained.members)
+    return _set_of(drained.members)
 
 
 def _set_of(numbers: Iterable[int]) -> int:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from warpsmith.isa.families.convert import F2FP
 from warpsmith.isa.families.floating import HADD2_F32, HFMA2, HFMA2_MMA
 from warpsmith.isa.families.integer import PRMT
-from warpsmith.isa.families.warp import HMMA
+from warpsmith.isa.families.tensor import HMMA
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import RZ, R, Reg

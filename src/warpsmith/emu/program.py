@@ -16,7 +16,7 @@ from warpsmith.isa.codec import decode, words_of
 from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
-from warpsmith.isa.op import Effect, parameters_of
+from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, R, Reg
 from warpsmith.isa.slots import Slot
 
@@ -99,7 +99,10 @@ def _refuse(message: str) -> Step:
 
 def _execute(instruction: Instruction) -> Step:
     variant = instruction.variant
-    meaning, named = variant.meaning, parameters_of(variant.op.run)
+    if not variant.runs(instruction.operands):
+        how = " with these operands" if variant.modelled else ""
+        return _refuse(f"the emulator cannot run {variant}{how} yet; run this kernel on a GPU")
+    meaning, named = variant.meaning, variant.needs
     pairs = list(zip(variant.slots, instruction.operands, strict=True))
     reader_of = nan_sparing_reader if any(slot.kind is kinds.F64 for slot in variant.slots) else reader
     sources = [(s.name, reader_of(s, operand)) for s, operand in pairs if not s.writes and s.name in named]

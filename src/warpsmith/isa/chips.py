@@ -68,6 +68,7 @@ CHIPS = {chip.name: chip for chip in (SM80, SM86, SM89, SM90, SM90A)}
 EVERY = frozenset(CHIPS.values())
 AMPERE = frozenset({SM80, SM86, SM89})
 HOPPER = frozenset({SM90, SM90A})
+FROM_ADA = HOPPER | {SM89}
 
 
 def chip_named(arch: str | Chip) -> Chip:

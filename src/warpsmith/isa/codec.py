@@ -1,15 +1,16 @@
 """Instructions to 128-bit words and back."""
 
+import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Iterable
 
 from warpsmith.errors import EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip
 from warpsmith.isa.control import CONTROL_MASK, decode_control
-from warpsmith.isa.fields import Field
+from warpsmith.isa.fields import Field, union
 from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.memo import Memo
 from warpsmith.isa.op import GUARD_SHIFT, Layout, Op, Variant
 from warpsmith.isa.operands import File, Operand, Reg, Target, shape_of
 from warpsmith.isa.slots import Slot
@@ -17,20 +18,23 @@ from warpsmith.isa.table import OPS
 
 _OPCODE_MASK = 0xFFF
 _ALWAYS = 7
-_Reader: TypeAlias = tuple[int, Callable[[int], Operand]]
-"""The bits of a word that hold an operand, and what decodes them."""
 
 
 def encode(instruction: Instruction, chip: Chip) -> int:
     variant, operands = instruction.variant, instruction.operands
     layout = _layout(variant, operands, chip)
-    word = layout.bits | _encode_guard(instruction.guard, variant.op) | instruction.ctl.bits
+    word = layout.bits | encode_guard(instruction.guard, variant.op) | instruction.ctl.bits
     for slot, field, operand in zip(variant.slots, layout.fields, operands, strict=True):
         try:
             word |= field.encode(operand, slot)
         except EncodingError as error:
             shown = "" if isinstance(operand, int | Target) else f", {operand}"  # the error quotes numbers
             raise EncodingError(f"operand {slot.name} of {variant.op.name}{shown}: {error}") from None
+    if layout.clash and word & layout.clash == layout.clash:
+        first, second = variant.op.one_sign
+        raise EncodingError(f"{variant.op.name} cannot have a sign on both {first} and {second}; swap one with c")
+    if layout.tied and Pattern(variant, layout).operands(word) != operands:
+        raise EncodingError(f"the register operands of {variant.op.name} share a field, so they must be equal")
     if instruction.ctl.write is not None and not variant.takes_write_scoreboard:
         raise EncodingError(f"{variant.op.name} has no result, so it cannot set a write scoreboard")
     return word
@@ -49,7 +53,7 @@ def _layout(variant: Variant, operands: tuple[Operand, ...], chip: Chip) -> Layo
     raise EncodingError(f"{encoding.mnemonic} takes {len(variant.slots)} operands, got {len(operands)}")
 
 
-def _encode_guard(guard: Reg | None, op: Op) -> int:
+def encode_guard(guard: Reg | None, op: Op) -> int:
     if guard is None:
         return _ALWAYS << GUARD_SHIFT
     if guard.file is not op.guard_file or guard.sign not in ("", "!") or not 0 <= guard.index <= _ALWAYS:
@@ -71,59 +75,76 @@ def decode(word: int, chip: Chip) -> Instruction | None:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _decode_body(word: int, chip: Chip) -> tuple[Variant, tuple[Operand, ...], Reg | None] | None:
-    for op, modifier_mask in _ops_by_opcode(chip).get(word & _OPCODE_MASK, ()):
-        for variant, mask, bits, readers in _patterns(op, word & (modifier_mask | _OPCODE_MASK), chip):
-            if word & mask == bits:
-                operands = tuple([read(word & place) for place, read in readers])
-                return variant, operands, _decode_guard(word >> GUARD_SHIFT & 15, op.guard_file)
+    for pattern in patterns_of(word, chip):
+        if word & pattern.mask == pattern.bits and word & pattern.clash != pattern.clash:
+            try:
+                operands = pattern.operands(word)
+            except EncodingError:
+                continue
+            return pattern.variant, operands, decode_guard(word >> GUARD_SHIFT & 15, pattern.variant.op.guard_file)
     return None
 
 
 @functools.cache
-def _decode_guard(code: int, file: File) -> Reg | None:
+def decode_guard(code: int, file: File) -> Reg | None:
     return None if code == _ALWAYS else Reg(file, code & 7, "!" * (code >> 3))
 
 
-@functools.cache
-def _ops_by_opcode(chip: Chip) -> dict[int, list[tuple[Op, int]]]:
-    index = defaultdict(list)
-    for op in OPS:
-        modifier_mask = 0
-        for mod in op.mods:
-            modifier_mask |= mod.mask if chip in mod.chips else 0
-        opcodes = {(op.opcode | form.bits) & _OPCODE_MASK for form in op.forms if chip in form.chips & op.chips}
-        for opcode in opcodes:
-            index[opcode].append((op, modifier_mask))
-    return dict(index)
+class Pattern:
+    """A layout, ready to decode. A word has it if `word & mask == bits` and `word & clash != clash`."""
+
+    def __init__(self, variant: Variant, layout: Layout) -> None:
+        self.variant, self.layout = variant, layout
+        self.mask, self.bits, self.clash = layout.mask, layout.bits, layout.clash or -1
+        self._readers = list(map(_reader, layout.fields, variant.slots))
+
+    def operands(self, word: int) -> tuple[Operand, ...]:
+        return tuple([known[word & place] for place, known in self._readers])
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _patterns(op: Op, bits: int, chip: Chip) -> list[tuple[Variant, int, int, list[_Reader]]]:
-    """Each layout that has these opcode and modifier bits: its variant, mask, fixed bits and readers."""
-    variant = _variant(op, bits, chip)
-    if variant is None:
-        return []
-    return [
-        (variant, layout.mask, layout.bits, list(map(_reader, layout.fields, variant.slots)))
-        for layout in variant.on(chip).layouts.values()
-        if not (layout.bits ^ bits) & _OPCODE_MASK
-    ]
-
-
-def _reader(field: Field, slot: Slot) -> _Reader:
+def _reader(field: Field, slot: Slot) -> tuple[int, Memo[int, Operand]]:
     # Words seldom repeat but operands do, and looking one up is much faster than building it.
-    return field.mask(slot), functools.lru_cache(maxsize=512)(lambda bits: field.decode(bits, slot))
+    return field.mask(slot), Memo(lambda bits: field.decode(bits, slot))
 
 
-def _variant(op: Op, bits: int, chip: Chip) -> Variant | None:
+def patterns_of(word: int, chip: Chip) -> list[Pattern]:
+    """The layouts that have this word's opcode and modifiers, in the table's order."""
+    mask, known = _opcodes(chip)[word & _OPCODE_MASK]
+    return known[word & mask]
+
+
+@functools.cache
+def _opcodes(chip: Chip) -> Memo[int, tuple[int, Memo[int, list[Pattern]]]]:
+    """For each opcode, the bits that pick its variants, and their patterns by those bits."""
+    entries: defaultdict[int, dict[Op, None]] = defaultdict(dict)
+    for op in OPS:
+        for form in op.forms if chip in op.chips else ():
+            if chip in form.chips:
+                entries[(op.opcode | form.bits) & _OPCODE_MASK][op] = None
+
+    def index(opcode: int) -> tuple[int, Memo[int, list[Pattern]]]:
+        ops = entries[opcode]
+        mask = union(mod.mask for op in ops for mod in op.mods if chip in mod.chips) | _OPCODE_MASK
+        return mask, Memo(lambda bits: [pattern for op in ops for pattern in _patterns(op, bits, chip)])
+
+    return Memo(index)
+
+
+def _patterns(op: Op, bits: int, chip: Chip) -> list[Pattern]:
     mods = {}
     for mod in op.mods:
-        if mod.name and chip in mod.chips:
-            found = [setting for setting, (_, code) in mod.options.items() if code == bits & mod.mask]
+        if chip in mod.chips:
+            found = [each for each, (_, code) in mod.options.items() if code == bits & mod.mask and mod.has(each, chip)]
             if not found:
-                return None
+                return []
             mods[mod.name] = found[0]
-    return op(**mods)
+    mods.pop("", None)
+    with contextlib.suppress(EncodingError):  # modifiers that do not go together, or not on this chip
+        variant = op(**mods)
+        layouts = variant.on(chip).layouts.values()
+        return [Pattern(variant, layout) for layout in layouts if not (layout.bits ^ bits) & _OPCODE_MASK]
+    return []
 
 
 def words_of(code: bytes) -> list[int]:

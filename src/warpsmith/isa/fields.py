@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from warpsmith.errors import EncodingError
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.control import SCOREBOARDS, Scoreboard
-from warpsmith.isa.operands import BANK_BYTES, UR, Boards, Const, File, Mem, Operand, R, Reg, Special, Target
+from warpsmith.isa.operands import BANK_BYTES, RZ, UR, Boards, Const, File, Mem, Name, Operand, R, Reg, Special, Target
 
 if TYPE_CHECKING:
     from warpsmith.isa.slots import Slot
 
 REUSE_SHIFT = 122
-_HALVES = {"": 0, "H0_H0": 2, "H1_H1": 3}
+_PLAIN = {"": 0}
+_POLICY, _POLICY_BIT = "POLICY", 1 << 101
 
 
 def ones(lo: int, width: int) -> int:
@@ -23,7 +25,7 @@ def ones(lo: int, width: int) -> int:
 
 
 def _signed(value: int, width: int) -> int:
-    return value - (value >> width - 1 << width)
+    return value - (2 * value >> width << width)
 
 
 def _fit(what: str, value: int, low: int, high: int, multiple: int = 1) -> int:
@@ -34,7 +36,14 @@ def _fit(what: str, value: int, low: int, high: int, multiple: int = 1) -> int:
     return value
 
 
-def _named(names: dict[Any, int], code: int) -> Any:
+def union(masks: Iterable[int]) -> int:
+    total = 0
+    for mask in masks:
+        total |= mask
+    return total
+
+
+def _named(names: Mapping[Any, int], code: int) -> Any:
     for name, known in names.items():
         if known == code:
             return name
@@ -57,31 +66,42 @@ class Field(ABC):
     def decode(self, word: int, slot: Slot) -> Operand: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Signs:
     """The bits for an operand's sign, bars and half selectors; the slot says which it honours."""
 
     sign: int = 0
     abs: int = 0
     halves: int = 0
+    conjugate: int = 0
+    """The bit for `H0_NH1`, which negates the high half, if there is one."""
+
+    def _selectors(self, slot: Slot) -> Mapping[str, int]:
+        if slot.halves:
+            conjugate = {"H0_NH1": 1 << self.conjugate} if self.conjugate else {}
+            return {"": 0, "H0_H0": 2 << self.halves, "H1_H1": 3 << self.halves, **conjugate}
+        return slot.selectors or _PLAIN
 
     def mask(self, slot: Slot) -> int:
-        return bool(slot.sign) << self.sign | slot.abs << self.abs | 3 * slot.halves << self.halves
+        return bool(slot.sign) << self.sign | slot.abs << self.abs | union(self._selectors(slot).values())
 
     def encode(self, operand: Reg | Const, slot: Slot) -> int:
         if operand.sign and operand.sign != slot.sign:
             raise EncodingError(f"`{operand.sign}` is not allowed here")
         if operand.abs and not slot.abs:
             raise EncodingError("`|...|` is not allowed here")
-        if operand.halves and not (slot.halves and operand.halves in _HALVES):
+        selectors = self._selectors(slot)
+        selector = operand.halves or next(iter(selectors))
+        if selector not in selectors:
             raise EncodingError(f"`.{operand.halves}` is not allowed here")
-        return bool(operand.sign) << self.sign | operand.abs << self.abs | _HALVES[operand.halves] << self.halves
+        return bool(operand.sign) << self.sign | operand.abs << self.abs | selectors[selector]
 
     def decode(self, word: int, slot: Slot) -> tuple[str, bool, str]:
+        selectors = self._selectors(slot)
         return (
             slot.sign if word >> self.sign & 1 else "",
             slot.abs and bool(word >> self.abs & 1),
-            _named(_HALVES, word >> self.halves & 3) if slot.halves else "",
+            "" if selectors is _PLAIN else _named(selectors, word & union(selectors.values())),
         )
 
 
@@ -94,8 +114,8 @@ def _index(register: object, file: File, width: int) -> int:
         return index
     if not 0 <= index <= file.count - width:
         raise EncodingError(f"{file}{index + width - 1} does not exist")
-    if index % min(width, 4):
-        raise EncodingError(f"a group of {width} registers must start at a multiple of {min(width, 4)}")
+    if index % (multiple := width if width <= 2 else 4):
+        raise EncodingError(f"a group of {width} registers must start at a multiple of {multiple}")
     return index
 
 
@@ -109,46 +129,71 @@ def _index_mask(file: File) -> int:
     return file.count if file.constant_name else file.count - 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class RegField(Field):
     file: File
     lo: int
     signs: Signs = Signs()
+    flipped: bool = False
+    """The bits of the index are inverted, so that zeros name the constant register."""
+    reuse: int | None = None
+    """Its own reuse flag, in place of the port's."""
 
     @property
     def shape(self) -> str:
         return self.file.prefix
 
     def _reuse_bit(self, slot: Slot) -> int:
+        if self.reuse:
+            return 1 << self.reuse
         return 0 if slot.port is None or self.file is not R else 1 << REUSE_SHIFT + slot.port
 
     def mask(self, slot: Slot) -> int:
         return _index_mask(self.file) << self.lo | self.signs.mask(slot) | self._reuse_bit(slot)
 
     def encode(self, operand: Reg, slot: Slot) -> int:
-        bits = _index(operand, self.file, slot.width) << self.lo | self.signs.encode(operand, slot)
+        if operand.is_constant and not slot.zero:
+            raise EncodingError(f"it cannot be {operand.name}")
+        index = _index(operand, self.file, slot.width) ^ self.flipped * self.file.count
+        bits = index << self.lo | self.signs.encode(operand, slot)
         if operand.reuse and not self._reuse_bit(slot):
             raise EncodingError("`.reuse` is not allowed here")
         return bits | self._reuse_bit(slot) if operand.reuse else bits
 
     def decode(self, word: int, slot: Slot) -> Reg:
-        index = _register_at(word, self.lo, self.file, slot.width).index
+        index = _register_at(~word if self.flipped else word, self.lo, self.file, slot.width).index
+        if index == self.file.count and not slot.zero:
+            raise EncodingError(f"it cannot be {self.file.constant_name}")
         return Reg(self.file, index, *self.signs.decode(word, slot), bool(word & self._reuse_bit(slot)))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
+class OptionalRegField(RegField):
+    """A bit says whether there is a register. The constant register stands for none."""
+
+    present: int = 0
+
+    def mask(self, slot: Slot) -> int:
+        return RegField.mask(self, slot) | 1 << self.present
+
+    def encode(self, operand: Reg, slot: Slot) -> int:
+        bits = RegField.encode(self, operand, slot)
+        return 0 if operand.is_constant else bits | 1 << self.present
+
+    def decode(self, word: int, slot: Slot) -> Reg:
+        register = RegField.decode(self, word, slot) if word >> self.present & 1 else Reg(self.file, self.file.count)
+        if self.encode(register, slot) != word & self.mask(slot):
+            raise EncodingError("an absent register has bits")
+        return register
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Pieces:
     """A number stored in several runs of bits, each `(lo, width)`, the least significant first."""
 
     runs: tuple[tuple[int, int], ...]
-
-    @property
-    def width(self) -> int:
-        return sum(width for _, width in self.runs)
-
-    @property
-    def mask(self) -> int:
-        return sum(ones(lo, width) for lo, width in self.runs)
+    width: int
+    mask: int
 
     def put(self, value: int) -> int:
         bits = 0
@@ -164,8 +209,8 @@ class Pieces:
         return value
 
     def put_signed(self, what: str, value: int, unit: int = 1, multiple: int = 1) -> int:
-        reach = unit << self.width - 1
-        return self.put(_fit(what, value, -reach, reach - 1, multiple) // unit)
+        reach = (unit << self.width) // 2
+        return self.put(_fit(what, value, -reach, max(reach - 1, 0), multiple) // unit)
 
     def get_signed(self, word: int) -> int:
         return _signed(self.get(word), self.width)
@@ -173,102 +218,127 @@ class Pieces:
 
 def bits_at(*runs: int) -> Pieces:
     """`bits_at(lo, width, lo, width, ...)`"""
-    return Pieces(tuple(zip(runs[::2], runs[1::2], strict=True)))
+    pairs = tuple(zip(runs[::2], runs[1::2], strict=True))
+    return Pieces(pairs, sum(runs[1::2]), sum([ones(*pair) for pair in pairs]))
 
 
-@dataclass(frozen=True, slots=True)
+_OFFSET = bits_at(40, 24)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class ImmField(Field):
     place: Pieces
+    unit: int = 1
+    signed: bool = False
     shape: str = field(default="immediate", init=False)
 
     def mask(self, slot: Slot) -> int:
         return self.place.mask
 
     def encode(self, operand: int, slot: Slot) -> int:
-        width = self.place.width
-        return self.place.put(_fit("immediate", operand, -(2**31) if width == 32 else 0, ones(0, width)))
+        width, unit = self.place.width, self.unit
+        if self.signed:
+            return self.place.put_signed("immediate", operand, unit, unit)
+        least = -(2**31) if width == 32 else 0
+        return self.place.put(_fit("immediate", operand, least, ones(0, width) * unit, unit) // unit)
 
     def decode(self, word: int, slot: Slot) -> int:
-        return self.place.get(word)
+        return self.unit * (self.place.get_signed(word) if self.signed else self.place.get(word))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class ConstField(Field):
-    """Arithmetic addresses whole words; LDC and ULDC address bytes, and LDC adds a register."""
+    """Arithmetic addresses whole words; LDC and ULDC address bytes, and may add a register."""
 
     offset: Pieces
     unit_bytes: int
     signs: Signs = Signs()
     index: int | None = None
-    shape: str = field(default="constant", init=False)
+    index_file: File = R
+    handle: int | None = None
+    """Where the uniform pair is that stands for the bank."""
+
+    @property
+    def shape(self) -> str:
+        return "cx[UR][]" if self.handle else "c[][UR]" if self.index_file is UR else "constant"
 
     def mask(self, slot: Slot) -> int:
-        index = 0 if self.index is None else ones(self.index, 8)
-        return self.offset.mask | ones(54, 5) | self.signs.mask(slot) | index
+        index = 0 if self.index is None else self.index_file.count << self.index
+        bank = ones(self.handle, 6) if self.handle else ones(54, 5)
+        return self.offset.mask | bank | self.signs.mask(slot) | index
 
     def encode(self, operand: Const, slot: Slot) -> int:
-        bits = _fit("constant bank", operand.bank, 0, 31) << 54 | self.signs.encode(operand, slot)
+        bits = self.signs.encode(operand, slot)
+        if self.handle:
+            bits |= _index(operand.handle, UR, 2) << self.handle
+        else:
+            bits |= _fit("constant bank", operand.bank, 0, 31) << 54
         if operand.index is None or operand.index.is_constant:
             offset = _fit("constant offset", operand.offset, 0, BANK_BYTES - 1, slot.access_bytes)
-            return bits | self.offset.put(offset // self.unit_bytes) | (R.count << self.index if self.index else 0)
+            no_index = self.index_file.count << self.index if self.index else 0
+            return bits | self.offset.put(offset // self.unit_bytes) | no_index
         if self.index is None:
             raise EncodingError("only LDC can index a constant bank with a register")
-        bits |= _index(operand.index, R, 1) << self.index
+        bits |= _index(operand.index, self.index_file, 1) << self.index
         return bits | self.offset.put_signed("constant offset", operand.offset)
 
     def decode(self, word: int, slot: Slot) -> Const:
-        bank, signs = word >> 54 & 31, self.signs.decode(word, slot)
-        index = None if self.index is None else _register_at(word, self.index, R, 1)
+        handle = _register_at(word, self.handle, UR, 2) if self.handle else None
+        bank, signs = 0 if handle else word >> 54 & 31, self.signs.decode(word, slot)
+        index = None if self.index is None else _register_at(word, self.index, self.index_file, 1)
         if index is not None and not index.is_constant:
-            return Const(bank, self.offset.get_signed(word), *signs, index)
+            return Const(bank, self.offset.get_signed(word), *signs, index, handle)
         offset = _fit("constant offset", self.offset.get(word) * self.unit_bytes, 0, BANK_BYTES - 1, slot.access_bytes)
-        return Const(bank, offset, *signs, None if offset else index)
+        return Const(bank, offset, *signs, None if (offset or handle) and index == RZ else index, handle)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class MemField(Field):
     suffixes: dict[str, int]
     """The bits for each way of reading the base register. The first for a code is how it prints."""
-    base: int = 24
-    offset: Pieces = Pieces(((40, 24),))
+    base: int | None = 24
+    offset: Pieces = _OFFSET
     uniform: int | None = None
     descriptor: int | None = None
+    policy: bool = False
+    """Ampere has a bit for a descriptor that carries a cache policy, which we write `desc[UR4.POLICY]`."""
 
     @property
     def shape(self) -> str:
         return Mem(0, 0, self.uniform, self.descriptor).shape
 
-    @property
-    def _suffix_mask(self) -> int:
-        mask = 0
-        for bits in self.suffixes.values():
-            mask |= bits
-        return mask
-
     def mask(self, slot: Slot) -> int:
         uniform = self.uniform or self.descriptor
-        return ones(self.base, 8) | self.offset.mask | self._suffix_mask | (ones(uniform, 6) if uniform else 0)
+        registers = (ones(self.base, 8) if self.base else 0) | (ones(uniform, 6) if uniform else 0)
+        return registers | self.offset.mask | union(self.suffixes.values()) | self.policy * _POLICY_BIT
 
     def encode(self, operand: Mem[Reg], slot: Slot) -> int:
         if operand.suffix not in self.suffixes:
             wanted = " or ".join(f"`R0.{suffix}`" if suffix else "`R0`" for suffix in self.suffixes)
             raise EncodingError(f"the base register must be written like {wanted}")
-        bits = _index(operand.base, R, base_width(operand.suffix, slot)) << self.base
+        if not self.base and operand.base != RZ:
+            raise EncodingError("this address cannot have a vector register")
+        bits = _index(operand.base, R, base_width(operand.suffix, slot)) << self.base if self.base else 0
         if self.uniform:
             bits |= _index(operand.uniform, UR, slot.width) << self.uniform
         if self.descriptor:
             if operand.uniform is not None:
                 raise EncodingError("an address cannot have both a descriptor and a uniform register")
             bits |= _index(operand.descriptor, UR, 2) << self.descriptor
+            if mark := operand.descriptor and operand.descriptor.halves:
+                if mark != _POLICY or not self.policy:
+                    raise EncodingError(f"`.{mark}` is not allowed here")
+                bits |= _POLICY_BIT
         return bits | self.suffixes[operand.suffix] | self.offset.put_signed("offset", operand.offset)
 
     def decode(self, word: int, slot: Slot) -> Mem[Reg]:
-        suffix = _named(self.suffixes, word & self._suffix_mask)
+        suffix = _named(self.suffixes, word & union(self.suffixes.values()))
+        descriptor = _register_at(word, self.descriptor, UR, 2) if self.descriptor else None
         return Mem(
-            _register_at(word, self.base, R, base_width(suffix, slot)),
+            _register_at(word, self.base, R, base_width(suffix, slot)) if self.base else RZ,
             self.offset.get_signed(word),
             _register_at(word, self.uniform, UR, slot.width) if self.uniform else None,
-            _register_at(word, self.descriptor, UR, 2) if self.descriptor else None,
+            replace(descriptor, halves=_POLICY) if descriptor and self.policy and word & _POLICY_BIT else descriptor,
             suffix,
         )
 
@@ -278,24 +348,25 @@ def base_width(suffix: str, slot: Slot) -> int:
     return 1 if suffix == "U32" else slot.width
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class TargetField(Field):
     place: Pieces
+    unit: int = 4
     shape: str = field(default="target", init=False)
 
     def mask(self, slot: Slot) -> int:
         return self.place.mask
 
     def encode(self, operand: Target, slot: Slot) -> int:
-        return self.place.put_signed("branch distance", operand.distance, unit=4, multiple=WORD_BYTES)
+        return self.place.put_signed("branch distance", operand.distance, self.unit, WORD_BYTES)
 
     def decode(self, word: int, slot: Slot) -> Target:
-        target = Target(4 * self.place.get_signed(word))
+        target = Target(self.unit * self.place.get_signed(word))
         self.encode(target, slot)
         return target
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class NameField(Field):
     """One of a closed set of named operands."""
 
@@ -314,6 +385,11 @@ class NameField(Field):
     def decode(self, word: int, slot: Slot) -> Operand:
         operand: Operand = _named(self.names, self.place.get(word))
         return operand
+
+
+def name_field(place: Pieces, texts: Iterable[str | None], first_code: int = 0) -> NameField:
+    """Names, listed by code."""
+    return NameField(place, {Name(text): code for code, text in enumerate(texts, first_code) if text}, Name.shape)
 
 
 def special_field(*absent: Special) -> NameField:

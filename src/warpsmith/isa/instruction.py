@@ -23,33 +23,42 @@ class Instruction:
 
     def writes(self) -> list[int]:
         """The ids of the registers that it writes, if its guard holds."""
-        return [
-            register_id
-            for slot, operand in zip(self.variant.slots, self.operands, strict=True)
-            if slot.writes and isinstance(operand, Reg)
-            for register_id in _ids(operand, slot.width)
-        ]
+        return [register_id for group in self.result_groups() for register_id in _ids(*group)]
 
     def reads(self) -> list[int]:
         """The ids of the registers that its operands read. The guard is apart: it is always read at issue."""
         return [register_id for group in self.source_groups() for register_id in _ids(*group)]
 
+    def result_groups(self) -> Iterator[tuple[Reg, int]]:
+        """The first register and the width of each group that it writes."""
+        return self._groups(writes=True)
+
     def source_groups(self) -> Iterator[tuple[Reg, int]]:
         """The first register and the width of each group that it reads."""
+        return self._groups(writes=False)
+
+    def _groups(self, writes: bool) -> Iterator[tuple[Reg, int]]:
+        spans = self.variant.op.spans(self) if self.variant.op.spans else {}
         for slot, operand in zip(self.variant.slots, self.operands, strict=True):
-            if isinstance(operand, Reg):
-                if not slot.writes:
-                    yield operand, slot.width
+            if slot.writes != writes:
+                continue
+            if slot.name in spans:
+                yield from spans[slot.name]
+            elif isinstance(operand, Reg):
+                yield operand, slot.width
             elif isinstance(operand, Mem):
                 yield operand.base, base_width(operand.suffix, slot)
                 if operand.uniform is not None:
                     yield operand.uniform, slot.width
                 if operand.descriptor is not None:
                     yield operand.descriptor, 2
-            elif isinstance(operand, Const) and operand.index is not None:
-                yield operand.index, 1
+            elif isinstance(operand, Const):
+                if operand.index is not None:
+                    yield operand.index, 1
+                if operand.handle is not None:
+                    yield operand.handle, 2
 
 
 def _ids(register: Reg, width: int) -> range:
     first = register.file.first_id + register.index
-    return range(first, first if register.is_constant else first + width)
+    return range(first, first + min(width, register.file.count - register.index))

@@ -112,5 +112,8 @@ WORDS = Kind("words", _invert)
 """Any number of registers, which a meaning function sees as a tuple of arrays."""
 SYMBOL = Kind("symbol", _invert)
 """Passed to a meaning function as the operand itself: a target, a barrier, a count."""
+DISTANCE = Kind("distance", _invert)
+"""A target that a register is added to. It prints as its distance, not as the offset that it reaches."""
 GLOBAL_ADDRESS = Kind("global address", _invert, width=2)
 SHARED_ADDRESS = Kind("shared address", _invert)
+LOCAL_ADDRESS = Kind("local address", _invert)

@@ -1,15 +1,16 @@
 """The dotted words after an opcode, and the bits that they set."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias
 
-from warpsmith.isa.chips import EVERY, Chip
+from warpsmith.isa.chips import EVERY, HOPPER, Chip
 
 Setting: TypeAlias = str | int | bool
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Modifier:
     name: str
     """Its keyword, in builder calls and in meaning functions. Empty for a word with no alternative."""
@@ -17,8 +18,15 @@ class Modifier:
     """The text and the bits of each setting."""
     default: Setting | None
     chips: frozenset[Chip] = EVERY
+    only: Mapping[Setting, frozenset[Chip]] = field(default_factory=dict)
+    """The chips of settings that fewer have."""
+    modelled: Collection[Setting] | None = None
+    """The settings that the entry's meaning covers, if not all."""
 
-    @property
+    def has(self, setting: Setting, chip: Chip) -> bool:
+        return setting in self.options and chip in self.only.get(setting, self.chips)
+
+    @cached_property
     def mask(self) -> int:
         mask = 0
         for _, bits in self.options.values():
@@ -26,10 +34,10 @@ class Modifier:
         return mask
 
 
-def flag(name: str, bit: int, text: str = "", *, inverted: bool = False) -> Modifier:
+def flag(name: str, bit: int, text: str = "", *, inverted: bool = False, chips: frozenset[Chip] = EVERY) -> Modifier:
     """On or off. `inverted` means that the bit is set when the word is left out."""
     off, on = inverted << bit, (not inverted) << bit
-    return Modifier(name, {False: ("", off), True: (text or name.upper(), on)}, False)
+    return Modifier(name, {False: ("", off), True: (text or name.upper(), on)}, False, chips)
 
 
 def choice(
@@ -40,6 +48,7 @@ def choice(
     *,
     shown: bool = False,
     chips: frozenset[Chip] = EVERY,
+    only: Mapping[Setting, frozenset[Chip]] | None = None,
 ) -> Modifier:
     """One of several settings, listed by code. The default prints only if `shown`."""
     coded = codes.items() if isinstance(codes, Mapping) else ((s, code) for code, s in enumerate(codes))
@@ -48,12 +57,21 @@ def choice(
         for setting, code in coded
         if setting is not None
     }
-    return Modifier(name, options, default, chips)
+    return Modifier(name, options, default, chips, only or {})
 
 
 def word(text: str, bits: int = 0, chips: frozenset[Chip] = EVERY) -> Modifier:
     """Text and bits that every instruction of the entry has."""
     return Modifier("", {"": (text, bits)}, "", chips)
+
+
+def unmodelled(mod: Modifier, *, but: Collection[Setting] = ()) -> Modifier:
+    """Its settings encode and print, but have no meaning yet: all but the default and those listed."""
+    return replace(mod, modelled=[each for each in mod.options if each == mod.default or each in but])
+
+
+def hopper_only(*settings: Setting) -> dict[Setting, frozenset[Chip]]:
+    return dict.fromkeys(settings, HOPPER)
 
 
 FTZ = flag("ftz", 80)

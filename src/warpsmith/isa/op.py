@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from warpsmith.errors import EncodingError
 from warpsmith.isa.chips import EVERY, Chip
 from warpsmith.isa.control import CONTROL_MASK
-from warpsmith.isa.fields import Field, ones
+from warpsmith.isa.fields import ConstField, Field, RegField, ones
 from warpsmith.isa.modifiers import Modifier, Setting
-from warpsmith.isa.operands import File, Operand, P
+from warpsmith.isa.operands import File, Operand, P, Reg
 from warpsmith.isa.slots import ONE_FORM, Form, Slot
 from warpsmith.isa.timing import Unit
+
+if TYPE_CHECKING:
+    from warpsmith.isa.instruction import Instruction
 
 GUARD_SHIFT = 12
 T = TypeVar("T")
@@ -25,6 +29,9 @@ T = TypeVar("T")
 class Space(Enum):
     GLOBAL = auto()
     SHARED = auto()
+    LOCAL = auto()
+    GENERIC = auto()
+    """Any of the three, as the address decides."""
 
 
 class Effect(Enum):
@@ -37,26 +44,42 @@ class Effect(Enum):
     """No access to memory, and no other fence, may be moved across it."""
     COMMIT = auto()
     """A fence that closes a group of asynchronous copies, counted on its write scoreboard."""
+    COMMIT_BULK = auto()
+    """A fence that closes a group of bulk stores, counted on its read scoreboard."""
     WAIT = auto()
     """A fence that waits for the scoreboards that its operands name."""
     CONVERGE = auto()
     """It changes which lanes run together, so nothing may be moved across it."""
     BRANCH = auto()
+    JUMP = auto()
+    """A branch whose word does not tell where it goes: through a register, or to an absolute address."""
+    CALL = auto()
+    """It comes back to the next instruction. The callee is its target only if it names no register."""
+    RETURN = auto()
     EXIT = auto()
+    TRAP = auto()
+    """It stops the kernel with an error."""
+
+
+Spans: TypeAlias = Mapping[str, Sequence[tuple[Reg, int]]]
+"""By slot, the first register and the width of each group."""
 
 
 @dataclass(eq=False)
 class Op:
     name: str
-    """The first word of the mnemonic, and any that always follow it: `IMAD.WIDE`."""
+    """The first word of the mnemonic, and any that always follow it: `IMAD.WIDE`.
+
+    A word in lower case does not print. It tells apart entries whose operands differ: `CALL.REL.indirect`.
+    """
     summary: str
     _: KW_ONLY
     opcode: int
     unit: Unit | Callable[..., Unit]
     slots: Sequence[Slot] | Callable[..., Sequence[Slot]]
     """In text order. Like `unit`, it may be a function of the modifiers that it names."""
-    run: Callable[..., Any]
-    """The meaning. It names the sources and modifiers that it needs, and `m` for the machine."""
+    run: Callable[..., Any] | None
+    """The meaning, or `None` if it has none yet. It names the sources and modifiers that it needs, and `m`."""
     examples: Sequence[str]
     forms: Sequence[Form] = ONE_FORM
     mods: Sequence[Modifier] = ()
@@ -73,12 +96,28 @@ class Op:
     guard_file: File = P
     alias: Callable[[Sequence[Operand]], str] | None = None
     """A word that nvdisasm adds to the name for certain operands, as in `IMAD.MOV`."""
+    conditional: bool = False
+    """A branch that may fall through even where its guard and predicates hold."""
+    one_sign: str = ""
+    """Two sources that cannot both have a sign."""
+    spans: Callable[[Instruction], Spans] | None = None
+    """The registers behind those slots whose width, or whose very registers, depend on other operands."""
     _variants: dict[tuple[Any, ...], Variant] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
+    def mnemonic(self) -> str:
+        return ".".join(word for word in self.name.split(".") if not word.islower())
+
+    @cached_property
     def settings(self) -> dict[str, Modifier]:
-        """The modifiers that offer a choice, by name."""
-        return {mod.name: mod for mod in self.mods if mod.name}
+        """The modifiers that offer a choice, by name. One that chips encode differently has all their options."""
+        merged: dict[str, Modifier] = {}
+        for mod in self.mods:
+            if earlier := merged.get(mod.name):
+                mod = replace(mod, options={**earlier.options, **mod.options})
+            merged[mod.name] = mod
+        merged.pop("", None)
+        return merged
 
     @cached_property
     def pure(self) -> bool:
@@ -135,17 +174,31 @@ class Variant:
         self.results = sum(slot.writes for slot in self.slots)
         """How many operands it writes. They come first."""
         self.position = {slot.name: at for at, slot in enumerate(self.slots)}
-        self.takes_write_scoreboard = (
+        self.takes_write_scoreboard = self.unit is not Unit.WARPGROUP and (
             any(slot.writes for slot in self.slots) or op.stores is None or op.loads is not None
         )
+        self.modelled = op.run is not None and all(
+            mod.modelled is None or mods[name] in mod.modelled for name, mod in op.settings.items()
+        )
+        """Whether the entry's meaning covers these modifiers."""
         self._absent = [slot for slot in declared if slot.absent]
         self._encodings: dict[Chip, Encoding] = {}
+
+    def runs(self, operands: Sequence[object]) -> bool:
+        """Whether it has a meaning with these operands. Nothing may call `meaning` otherwise."""
+        return self.modelled and all(map(Slot.runs, self.slots, operands))
+
+    @cached_property
+    def needs(self) -> tuple[str, ...]:
+        """What the meaning names."""
+        assert self.op.run is not None and self.modelled, f"{self} has no meaning"
+        return parameters_of(self.op.run)
 
     @cached_property
     def meaning(self) -> Callable[..., Any]:
         """The entry's `run` with the modifiers filled in. It still takes its sources and `m` by name."""
-        named = parameters_of(self.op.run)
-        return partial(self.op.run, **{name: setting for name, setting in self.mods.items() if name in named})
+        assert self.op.run is not None
+        return partial(self.op.run, **{name: setting for name, setting in self.mods.items() if name in self.needs})
 
     def but(self, **changes: Setting) -> Variant:
         return self.op(**{**self.mods, **changes})
@@ -162,38 +215,55 @@ class Variant:
         for name in op.settings.keys() - {mod.name for mod in op.mods if chip in mod.chips}:
             if self.mods[name] != op.settings[name].default:
                 raise EncodingError(f"{op.name} has no modifier {name!r} on {chip}")
-        words, bits = [op.name], op.opcode
+        words, bits = [op.mnemonic], op.opcode
         for mod in op.mods:
             if chip in mod.chips:
-                text, mod_bits = mod.options[self.mods.get(mod.name, "")]
+                setting = self.mods.get(mod.name, "")
+                if not mod.has(setting, chip):
+                    raise EncodingError(f"{op.name} has no .{setting} on {chip}")
+                text, mod_bits = mod.options[setting]
                 words += [text] * bool(text)
                 bits |= mod_bits
         for slot in self._absent:
             assert slot.field is not None
             bits |= slot.field.encode(slot.default, slot)
-        layouts = [self._layout(form, bits) for form in op.forms if chip in form.chips]
+        layouts = [each for form in op.forms if chip in form.chips and (each := self._layout(form, bits))]
         return Encoding(".".join(words), {tuple(f.shape for f in each.fields): each for each in layouts})
 
-    def _layout(self, form: Form, bits: int) -> Layout:
-        fields, free = [], CONTROL_MASK | ones(GUARD_SHIFT, 4)
+    def _layout(self, form: Form, bits: int) -> Layout | None:
+        fields, free, tied, signs = [], CONTROL_MASK | ones(GUARD_SHIFT, 4), False, []
         for slot in self.slots:
             place = form.fields.get(slot.name, slot.field)
             assert place is not None, f"a form of {self.op.name} does not place {slot.name}"
+            if not slot.immediate and place.shape == "immediate":
+                return None
             fields.append(place)
-            free |= place.mask(slot)
-        return Layout(bits | form.bits, ones(0, 128) ^ free, tuple(fields))
+            mask = place.mask(slot)
+            tied |= bool(free & mask)
+            free |= mask
+            if slot.name in tuple(self.op.one_sign) and isinstance(place, RegField | ConstField):
+                signs.append(1 << place.signs.sign)
+        return Layout(bits | form.bits, ones(0, 128) ^ free, tuple(fields), sum(signs) if signs[1:] else 0, tied)
 
     def __repr__(self) -> str:
-        return self.on(max(self.op.chips, key=lambda chip: chip.sm)).mnemonic
+        """The mnemonic on the latest chip that has it."""
+        for chip in sorted(self.op.chips, key=lambda chip: -chip.sm):
+            with contextlib.suppress(EncodingError):
+                return self.on(chip).mnemonic
+        return self.op.mnemonic
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Layout:
     """One form of one variant: a word has it if `word & mask == bits`."""
 
     bits: int
     mask: int
     fields: tuple[Field, ...]
+    clash: int
+    """Sign bits that must not all be set."""
+    tied: bool
+    """Whether two operands share a field, and so must be equal."""
 
 
 @dataclass(frozen=True, slots=True)

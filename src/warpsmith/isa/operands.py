@@ -59,7 +59,7 @@ class Reg:
     """`-`, `~` or `!`, as in the text."""
     abs: bool = False
     halves: str = ""
-    """`H0_H0` or `H1_H1` feeds one half of a packed pair to both lanes."""
+    """What follows the name: `H0_H0` feeds one half of a pair to both lanes; slots may offer `B1`, `ROW`..."""
     reuse: bool = False
 
     @property
@@ -85,7 +85,7 @@ class Reg:
         return replace(self, sign="", abs=True)
 
     def __str__(self) -> str:
-        if self.file is not R:
+        if self.file is not R or (self.abs and self.halves == "H1"):
             return _decorated(self.name, self)
         name = f"|{self.name}|" if self.abs else self.name
         return f"{self.sign}{name}{'.reuse' * self.reuse}{self.halves and '.'}{self.halves}"
@@ -102,7 +102,7 @@ def register_of(register_id: int) -> Reg:
 
 @dataclass(frozen=True, slots=True)
 class Const:
-    """`c[bank][offset]`, or with LDC `c[bank][index+offset]`."""
+    """`c[bank][offset]`, with LDC and ULDC `c[bank][index+offset]`, or `cx[handle][offset]`."""
 
     bank: int
     offset: int
@@ -110,12 +110,21 @@ class Const:
     abs: bool = False
     halves: str = ""
     index: Reg | None = None
-    shape: ClassVar[str] = "constant"
+    handle: Reg | None = None
+    """A uniform pair that stands for the bank."""
+
+    @property
+    def shape(self) -> str:
+        if self.handle is not None:
+            return "cx[UR][]"
+        return "c[][UR]" if self.index is not None and self.index.file is UR else "constant"
 
     def __str__(self) -> str:
-        offset = self.offset - BANK_BYTES * (BANK_BYTES // 2 <= self.offset < BANK_BYTES)  # as nvdisasm has it
+        upper_half = self.handle is None and BANK_BYTES // 2 <= self.offset < BANK_BYTES
+        offset = self.offset - BANK_BYTES * upper_half  # as nvdisasm has it
         place = f"{offset:#x}" if self.index is None else _sum([self.index.name], offset)
-        return _decorated(f"c[{self.bank:#x}][{place}]", self)
+        bank = f"c[{self.bank:#x}]" if self.handle is None else f"cx[{self.handle}]"
+        return _decorated(f"{bank}[{place}]", self)
 
 
 def _decorated(name: str, operand: Reg | Const) -> str:
@@ -147,7 +156,7 @@ class Mem(Generic[Register]):
         terms = [f"{self.base}{self.suffix and '.'}{self.suffix}"]
         if self.uniform is not None:
             terms.append(str(self.uniform))
-        if terms[0] == "RZ" and (self.uniform is not None or self.offset > 0):
+        if terms[0] == "RZ" and self.descriptor is None and (self.uniform is not None or self.offset > 0):
             del terms[0]
         prefix = "" if self.descriptor is None else f"desc[{self.descriptor}]"
         return f"{prefix}[{_sum(terms, self.offset)}]"
@@ -180,20 +189,54 @@ class Special(Enum):
     """A special register, by its number."""
 
     LANEID = 0x00
+    CLOCK = 0x01
+    VIRTCFG = 0x02
+    VIRTID = 0x03
+    SW_SCRATCH = 0x18
+    AFFINITY = 0x1C
+    TID = 0x20
     TID_X = 0x21
     TID_Y = 0x22
     TID_Z = 0x23
     CTAID_X = 0x25
     CTAID_Y = 0x26
     CTAID_Z = 0x27
+    NTID = 0x28
+    SM_SPA_VERSION = 0x2C
+    LWINHI = 0x2E
+    SWINHI = 0x2F
+    SWINLO = 0x30
+    SWINSZ = 0x31
+    SMEMSZ = 0x32
+    SMEMBANKS = 0x33
+    LWINLO = 0x34
+    LWINSZ = 0x35
+    LMEMLOSZ = 0x36
+    LMEMHIOFF = 0x37
     EQMASK = 0x38
     LTMASK = 0x39
     LEMASK = 0x3A
     GTMASK = 0x3B
     GEMASK = 0x3C
+    REGALLOC = 0x3D
+    BARRIERALLOC = 0x3E
+    GLOBALERRORSTATUS = 0x40
+    CGAERRORSTATUS = 0x41
+    WARPERRORSTATUS = 0x42
+    VIRTUALSMID = 0x43
+    VIRTUALENGINEID = 0x44
     CLOCKLO = 0x50
+    CLOCKHI = 0x51
     GLOBALTIMERLO = 0x52
+    GLOBALTIMERHI = 0x53
+    HWTASKID = 0x60
+    PM0, PM1, PM2, PM3, PM4, PM5, PM6, PM7 = range(0x64, 0x74, 2)
+    PM_HI0, PM_HI1, PM_HI2, PM_HI3, PM_HI4, PM_HI5, PM_HI6, PM_HI7 = range(0x65, 0x74, 2)
+    WARPGROUP_INFO = 0x86
+    WARPGROUPID = 0x87
     CgaCtaId = 0x88
+    GpcLocalCgaId = 0x89
+    CTARegPoolSz = 0x8B
     Z = 0xFF
 
     @property
@@ -201,10 +244,21 @@ class Special(Enum):
         return "special"
 
     def __str__(self) -> str:
-        return "SRZ" if self is Special.Z else f"SR_{self.name.replace('_', '.')}"
+        return "SRZ" if self is Special.Z else f"SR_{self.name.replace('ID_', 'ID.')}"
 
 
-Operand: TypeAlias = Reg | int | Const | Mem[Reg] | Target | Special | Scoreboard | Boards
+@dataclass(frozen=True, slots=True)
+class Name:
+    """An operand that is only a word, such as `PR`, `gsb0` or `ARRAY_2D`. Its field lists those allowed."""
+
+    text: str
+    shape: ClassVar[str] = "name"
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Operand: TypeAlias = Reg | int | Const | Mem[Reg] | Target | Special | Name | Scoreboard | Boards
 
 
 def shape_of(operand: Operand) -> str:

@@ -1,8 +1,30 @@
-"""Every entry of the instruction table."""
+"""Every entry of the instruction table. Where two could decode a word or take a text, the earlier does."""
 
-from warpsmith.isa.families import convert, floating, flow, integer, memory, uniform, warp
+from warpsmith.isa.families import (
+    atomics,
+    calls,
+    convert,
+    copies,
+    fences,
+    floating,
+    flow,
+    integer,
+    mbarriers,
+    memory,
+    packed,
+    predicates,
+    tensor,
+    textures,
+    uniform,
+    warp,
+    warpgroup,
+)
 from warpsmith.isa.op import Op
 
-FAMILIES = (integer, floating, convert, memory, warp, flow, uniform)
-OPS = tuple(entry for family in FAMILIES for entry in vars(family).values() if isinstance(entry, Op))
+_FAMILIES = (
+    *(integer, packed, predicates, uniform, floating, convert, tensor, warpgroup, warp),
+    *(memory, atomics, copies, mbarriers, fences, textures, flow, calls),
+)
+FAMILIES = {family: [entry for entry in vars(family).values() if isinstance(entry, Op)] for family in _FAMILIES}
+OPS = tuple(op for entries in FAMILIES.values() for op in entries)
 OPS_BY_NAME = {op.name: op for op in OPS}

@@ -38,6 +38,12 @@ class Unit(IntEnum):
     UALU = auto()
     UMOVE = auto()  # UMOV and ULDC
     R2UR = auto()
+    UVOTE = auto()  # VOTEU and ELECT
+    MMA_F64 = auto()  # DMMA
+    WARPGROUP = auto()  # HGMMA and its kin
+    TEXTURE = auto()  # textures and surfaces
+    MBARRIER = auto()  # SYNCS
+    BULK = auto()  # bulk and tensor copies
 
 
 class Completion(Enum):
@@ -47,6 +53,8 @@ class Completion(Enum):
     """Sources are read late and results arrive late; only a scoreboard tells when."""
     IN_ORDER = auto()
     """As SCOREBOARD, but a unit's instructions finish in the order of their issue."""
+    GROUP = auto()
+    """Vector registers are read and written late, with no scoreboard; WARPGROUP.DEPBAR waits for whole groups."""
 
 
 class Word(IntEnum):
@@ -58,15 +66,15 @@ class Word(IntEnum):
 
 _U = Unit
 _COLUMNS = (
-    (_U.ALU, _U.VOTE, _U.CLOCK),
+    (_U.ALU, _U.VOTE, _U.UVOTE, _U.CLOCK),
     (_U.FMA,),
     (_U.WIDE,),
     (_U.F16,),
     (_U.F16_OTHER,),
     (_U.F64, _U.F16_MMA),
-    (_U.MMA_SHORT, _U.MMA),
+    (_U.MMA_SHORT, _U.MMA, _U.MMA_F64),
     (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT),
-    (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.BRANCH, _U.R2UR),
+    (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.BRANCH, _U.R2UR, _U.WARPGROUP, _U.TEXTURE, _U.MBARRIER, _U.BULK),
     (_U.UALU,),
     (_U.UMOVE,),
 )
@@ -100,6 +108,11 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
     (P, _U.FMA):       _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
     (P, _U.WIDE):      _row(5,  4,  4,  5,  5,  13, 13, 13, 13),
     (P, _U.F64):       _row(6,  6,  6,  6,  6,  6,  14, 14, 14),
+    (P, _U.F16_OTHER): _row(5,  5,  5,  5,  5,  13, 13, 13, 13),
+    (P, _U.UVOTE):     _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
+    (P, _U.R2UR):      _row(8,  8,  8,  8,  8,  13, 13, 13, 13),
+    (UR, _U.UVOTE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
+    (UP, _U.UVOTE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
     (UR, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  7),
     (UR, _U.UMOVE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
     (UR, _U.R2UR):     _row(13, 13, 13, 13, 13, 13, 13, 13, 13, 13, 13),
@@ -139,7 +152,7 @@ class Timing:
 
     def reads_late(self, file: File, unit: Unit) -> bool:
         """Whether sources in this file must outlive the issue. A guard never must."""
-        return self.is_late(unit) and file is not UR
+        return self.is_late(unit) and (file is not UR or unit in (_U.BULK, _U.MBARRIER))
 
     def result_queue(self, unit: Unit) -> Unit | None:
         """Instructions with the same queue write their results in the order of their issue."""
@@ -167,7 +180,7 @@ class Timing:
         `written` and `read` give the register's place in a 64-bit operand, which may shorten the distance.
         """
         row = _READ_AFTER_WRITE[file, writer]
-        if guard or (file is P and reader is _U.VOTE):
+        if guard or (file is P and reader in (_U.VOTE, _U.UVOTE)):
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
@@ -210,6 +223,11 @@ _LATE = {
     _U.SPECIAL: Completion.SCOREBOARD,
     _U.CONSTANT: Completion.SCOREBOARD,
     _U.GLOBAL: Completion.SCOREBOARD,
+    _U.MMA_F64: Completion.IN_ORDER,
+    _U.WARPGROUP: Completion.GROUP,
+    _U.TEXTURE: Completion.IN_ORDER,
+    _U.MBARRIER: Completion.SCOREBOARD,
+    _U.BULK: Completion.SCOREBOARD,
 }
 _HOPPER = Timing(
     _LATE,
@@ -230,6 +248,11 @@ _HOPPER = Timing(
         _U.GLOBAL: 300,
         _U.F64: 48,
         _U.R2UR: 14,
+        _U.MMA_F64: 64,
+        _U.WARPGROUP: 128,
+        _U.TEXTURE: 300,
+        _U.MBARRIER: 28,
+        _U.BULK: 300,
     },
 )
 _AMPERE = replace(_HOPPER, completions={**_LATE, _U.F64: Completion.IN_ORDER, _U.R2UR: Completion.SCOREBOARD})

@@ -5,7 +5,6 @@ import numpy as np
 from warpsmith.isa import kinds
 from warpsmith.isa.families.floating import MUFU
 from warpsmith.isa.kinds import Array, Kind
-from warpsmith.isa.op import parameters_of
 from warpsmith.isa.operands import PT, RZ, R, Reg
 from warpsmith.passes.ir import Arg, Node, Ref, Virtual
 
@@ -29,12 +28,12 @@ def modified(bits: int, kind: Kind, ref: Ref) -> int:
 
 def evaluate(node: Node) -> dict[Virtual, Known] | None:
     """The results of a pure instruction that reads no register."""
-    op = node.variant.op
-    if op is MUFU or "m" in parameters_of(op.run):  # special functions may differ between chips
+    # Special functions may differ between chips.
+    if node.variant.op is MUFU or not node.variant.runs(node.args) or "m" in node.variant.needs:
         return None
     sources = {}
     for slot, arg in zip(node.variant.slots, node.args, strict=True):
-        if slot.name in parameters_of(op.run) and not slot.writes:
+        if slot.name in node.variant.needs and not slot.writes:
             if not isinstance(arg, int | Reg):
                 return None
             sources[slot.name] = arg if slot.kind is kinds.SYMBOL else slot.kind.present(_raw(arg, slot.kind), arg)

@@ -77,7 +77,8 @@ class _Promotion:
             for virtual in self._needed_as_vector(self.vector.pop()):
                 self._make_vector(virtual)
         for node in self.promoted:
-            node.variant = _TWINS[node.variant.op](**node.variant.mods)
+            twin = _TWINS[node.variant.op]
+            node.variant = twin(**{name: node.variant.mods[name] for name in twin.settings})
             node.args = [_uniform_constant(arg) for arg in node.args]
 
     def _demote(self, node: Node) -> None:

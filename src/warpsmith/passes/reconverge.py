@@ -3,7 +3,8 @@
 from warpsmith.errors import BuildError
 from warpsmith.isa.families.flow import BAR, BSSY, BSYNC, EXIT, WARPSYNC, WARPSYNC_ALL
 from warpsmith.isa.families.memory import LDSM
-from warpsmith.isa.families.warp import HMMA, SHFL
+from warpsmith.isa.families.tensor import HMMA
+from warpsmith.isa.families.warp import SHFL
 from warpsmith.isa.operands import B
 from warpsmith.origin import Origin, describe
 from warpsmith.passes.ir import Block, Function, Node
@@ -22,8 +23,8 @@ def reconverge(function: Function) -> None:
         depth = sum(each.splits for each in scope.parent.chain())
         if depth >= B.count:
             raise BuildError(f"divergent branches and loops nest at most {B.count} deep\n  {describe(origin)}")
-        before.append_before_branch([Node(BSSY(), [B[depth], after], origin)])
-        meeting = Block(scope.parent, nodes=[Node(BSYNC(), [B[depth]], origin)])
+        before.append_before_branch([Node.of(BSSY(), origin, barrier=B[depth], target=after)])
+        meeting = Block(scope.parent, nodes=[Node.of(BSYNC(), origin, barrier=B[depth])])
         function.blocks.insert(function.blocks.index(after), meeting)
         for branch in scope.branches:
             if branch["target"] is after:
@@ -43,5 +44,5 @@ def _sync_before_collectives(block: Block, function: Function) -> None:
 
 def sync_warp(function: Function, origin: Origin) -> Node:
     if function.chip in WARPSYNC_ALL.chips:
-        return Node(WARPSYNC_ALL(), [], origin)
-    return Node(WARPSYNC(), [0xFFFFFFFF], origin)
+        return Node.of(WARPSYNC_ALL(), origin)
+    return Node.of(WARPSYNC(), origin, members=0xFFFFFFFF)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from warpsmith.isa.chips import HOPPER, SM80
-from warpsmith.isa.fields import NameField, RegField, Signs, bits_at
-from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, SYMBOL, Kind
+from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80
+from warpsmith.isa.fields import ConstField, RegField, Signs
+from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, Kind
 from warpsmith.isa.meaning import fp32, fp64, half, integer, special
-from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, choice, flag
+from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, Modifier, choice, flag, hopper_only, unmodelled
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import PT, RZ, R
 from warpsmith.isa.slots import (
@@ -18,6 +18,7 @@ from warpsmith.isa.slots import (
     Form,
     Slot,
     dst,
+    float_source,
     late_src,
     pred_dst,
     pred_src,
@@ -33,9 +34,32 @@ def _sources(kind: Kind, names: str, adder: bool = False) -> list[Slot]:
     return [src(name, kind, "-", abs=True, halves=halves, port=2 if adder and name == "b" else None) for name in names]
 
 
-def _pairs(bf16: bool, names: str) -> list[Slot]:
+def _pairs(bf16: bool, names: str, adder: bool = False) -> list[Slot]:
     kind = BF16X2 if bf16 else F16X2
-    return [dst(kind), *_sources(kind, names)]
+    return [dst(kind), *_sources(kind, names, adder)]
+
+
+def _fused_pairs(bf16: bool, relu: bool) -> list[Slot]:
+    return _pairs(bf16, "abc") + [pred_src("q", default=PT, optional=True)] * relu
+
+
+def _conjugating(form: Form) -> list[Form]:
+    """After sm_80, `b` may be `.H0_NH1`."""
+    b = form.fields["b"]
+    if not isinstance(b, RegField | ConstField):
+        return [form]
+    fields = {**form.fields, "b": replace(b, signs=replace(b.signs, conjugate=86))}
+    return [replace(form, chips=frozenset({SM80})), Form(form.bits, fields, EVERY - {SM80})]
+
+
+def _denormals(**more: int) -> Modifier:
+    codes = {"KEEP": 0, "FMZ": 1, "FTZ": 16, **more}
+    return unmodelled(choice("denormals", 76, dict(codes.items()), "KEEP", only=hopper_only("OOB")))
+
+
+def _special_source(function: str, type: str) -> Slot:
+    """RCP64H and RSQ64H take the high word of a float64."""
+    return late_src("b", F64, "-", abs=True, width=1) if function.endswith("64H") else float_source(type)
 
 
 def _comparison(kind: Kind, adder: bool = False) -> list[Slot]:
@@ -46,8 +70,17 @@ _ORDERED = ["LT", "EQ", "LE", "GT", "NE", "GE"]
 _COMPARISONS = [*_ORDERED, "NUM", "NAN", *(f"{name}U" for name in _ORDERED)]
 _NAN = flag("nan", 81)
 _BF16 = flag("bf16", 85, "BF16_V2")
+_XORSIGN = unmodelled(flag("xorsign", 82, chips=EVERY - {SM80}))
+_FMZ, _RELU = unmodelled(flag("fmz", 76)), unmodelled(flag("relu", 79))
+_HALF_FTZ, _HALF_SAT = unmodelled(FTZ), unmodelled(SAT)
+_HOPPER_BF16 = replace(_BF16, chips=HOPPER)
+_ANY_COMPARISON = choice("cmp", 76, ["F", *_COMPARISONS, "T"])
+_PAIR_TYPE, _PAIR_COMBINE = flag("bf16", 65, "BF16_V2", chips=HOPPER), choice("combine", 69, ["AND", "OR", "XOR"])
+_SCALE = unmodelled(choice("scale", 84, [None, "D8", "D4", "D2", "M1", "M2", "M4", "M8"], "M1"))
+_THIRD_PAIR = RegField(R, 64, Signs(sign=84, abs=83, halves=76))
+_FUNCTIONS = ["COS", "SIN", "EX2", "LG2", "RCP", "RSQ", "RCP64H", "RSQ64H", "SQRT", "TANH"]
 _HALF_FORMS = three_source_forms(RegField(R, 64, Signs(sign=84, abs=83, halves=81)))
-_MINUS_ZERO = Slot("a", SYMBOL, NameField(bits_at(24, 8, 72, 1), {-RZ: 0x1FF}, "R"), default=-RZ)
+_MINUS_ZERO = replace(src("a", F16X2, "-", halves=True), port=None, default=-RZ, modelled=lambda a: a == -RZ)
 
 # fmt: off
 FADD = Op(
@@ -60,9 +93,10 @@ FADD = Op(
 )
 FMUL = Op(
     "FMUL", "d = a * b",
-    opcode=0x020 | 4 << 84, unit=Unit.FMA, forms=WIDE_B, commutes="ab",
+    opcode=0x020, unit=Unit.FMA, forms=WIDE_B, commutes="ab",
     slots=[dst(F32), *_sources(F32, "ab")],
-    mods=[FTZ, ROUND, SAT],
+    mods=[FTZ, _FMZ, _SCALE, ROUND, SAT],
+    allows=lambda ftz, fmz: not (ftz and fmz),
     run=fp32.multiply,
     examples=["FMUL R0, R1, R2", "FMUL.RZ R0, R1, 0.15915493667125701904"],
 )
@@ -70,7 +104,7 @@ FFMA = Op(
     "FFMA", "d = a * b + c, rounded once",
     opcode=0x023, unit=Unit.FMA, forms=WIDE_B_OR_C, commutes="ab",
     slots=[dst(F32), *_sources(F32, "abc")],
-    mods=[FTZ, ROUND, SAT],
+    mods=[FTZ, _FMZ, ROUND, SAT], allows=FMUL.allows,
     run=fp32.fma,
     examples=["FFMA R0, R1, R2, R3", "FFMA.FTZ.RZ R0, -R1, 0.5, R3"],
 )
@@ -78,7 +112,7 @@ FMNMX = Op(
     "FMNMX", "d = the lesser of a and b if the predicate holds, else the greater",
     opcode=0x009, unit=Unit.ALU, forms=WIDE_B, commutes="ab",
     slots=[dst(F32), *_sources(F32, "ab"), pred_src("minimum")],
-    mods=[FTZ, _NAN],
+    mods=[FTZ, _NAN, _XORSIGN],
     run=fp32.min_max,
     examples=["FMNMX R0, R1, R2, !PT", "FMNMX.NAN R0, R1, -INF, PT"],
 )
@@ -86,6 +120,7 @@ FSEL = Op(
     "FSEL", "d = a if p else b",
     opcode=0x008, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(F32), *_sources(F32, "ab"), pred_src("p")],
+    mods=[unmodelled(FTZ)],
     run=integer.select,
     examples=["FSEL R0, R1, 1, P0"],
 )
@@ -93,15 +128,35 @@ FSETP = Op(
     "FSETP", "p = (a cmp b) combined with q; a comparison ending in U also holds for NaN",
     opcode=0x00B, unit=Unit.ALU, forms=WIDE_B,
     slots=_comparison(F32),
-    mods=[choice("cmp", 76, ["F", *_COMPARISONS, "T"]), FTZ, COMBINE],
+    mods=[_ANY_COMPARISON, FTZ, COMBINE],
     run=fp32.compare,
     examples=["FSETP.GEU.AND P0, PT, |R0|, -126, PT"],
+)
+FSET = Op(
+    "FSET.BF", "d = 1.0 where FSETP would hold, else 0",
+    opcode=0x00A, unit=Unit.ALU, forms=WIDE_B,
+    slots=[dst(F32), *_comparison(F32)[2:]],
+    mods=FSETP.mods,
+    run=None,
+    examples=["FSET.BF.GT.AND R0, R1, 3, PT"],
+)
+FCHK = Op(
+    "FCHK", "p = whether a / b needs more care than the quick sequence takes",
+    opcode=0x102, unit=Unit.XU, forms=WIDE_B,
+    slots=[PRED_RESULT, late_src("a", F32, "-", abs=True), float_source("F32")],
+    run=None,
+    examples=["FCHK P0, R1, R2"],
 )
 MUFU = Op(
     "MUFU", "d = an approximate function of b; SIN and COS take turns",
     opcode=0x108, unit=Unit.XU, forms=WIDE_B,
-    slots=[dst(F32), late_src("b", F32, "-", abs=True)],
-    mods=[choice("function", 74, ["COS", "SIN", "EX2", "LG2", "RCP", "RSQ", None, None, "SQRT", "TANH"])],
+    slots=lambda function, type: [dst(F32), _special_source(function, type)],
+    mods=[
+        unmodelled(choice("function", 74, _FUNCTIONS), but=special.FUNCTIONS),
+        choice("type", 73, ["F32", "F16"], "F32", chips=AMPERE),
+        unmodelled(choice("type", 72, ["F32", "F16", "BF16"], "F32", chips=HOPPER)),
+    ],
+    allows=lambda function, type: type == "F32" or not function.endswith("64H"),
     run=special.evaluate,
     examples=["MUFU.EX2 R0, R1", "MUFU.RCP R0, -|R1|"],
 )
@@ -133,44 +188,48 @@ DSETP = Op(
     "DSETP", "FSETP in float64",
     opcode=0x02A, unit=Unit.F64, forms=WIDE_C,
     slots=_comparison(F64, adder=True),
-    mods=[choice("cmp", 76, [None, *_COMPARISONS]), COMBINE],
+    mods=[unmodelled(choice("cmp", 76, ["MIN", *_COMPARISONS, "MAX"]), but=_COMPARISONS), COMBINE],
     run=fp32.compare,
     examples=["DSETP.GT.AND P0, PT, R2, R4, PT"],
 )
 HADD2 = Op(
     "HADD2", "d = a + b on float16 pairs",
     opcode=0x030, unit=Unit.F16, forms=WIDE_C, commutes="ab",
-    slots=[dst(F16X2), *_sources(F16X2, "ab", adder=True)],
+    slots=lambda bf16: _pairs(bf16, "ab", adder=True),
+    mods=[unmodelled(_HOPPER_BF16), _HALF_FTZ, _HALF_SAT],
     run=half.add,
     examples=["HADD2 R0, R1, R2.H0_H0"],
 )
 HADD2_F32 = Op(
-    "HADD2.F32", "d = one float16 of b, widened to float32; a is always -RZ",
+    "HADD2.F32", "d = the float32 sum of a float16 of a and one of b; with -RZ for a, it widens b",
     opcode=0x030 | 1 << 78, unit=Unit.F16_OTHER, forms=[WIDE_C[0], *WIDE_C[2:]],
     slots=[dst(F32), _MINUS_ZERO, *_sources(F16X2, "b", adder=True)],
+    mods=[_HALF_FTZ, _HALF_SAT],
     run=half.to_float32,
     examples=["HADD2.F32 R0, -RZ, R1.H0_H0", "HADD2.F32 R0, -RZ, R1.H1_H1"],
 )
 HMUL2 = Op(
     "HMUL2", "d = a * b on float16 pairs",
     opcode=0x032, unit=Unit.F16, forms=WIDE_B, commutes="ab",
-    slots=_pairs(False, "ab"),
+    slots=lambda bf16: _pairs(bf16, "ab"),
+    mods=[unmodelled(_HOPPER_BF16), _denormals(), _HALF_SAT],
     run=half.multiply,
     examples=["HMUL2 R0, R1, R2"],
 )
 HFMA2 = Op(
     "HFMA2", "d = a * b + c on pairs, rounded once",
-    opcode=0x031, unit=Unit.F16, forms=_HALF_FORMS, commutes="ab",
-    slots=lambda bf16: _pairs(bf16, "abc"),
-    mods=[_BF16],
+    opcode=0x031, unit=Unit.F16, commutes="ab", forms=[each for form in _HALF_FORMS for each in _conjugating(form)],
+    slots=_fused_pairs,
+    mods=[_BF16, unmodelled(flag("f32", 78)), _denormals(OOB=17), _HALF_SAT, _RELU],
+    allows=lambda sat, relu, bf16, f32: not (sat and relu) and not (bf16 and f32),
     run=half.fma,
     examples=["HFMA2 R0, R1, R2, R3", "HFMA2.BF16_V2 R0, R1, 1, 1, -RZ.H0_H0"],
 )
 HFMA2_MMA = Op(
     "HFMA2.MMA", "HFMA2 on the tensor pipe; ptxas loads constants with it",
     opcode=0x035, unit=Unit.F16_MMA, forms=_HALF_FORMS, chips=HOPPER | {SM80},
-    slots=lambda bf16: [replace(slot, halves=False) for slot in _pairs(bf16, "abc")],
-    mods=[replace(_BF16, chips=HOPPER)],
+    slots=lambda bf16, relu: [replace(slot, halves=False) for slot in _fused_pairs(bf16, relu)],
+    mods=[_HOPPER_BF16, _denormals(), _HALF_SAT, _RELU], allows=lambda sat, relu: not (sat and relu),
     run=half.fma,
     examples=["HFMA2.MMA R0, -RZ, RZ, 1.875, 0"],
 )
@@ -178,7 +237,32 @@ HMNMX2 = Op(
     "HMNMX2", "FMNMX on pairs",
     opcode=0x040, unit=Unit.F16_OTHER, forms=WIDE_B, commutes="ab",
     slots=lambda bf16: [*_pairs(bf16, "ab"), pred_src("minimum")],
-    mods=[_BF16, _NAN],
+    mods=[_BF16, _HALF_FTZ, _NAN, _XORSIGN],
     run=half.min_max,
     examples=["HMNMX2.BF16_V2 R0, R1, R2, !PT"],
+)
+VHMNMX = Op(
+    "VHMNMX", "HMNMX2 of three pairs",
+    opcode=0x047, unit=Unit.F16_OTHER, chips=HOPPER,
+    forms=[Form(form.bits, {**form.fields, "c": _THIRD_PAIR}) for form in WIDE_B],
+    slots=lambda bf16: [*_pairs(bf16, "abc"), pred_src("minimum")],
+    mods=HMNMX2.mods,
+    run=None,
+    examples=["VHMNMX R0, R1, R2, R3, PT"],
+)
+HSET2 = Op(
+    "HSET2", "each half of d = ones, or 1.0 with .BF, where (a cmp b) combined with q holds, else 0",
+    opcode=0x033, unit=Unit.F16_OTHER, forms=WIDE_C,
+    slots=lambda bf16: [*_pairs(bf16, "ab", adder=True), pred_src("q", default=PT)],
+    mods=[_PAIR_TYPE, flag("bf", 71), _ANY_COMPARISON, FTZ, _PAIR_COMBINE],
+    run=None,
+    examples=["HSET2.BF.GTU.AND R0, R1, R2, PT"],
+)
+HSETP2 = Op(
+    "HSETP2", "p and p2 = FSETP on the low halves and on the high; with .H_AND, p = both",
+    opcode=0x034, unit=Unit.F16_OTHER, forms=WIDE_C,
+    slots=lambda bf16: [PRED_RESULT, pred_dst("p2", 84), *HSET2.declared_slots({"bf16": bf16})[1:]],
+    mods=[_PAIR_TYPE, _ANY_COMPARISON, flag("h_and", 71), FTZ, _PAIR_COMBINE],
+    run=None,
+    examples=["HSETP2.GE.AND P0, PT, R0.H0_H0, R1.H0_H0, PT"],
 )

@@ -7,26 +7,29 @@ from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.fields import RegField, Signs
 from warpsmith.isa.kinds import BITS, INT, INT64
 from warpsmith.isa.meaning import integer
-from warpsmith.isa.modifiers import COMBINE, EXTENDED, UNSIGNED, choice, flag, word
-from warpsmith.isa.op import Op
-from warpsmith.isa.operands import PT, RZ, UP, Operand, Reg
+from warpsmith.isa.modifiers import COMBINE, EXTENDED, UNSIGNED, choice, flag, unmodelled, word
+from warpsmith.isa.op import Effect, Op
+from warpsmith.isa.operands import PT, RZ, UP, UR, Const, Operand, Reg
 from warpsmith.isa.slots import (
+    IMM,
     PRED_RESULT,
+    RC,
     WIDE_B,
     WIDE_B_OR_C,
     Form,
     Slot,
     dst,
+    is_constant,
     late_src,
     number,
     pred_dst,
     pred_src,
     src,
+    unsigned,
 )
 from warpsmith.isa.timing import Unit
 
 NO_CARRY_OUT = 7 << 81
-NO_CARRY_IN = 15 << 87
 TABLE_A, TABLE_B = 0xF0, 0xCC
 """A function of these is the truth table of that function of sources `a` and `b`."""
 
@@ -42,15 +45,36 @@ def _carry_in(x: bool, name: str = "carry_in", lo: int = 87) -> Slot:
 
 def _imad_alias(operands: Sequence[Operand]) -> str:
     _, a, b, c, *carry = operands
-    zero_a, zero_b, zero_c = (isinstance(each, Reg) and each.is_constant for each in (a, b, c))
-    if carry or any(isinstance(each, Reg) and each.shape == "UR" for each in (b, c)):
+    if carry or _is_uniform(b) or _is_uniform(c):
         return ""
-    if zero_a or zero_b or b == 0 or (b == 1 and zero_c):
+    if _is_zero(a) or _is_zero(b):
         return "MOV"
-    if b == 1:
-        return "IADD"
-    power_of_two = isinstance(b, int) and b.bit_count() == 1 and b not in (1 << 16, 1 << 31)
-    return "SHL" if power_of_two and zero_c else ""
+    if type(b) is not int:
+        return ""
+    if b <= 1:
+        return "IADD" if b and not _is_zero(c) else "MOV"
+    return "SHL" if b.bit_count() == 1 and b not in (1 << 16, 1 << 31) and _is_zero(c) else ""
+
+
+def _is_uniform(operand: Operand) -> bool:
+    return operand.file is UR if type(operand) is Reg else type(operand) is Const and operand.handle is not None
+
+
+def _is_zero(operand: Operand) -> bool:
+    return type(operand) is Reg and operand.index == operand.file.count
+
+
+def _wide_sources(x: bool) -> list[Slot]:
+    addend = replace(src("c", INT64, _minus(x)), immediate=False, modelled=unsigned)
+    return [pred_dst("carry", optional=True), src("a", INT), src("b", INT), addend, _carry_in(x)]
+
+
+def _shift_add_slots(hi: bool, x: bool, sx32: bool = False) -> list[Slot]:
+    return [
+        *(dst(BITS), pred_dst("carry", optional=True), replace(src("a", BITS, _minus(x)), modelled=unsigned)),
+        *(src("b", BITS, _minus(x)), replace(src("c", BITS), default=RZ, absent=sx32 or not hi)),
+        *(number("shift", 75, 5), _carry_in(x)),
+    ]
 
 
 # fmt: off
@@ -61,9 +85,16 @@ MOV = Op(
     run=integer.move,
     examples=["MOV R0, R1", "MOV R0, 0x3f800000", "MOV R1, c[0x0][0x28]", "MOV R0, UR4"],
 )
+MOV_MASKED = Op(
+    "MOV.masked", "MOV in those lanes of each four that the mask picks",
+    opcode=0x002, unit=Unit.ALU, forms=WIDE_B, effect=Effect.LANES,
+    slots=[dst(BITS), src("b", BITS), number("mask", 72, 4)],
+    run=None,
+    examples=["MOV R0, R1, 0x3"],
+)
 IADD3 = Op(
     "IADD3", "d = a + b + c, with two carries out and, for .X, two in",
-    opcode=0x010, unit=Unit.ALU, forms=WIDE_B, commutes="abc",
+    opcode=0x010, unit=Unit.ALU, forms=WIDE_B, commutes="abc", one_sign="ab",
     slots=lambda x: [
         dst(INT), pred_dst("carry", optional=True), pred_dst("carry2", 84, optional=True),
         src("a", INT, _minus(x)), src("b", INT, _minus(x)), src("c", INT, _minus(x)),
@@ -77,6 +108,7 @@ VIADD = Op(
     "VIADD", "d = a + b, on the multiplier's pipe",
     opcode=0x036, unit=Unit.FMA, forms=WIDE_B, commutes="ab", chips=HOPPER,
     slots=[dst(BITS), src("a", BITS), src("b", BITS, "-")],
+    mods=[unmodelled(flag("halves", 73, "16x2"))],
     run=integer.add,
     examples=["VIADD R0, R1, 0x1"],
 )
@@ -88,35 +120,37 @@ IMAD = Op(
     run=integer.multiply_add,
     examples=["IMAD R0, R1, c[0x0][0x0], R2", "IMAD.SHL.U32 R0, R1, 0x4, RZ", "IMAD.X R0, R1, 0x1, R2, P0"],
 )
-# A 64-bit addend has no immediate form.
-_WIDE_FORMS = [form for form in WIDE_B_OR_C if form.fields["c"].shape != "immediate"]
-_WIDE_SOURCES = [pred_dst("carry", optional=True), src("a", INT), src("b", INT), src("c", INT64)]
 IMAD_WIDE = Op(
     "IMAD.WIDE", "d = a * b + c, where c and d have 64 bits",
-    opcode=0x025 | NO_CARRY_IN, unit=Unit.WIDE, forms=_WIDE_FORMS, commutes="ab",
-    slots=[dst(INT64), *_WIDE_SOURCES],
-    mods=[UNSIGNED],
+    opcode=0x025, unit=Unit.WIDE, forms=WIDE_B_OR_C, commutes="ab",
+    slots=lambda x: [dst(INT64), *_wide_sources(x)],
+    mods=[UNSIGNED, unmodelled(EXTENDED)],
     run=integer.multiply_add_wide,
     examples=["IMAD.WIDE.U32 R2, R0, R1, c[0x0][0x160]", "IMAD.WIDE R2, R0, 0x4, R4"],
 )
 IMAD_HI = Op(
     "IMAD.HI", "d = the high 32 bits of a * b + c, where c has 64 bits",
-    opcode=0x027 | NO_CARRY_IN, unit=Unit.WIDE, forms=_WIDE_FORMS, commutes="ab",
-    slots=[dst(INT), *_WIDE_SOURCES],
-    mods=[UNSIGNED],
+    opcode=0x027, unit=Unit.WIDE, forms=WIDE_B_OR_C, commutes="ab",
+    slots=lambda x: [dst(INT), *_wide_sources(x)],
+    mods=[UNSIGNED, unmodelled(EXTENDED)],
     run=integer.multiply_add_high,
     examples=["IMAD.HI.U32 R0, R1, R2, RZ"],
 )
 LEA = Op(
     "LEA", "d = (a << shift) + b; .HI takes the high word of c:a << shift",
     opcode=0x011, unit=Unit.ALU, forms=WIDE_B,
-    slots=lambda hi, x, sx32: [
-        dst(BITS), pred_dst("carry", optional=True), src("a", BITS), src("b", BITS, _minus(x)),
-        replace(src("c", BITS), default=RZ, absent=sx32 or not hi), number("shift", 75, 5), _carry_in(x),
-    ],
+    slots=_shift_add_slots,
     mods=[flag("hi", 80), EXTENDED, flag("sx32", 73)], allows=lambda hi, sx32: hi or not sx32,
     run=integer.shift_add,
     examples=["LEA R0, P0, R1, UR4, 0x2", "LEA.HI.X R0, R1, UR5, RZ, 0x2, P0", "LEA.HI.SX32 R0, R1, R2, 0x1d"],
+)
+LEA_IMMEDIATE = Op(
+    "LEA.HI.immediate", "LEA.HI with an immediate c",
+    opcode=0x011 | 1 << 80, unit=Unit.ALU, forms=[Form(2 << 9, {"b": RC, "c": IMM})],
+    slots=lambda x: [replace(slot, sign="") if slot.name == "b" else slot for slot in _shift_add_slots(True, x)],
+    mods=[EXTENDED],
+    run=None,
+    examples=["LEA.HI R0, R1, R2, 0x1, 0x1e"],
 )
 LOP3 = Op(
     "LOP3", "d = any bitwise function of a, b and c, given by its truth table; p = (d != 0) or q",
@@ -157,6 +191,7 @@ PRMT = Op(
     "PRMT", "d = four bytes of c:a, picked by the nibbles of b",
     opcode=0x016, unit=Unit.ALU, forms=WIDE_B_OR_C,
     slots=[dst(BITS), src("a", BITS), src("b", BITS), src("c", BITS)],
+    mods=[unmodelled(choice("mode", 72, ["IDX", "F4E", "B4E", "RC8", "ECL", "ECR", "RC16"], "IDX"))],
     run=integer.permute,
     examples=["PRMT R0, RZ, 0x5410, R1", "PRMT R0, R1, 0x7632, RZ"],
 )
@@ -180,7 +215,7 @@ VIMNMX = Op(
     "VIMNMX", "Hopper's IMNMX",
     opcode=0x048 | 0x3F << 81, unit=Unit.ALU, forms=WIDE_B, commutes="ab", chips=HOPPER,
     slots=_MIN_MAX,
-    mods=[flag("unsigned", 72, "U32", inverted=True)],
+    mods=[flag("unsigned", 72, "U32", inverted=True), unmodelled(flag("relu", 76))],
     run=integer.min_max,
     examples=["VIMNMX R0, R1, R2, !PT"],
 )
@@ -211,8 +246,8 @@ POPC = Op(
 )
 FLO = Op(
     "FLO", "d = the position of b's leading one, or -1; .SH counts from the top",
-    opcode=0x100 | NO_CARRY_OUT, unit=Unit.XU, forms=WIDE_B,
-    slots=[dst(BITS), late_src("b", BITS, "~")],
+    opcode=0x100, unit=Unit.XU, forms=WIDE_B,
+    slots=[dst(BITS), replace(pred_dst("p", optional=True), modelled=is_constant), late_src("b", BITS, "~")],
     mods=[UNSIGNED, flag("sh", 74)],
     run=integer.find_leading_one,
     examples=["FLO.U32 R0, R1", "FLO.U32.SH R0, R1"],
@@ -223,4 +258,25 @@ BREV = Op(
     slots=[dst(BITS), late_src("b", BITS)],
     run=integer.reverse_bits,
     examples=["BREV R0, R1"],
+)
+BMSK = Op(
+    "BMSK", "d = b ones from bit a up; both are clamped to 32 or, with .W, wrap",
+    opcode=0x01B, unit=Unit.ALU, forms=WIDE_B,
+    slots=[dst(BITS), src("a", BITS), src("b", BITS)],
+    mods=[flag("wrap", 75, "W")],
+    run=None,
+    examples=["BMSK R0, R1, 0x4"],
+)
+SGXT = replace(
+    BMSK, name="SGXT", summary="d = the low b bits of a, extended", opcode=0x01A,
+    mods=[*BMSK.mods, UNSIGNED],
+    examples=["SGXT.U32 R0, R1, 0x7"],
+)
+CLMAD = Op(
+    "CLMAD", "d = a half of the carry-less product of a and b, xor c; all have 64 bits",
+    opcode=0x02C, unit=Unit.F64, forms=WIDE_B_OR_C,
+    slots=[dst(INT64), *(replace(src(name, INT64), immediate=False) for name in "abc")],
+    mods=[choice("half", 77, ["LO", "HI"])],
+    run=None,
+    examples=["CLMAD.LO R0, R2, R4, R6"],
 )

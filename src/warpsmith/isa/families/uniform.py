@@ -1,20 +1,23 @@
 """The uniform datapath: one value for the whole warp. Most entries are twins of vector ones."""
 
-from collections.abc import Sequence
+import functools
 from dataclasses import replace
 
-from warpsmith.isa.families import integer
-from warpsmith.isa.fields import Field, RegField
-from warpsmith.isa.kinds import BITS
+from warpsmith.isa.families import integer, predicates
+from warpsmith.isa.fields import Field, ImmField, NameField, RegField, bits_at, name_field
+from warpsmith.isa.kinds import BITS, INT64
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import UP, UR, Operand, P, R, Reg
-from warpsmith.isa.slots import IMM, UNIFORM_BIT, URB, URD, WIDE_B, Form, Slot
+from warpsmith.isa.slots import IMM, RB, UNIFORM_BIT, URB, URD, WIDE_B, Form, Slot, number, pred_dst, register
 from warpsmith.isa.timing import Unit
 
 UNIFORM_FILES = {R: UR, P: UP}
 
 
+@functools.cache
 def _field(field: Field) -> Field:
+    if isinstance(field, NameField):
+        return name_field(bits_at(), ["UPR"])
     return replace(field, file=UNIFORM_FILES[field.file]) if isinstance(field, RegField) else field
 
 
@@ -25,14 +28,20 @@ def _default(operand: Operand | None) -> Operand | None:
     return replace(operand, file=file, index=file.count)
 
 
-def _slots(slots: Sequence[Slot]) -> list[Slot]:
-    return [replace(slot, field=slot.field and _field(slot.field), default=_default(slot.default)) for slot in slots]
+@functools.lru_cache(maxsize=1 << 10)
+def _slot(slot: Slot) -> Slot:
+    return replace(slot, field=slot.field and _field(slot.field), default=_default(slot.default))
 
 
-def _twin(op: Op, example: str) -> Op:
+def _wide_sum_slots(x: bool) -> list[Slot]:
+    slots = integer.IADD3.declared_slots({"x": x})
+    return [replace(slot, kind=INT64, width=2) if slot.name in tuple("dabc") else slot for slot in slots]
+
+
+def _twin(op: Op, example: str, opcode: int = 0, marker: int = UNIFORM_BIT) -> Op:
     """The same operands, modifiers and meaning, in uniform registers and immediates."""
     forms = [
-        Form(form.bits | UNIFORM_BIT, {name: _field(field) for name, field in form.fields.items()})
+        Form(form.bits | marker, {name: _field(field) for name, field in form.fields.items()})
         for form in op.forms
         if all(field.shape in ("R", "immediate") for field in form.fields.values())
     ]
@@ -40,10 +49,10 @@ def _twin(op: Op, example: str) -> Op:
         op,
         name=f"U{op.name}",
         summary=f"{op.name} on uniform registers",
-        opcode=op.opcode | 0x80,
+        opcode=opcode or op.opcode | 0x80,
         unit=Unit.UALU,
         forms=forms,
-        slots=lambda **mods: _slots(op.declared_slots(mods)),
+        slots=lambda **mods: list(map(_slot, op.declared_slots(mods))),
         guard_file=UP,
         alias=None,
         examples=[example],
@@ -56,9 +65,25 @@ UIMAD_WIDE = _twin(integer.IMAD_WIDE, "UIMAD.WIDE.U32 UR4, UR6, 0x4, UR8")
 ULEA = _twin(integer.LEA, "ULEA UR4, UR5, UR4, 0x18")
 ULOP3 = _twin(integer.LOP3, "ULOP3.LUT UR4, UR5, 0x1f, URZ, 0xc0, !UPT")
 USHF = _twin(integer.SHF, "USHF.R.U32.HI UR4, URZ, 0x5, UR5")
-UPRMT = _twin(replace(integer.PRMT, forms=WIDE_B), "UPRMT UR4, UR5, 0x654, UR6")
+UPRMT = _twin(replace(integer.PRMT, forms=WIDE_B, mods=()), "UPRMT UR4, UR5, 0x654, UR6")
 USEL = _twin(integer.SEL, "USEL UR4, UR5, 0x1, UP0")
 UISETP = _twin(integer.ISETP, "UISETP.GE.U32.AND UP0, UPT, UR4, UR5, UPT")
+UIADD3_64 = _twin(
+    replace(integer.IADD3, name="IADD3.64", slots=_wide_sum_slots, run=None), "UIADD3.64 UR4, UR6, 0xfe, URZ", 0x097
+)
+ULEA_IMMEDIATE = _twin(integer.LEA_IMMEDIATE, "ULEA.HI UR4, UR5, UR6, 0x1, 0x1e")
+UBMSK = _twin(integer.BMSK, "UBMSK UR4, UR5, 0x4")
+USGXT = _twin(integer.SGXT, "USGXT.U32 UR4, UR5, 0xe")
+UFLO = _twin(replace(integer.FLO, run=None), "UFLO.U32 UR4, UR5", 0x0BD)
+UBREV = _twin(replace(integer.BREV, run=None), "UBREV UR4, UR5", 0x0BE)
+UPOPC = _twin(replace(integer.POPC, run=None), "UPOPC UR4, UR5", 0x0BF)
+UPLOP3 = _twin(replace(integer.PLOP3, run=None), "UPLOP3.LUT UP0, UPT, UP0, UP1, UPT, 0x80, 0x0", marker=0)
+UPLOP3_SIGN = _twin(predicates.PLOP3_SIGN, "UPLOP3.LUT UP0, UPT, UP1, UR4.SIGN, UP2, 0x2, 0x0")
+UPLOP3_TWO_SIGNS = _twin(predicates.PLOP3_TWO_SIGNS, "UPLOP3.LUT UP0, UPT, UP1, UR4.SIGN, UR5.SIGN, 0x2, 0x0")
+UPLOP3_THREE_SIGNS = _twin(predicates.PLOP3_THREE_SIGNS, "UPLOP3.LUT UP0, UPT, UR4.SIGN, UR5.SIGN, UR6.SIGN, 0x2, 0x0")
+_MASKS = [Form(4 << 9, {"b": IMM}), Form(6 << 9, {"b": RB})]
+UP2UR = replace(_twin(replace(predicates.P2R, forms=_MASKS), "UP2UR UR4, UPR, URZ, 0x10"), name="UP2UR")
+UR2UP = replace(_twin(replace(predicates.R2P, forms=_MASKS), "UR2UP UPR, UR4.B3"), name="UR2UP")
 
 # fmt: off
 UMOV = Op(
@@ -68,4 +93,15 @@ UMOV = Op(
     slots=[Slot("d", BITS, URD, writes=True), Slot("b", BITS, None)],
     run=integer.MOV.run,
     examples=["UMOV UR4, 0x400", "UMOV UR4, UR5"],
+)
+UCLEA = Op(
+    "UCLEA", "uniform d = a constant bank's handle, from the address a and the size b",
+    opcode=0x0BC | UNIFORM_BIT, unit=Unit.UALU, guard_file=UP,
+    forms=[Form(4 << 9, {"b": ImmField(bits_at(32, 16))}), Form(6 << 9, {"b": URB})],
+    slots=[
+        register("d", UR, 16, 2, writes=True), _slot(pred_dst("carry")), register("a", UR, 24, 2),
+        Slot("b", BITS, None), number("alignment", 73, 4),
+    ],
+    run=None,
+    examples=["UCLEA UR4, UP0, UR8, 0xc, 0x0"],
 )

@@ -1,20 +1,21 @@
-"""Special registers, exchanges between lanes, and tensor-core products."""
+"""Special registers, and exchanges between lanes."""
 
 from dataclasses import replace
 
 from warpsmith.isa.chips import AMPERE, HOPPER
-from warpsmith.isa.fields import ImmField, bits_at, special_field
-from warpsmith.isa.kinds import BITS, INT64, SYMBOL, WORDS
-from warpsmith.isa.meaning import tensor, warp
-from warpsmith.isa.modifiers import choice, flag, word
+from warpsmith.isa.fields import ImmField, RegField, Signs, bits_at, special_field
+from warpsmith.isa.kinds import BITS, INT64, SYMBOL
+from warpsmith.isa.meaning import warp
+from warpsmith.isa.modifiers import choice, flag
 from warpsmith.isa.op import Effect, Op
-from warpsmith.isa.operands import RZ, UP, Special
-from warpsmith.isa.slots import RB, RC, URD, Form, Slot, dst, late_src, pred_dst, pred_src, src
+from warpsmith.isa.operands import RZ, UP, UR, URZ, Special
+from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, late_src, pred_dst, pred_src, register
 from warpsmith.isa.timing import Unit
 
-_SPECIAL = Slot("source", SYMBOL, None)
+_CLUSTER_ERA = [Special.CGAERRORSTATUS, *(each for each in Special if 0x86 <= each.value < Special.Z.value)]
+_SPECIAL = Slot("source", SYMBOL, None, modelled=warp.SPECIALS.__contains__)
 _SPECIAL_FORMS = [
-    Form(0, {"source": special_field(Special.CgaCtaId)}, AMPERE),
+    Form(0, {"source": special_field(*_CLUSTER_ERA)}, AMPERE),
     Form(0, {"source": special_field()}, HOPPER),
 ]
 _UNIFORM_RESULT = replace(dst(BITS), field=URD)
@@ -50,6 +51,14 @@ R2UR = Op(
     run=warp.to_uniform,
     examples=["R2UR UR4, R0"],
 )
+R2UR_CHECKED = replace(
+    R2UR, name="R2UR.checked", summary="uniform d = one lane's a; p = whether this lane's differs, or p for .OR",
+    opcode=0,
+    slots=[pred_dst("p"), _UNIFORM_RESULT, late_src("a", BITS)],
+    mods=[flag("accumulate", 84, "OR")],
+    run=None,
+    examples=["R2UR P0, UR4, R0", "R2UR.OR P0, UR5, R1"],
+)
 SHFL = Op(
     "SHFL", "d = another lane's a; p says whether that lane was within bounds",
     opcode=0x189, unit=Unit.SHUFFLE, effect=Effect.LANES,
@@ -70,6 +79,14 @@ VOTE = Op(
     run=warp.vote,
     examples=["VOTE.ANY R0, PT, P0", "VOTE.ALL P0, !P1"],
 )
+VOTEU = Op(
+    "VOTEU", "VOTE into uniform registers",
+    opcode=0x886, unit=Unit.UVOTE, effect=Effect.LANES,
+    slots=[replace(_UNIFORM_RESULT, default=URZ, optional=True), register("p", UP, 81, writes=True), pred_src("q")],
+    mods=VOTE.mods,
+    run=None,
+    examples=["VOTEU.ANY UR4, UPT, PT", "VOTEU.ALL UP0, P0"],
+)
 REDUX = Op(
     "REDUX", "uniform d = a combined over the running lanes",
     opcode=0x3C4, unit=Unit.SPECIAL, effect=Effect.LANES,
@@ -78,14 +95,30 @@ REDUX = Op(
     run=warp.reduce,
     examples=["REDUX.SUM UR4, R0", "REDUX.MAX.S32 UR4, R0"],
 )
-HMMA = Op(
-    "HMMA", "d = a @ b + c across the warp: 16 x 8 float32 results of 16-bit products",
-    opcode=0x03C | 1 << 9, unit=lambda shape: Unit.MMA if shape == 16816 else Unit.MMA_SHORT, effect=Effect.LANES,
-    slots=lambda shape: [
-        dst(WORDS, 4), src("a", WORDS, width=4 if shape == 16816 else 2),
-        src("b", WORDS, width=2 if shape == 16816 else 1), late_src("c", WORDS, width=4),
-    ],
-    mods=[choice("shape", 75, [1688, 16816], 16816, shown=True), word("F32", 1 << 76), flag("bf16", 82)],
-    run=tensor.multiply_accumulate,
-    examples=["HMMA.16816.F32 R0, R4, R8, R0", "HMMA.16816.F32.BF16 R0, R4, R8, RZ"],
+MATCH_ANY = Op(
+    "MATCH.ANY", "d = a bit for each running lane whose a equals this one's",
+    opcode=0x3A1 | 1 << 79 | 7 << 81, unit=Unit.SPECIAL, effect=Effect.LANES,
+    slots=lambda u64: [dst(BITS), late_src("a", INT64 if u64 else BITS)],
+    mods=[flag("u64", 73)],
+    run=None,
+    examples=["MATCH.ANY R0, R1"],
+)
+MATCH_ALL = replace(
+    MATCH_ANY, name="MATCH.ALL", summary="p = whether every running lane has the same a; d = those lanes, or 0",
+    opcode=0x3A1,
+    slots=lambda u64: [pred_dst("p"), dst(BITS), late_src("a", INT64 if u64 else BITS)],
+    examples=["MATCH.ALL.U64 P0, R0, R2"],
+)
+ELECT = Op(
+    "ELECT", "p holds in just one of the running lanes that a predicate or a mask picks; uniform d = its number",
+    opcode=0x82F, unit=Unit.UVOTE, effect=Effect.LANES, chips=HOPPER,
+    slots=[pred_dst("p"), _UNIFORM_RESULT, pred_src("q")],
+    mods=[flag("ignorekill", 85)],
+    run=None,
+    examples=["ELECT P0, URZ, PT"],
+)
+ELECT_MASKED = replace(
+    ELECT, name="ELECT.masked", summary="ELECT among the lanes of a mask", opcode=0x82F | UNIFORM_BIT,
+    slots=[pred_dst("p"), _UNIFORM_RESULT, Slot("members", BITS, RegField(UR, 24, Signs(sign=72)), sign="~")],
+    examples=["ELECT P0, UR4, ~URZ"],
 )

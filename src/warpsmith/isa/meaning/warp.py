@@ -10,6 +10,14 @@ from warpsmith.isa.meaning import Results
 from warpsmith.isa.operands import Special
 
 LANES = np.arange(32, dtype=np.int32)[None]
+SPECIALS = frozenset(
+    Special[name]
+    for name in (
+        *("LANEID", "TID_X", "TID_Y", "TID_Z", "CTAID_X", "CTAID_Y", "CTAID_Z", "CgaCtaId"),
+        *("EQMASK", "LTMASK", "LEMASK", "GTMASK", "GEMASK", "CLOCKLO", "GLOBALTIMERLO", "Z"),
+    )
+)
+"""Those that a machine can give."""
 
 
 def read_special(m: Machine, source: Special) -> Results:

@@ -1,0 +1,67 @@
+"""The address forms and modifiers that the memory families share."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import AMPERE, HOPPER
+from warpsmith.isa.fields import Field, MemField
+from warpsmith.isa.kinds import GLOBAL_ADDRESS, SHARED_ADDRESS
+from warpsmith.isa.meaning.memory import SIZE_BYTES
+from warpsmith.isa.modifiers import Modifier, Setting, choice, unmodelled, word
+from warpsmith.isa.slots import UNIFORM_BIT, Form, Slot
+
+GLOBAL = Slot("address", GLOBAL_ADDRESS, None, width=2)
+SHARED = Slot("address", SHARED_ADDRESS, None)
+SCALES = {"": 0, "X4": 1 << 78, "X8": 2 << 78, "X16": 3 << 78}
+UNSCALED = {"": 0}
+PAIR = MemField({"": 0, "64": 0})
+
+WIDE_ADDRESS = word("E", 1 << 72)
+SIZE = choice("size", 73, list(SIZE_BYTES), 32)
+EVICT = choice("evict", 84, ["EF", "EN", "EL", "LU", "EU", "NA"], "EN")
+PREFETCHES: list[Setting | None] = ["NONE", "LTC64B", "LTC128B", "LTC256B"]
+STRONG = ["STRONG.SM", "STRONG.GPU", "STRONG.SYS"]
+OPERATIONS: list[Setting | None] = ["ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR"]
+
+
+def _order(fourth: str) -> Modifier:
+    codes = [
+        *("WEAK", "CONSTANT.PRIVATE", "CONSTANT.CTA", "CONSTANT.CTA.PRIVATE", fourth, "STRONG.SM"),
+        *("STRONG.GPU.PRIVATE", "STRONG.GPU", "MMIO.GPU", "CONSTANT.SM", "STRONG.SYS", "CONSTANT.SM.PRIVATE"),
+        *("MMIO.SYS", "CONSTANT.VC", "CONSTANT.VC.PRIVATE", "CONSTANT.GPU"),
+    ]
+    return unmodelled(choice("order", 77, codes, "WEAK"), but=["CONSTANT", *STRONG])
+
+
+LOAD_ORDER, STORE_ORDER = _order("CONSTANT"), _order("STRONG.SM.PRIVATE")
+
+
+def words_in(size: Setting) -> int:
+    return max(1, SIZE_BYTES[size] // 4)
+
+
+def at(bits: int, field: Field) -> Form:
+    return Form(bits, {"address": field})
+
+
+def described(bits: int, field: MemField) -> list[Form]:
+    return [
+        Form(bits, {"address": replace(field, policy=True)}, AMPERE),
+        Form(bits, {"address": field}, HOPPER),
+    ]
+
+
+def global_forms(
+    plain: Form, uniform: int, uniform_at: int, pair_bit: int = 90, descriptor_bit: int = 76
+) -> list[Form]:
+    """Through a descriptor, as ptxas does it; from a register pair alone; and from a uniform base."""
+    uniform |= UNIFORM_BIT
+    return [
+        *described(uniform | 1 << pair_bit | 1 << descriptor_bit, MemField({"64": 0}, descriptor=uniform_at)),
+        plain,
+        at(uniform, MemField({"U32": 0, "64": 1 << pair_bit}, uniform=uniform_at)),
+    ]
+
+
+def window_forms(plain: int, uniform: int, uniform_at: int, scales: dict[str, int]) -> list[Form]:
+    """For the 32-bit addresses of shared and local memory."""
+    return [at(plain, MemField(scales)), at(uniform | UNIFORM_BIT, MemField(scales, uniform=uniform_at))]

@@ -1,0 +1,176 @@
+"""Atomic operations. Ampere has one opcode for integers and floats; Hopper has one for each."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import AMPERE, HOPPER
+from warpsmith.isa.families.addressing import (
+    EVICT,
+    GLOBAL,
+    OPERATIONS,
+    PAIR,
+    SCALES,
+    SHARED,
+    STORE_ORDER,
+    STRONG,
+    WIDE_ADDRESS,
+    at,
+    global_forms,
+    window_forms,
+)
+from warpsmith.isa.fields import MemField
+from warpsmith.isa.kinds import BITS, WORDS
+from warpsmith.isa.meaning import memory
+from warpsmith.isa.modifiers import Modifier, Setting, choice, hopper_only, unmodelled
+from warpsmith.isa.op import Op, Space
+from warpsmith.isa.operands import R
+from warpsmith.isa.slots import RB, UNIFORM_BIT, Form, Slot, dst, pred_dst, register
+from warpsmith.isa.timing import Unit
+
+_WIDTHS = {
+    **dict.fromkeys(["64", "S64", "F64", "F16x4", "BF16x4", "F32x2"], 2),
+    **dict.fromkeys(["128", "F16x8", "BF16x8", "F32x4"], 4),
+}
+
+
+def _width(type: str) -> int:
+    return _WIDTHS.get(type.partition(".")[0], 1)
+
+
+def _old(type: str) -> Slot:
+    return dst(BITS if _width(type) == 1 else WORDS, _width(type))
+
+
+def _data(type: str) -> Slot:
+    return Slot("data", _old(type).kind, RB, width=_width(type))
+
+
+def _swapped(operation: str, type: str, address: Slot) -> list[Slot]:
+    """CAST gives only whether it stored."""
+    result = _old(type if operation == "CAS" else "U32")
+    return [result, address, register("expected", R, 32, _width(type)), register("data", R, 64, _width(type))]
+
+
+def _operation(*more: str) -> Modifier:
+    mod = choice("operation", 87, [*OPERATIONS, *more], "ADD", shown=True)
+    return unmodelled(mod, but=["MIN", "MAX", "AND", "OR", "XOR", "EXCH"])
+
+
+def _mods(operation: Modifier, *types: Modifier) -> list[Modifier]:
+    return [WIDE_ADDRESS, operation, unmodelled(EVICT), *types, _ORDER]
+
+
+def _reduction_forms(opcode: int) -> list[Form]:
+    return global_forms(at(opcode, PAIR), opcode, 64, pair_bit=90, descriptor_bit=71)
+
+
+def _atomic_forms(opcode: int) -> list[Form]:
+    return global_forms(at(0x200 | opcode, PAIR), 0x800 | opcode, 64, pair_bit=70, descriptor_bit=71)
+
+
+def _takes(operation: str, type: str) -> bool:
+    return operation == "ADD" or not type.startswith(("F32", "F64"))
+
+
+_ORDER = replace(STORE_ORDER, default="STRONG.GPU", modelled=STRONG)
+_AMPERE_CODES = ["U32", "S32", "64", "F32.FTZ.RN", "F16x2.RN", "S64", "F64.RN"]
+_AMPERE_TYPE = unmodelled(choice("type", 73, _AMPERE_CODES, "U32", chips=AMPERE), but=["S32", "F32.FTZ.RN"])
+_HOPPER_TYPE = choice("type", 73, ["U32", "S32", "64", "S64", "128"], "U32", chips=HOPPER)
+_TYPES = _AMPERE_TYPE, unmodelled(_HOPPER_TYPE, but=["S32"])
+_FLOAT_CODES = [
+    *("F16x2", "F16x4", "F16x8", "BF16x2", "BF16x4", "BF16x8", None, None, None),
+    *("F32.FTZ", "F32x2.FTZ", "F32x4.FTZ", "F32", "F32x2", "F32x4", "F64"),
+]
+_FLOATS = _mods(
+    unmodelled(choice("operation", 88, ["ADD", "MIN", "MAX"], "ADD", shown=True)),
+    unmodelled(choice("type", 73, [each and f"{each}.RN" for each in _FLOAT_CODES], "F32.FTZ.RN", shown=True)),
+)
+_WHOLE_WORDS = choice("type", 73, ["U32", "S32", "64", None, "128"], "U32", only=hopper_only("128"))
+_INDEXED = {"address": MemField(SCALES, uniform=64)}
+_SWAPS: dict[Setting, int] = {"CAS": 0, "CAST": 1, "CAST.SPIN": 3}
+
+# fmt: off
+RED = Op(
+    "RED", "global memory = global memory combined with data, atomically",
+    opcode=0, unit=Unit.GLOBAL, forms=_reduction_forms(0x98E), chips=AMPERE, stores=Space.GLOBAL,
+    slots=lambda type: [GLOBAL, _data(type)],
+    mods=_mods(_operation(), _AMPERE_TYPE), allows=_takes,
+    run=memory.reduce_global,
+    examples=["RED.E.ADD.F32.FTZ.RN.STRONG.GPU [R2.64], R0", "RED.E.MAX.S32.STRONG.GPU [R2.64+0x4], R0"],
+)
+REDG = replace(
+    RED, name="REDG", summary="Hopper's RED for integers", chips=HOPPER,
+    mods=_mods(_operation(), unmodelled(choice("type", 73, ["U32", "S32", "64", "S64"], "U32"), but=["S32"])),
+    examples=["REDG.E.ADD.STRONG.GPU desc[UR4][R2.64], R0"],
+)
+REDG_F32 = replace(
+    REDG, name="REDG.float", summary="Hopper's RED for floats", forms=_reduction_forms(0x9A6),
+    mods=_FLOATS,
+    examples=["REDG.E.ADD.F32.FTZ.RN.STRONG.GPU desc[UR4][R2.64], R0", "REDG.E.MAX.BF16x4.RN [R2], R4"],
+)
+ATOMG = Op(
+    "ATOMG", "RED that returns the old value in d",
+    opcode=0, unit=Unit.GLOBAL, forms=_atomic_forms(0x1A8), loads=Space.GLOBAL, stores=Space.GLOBAL,
+    slots=lambda type: [pred_dst("p"), _old(type), GLOBAL, _data(type)],
+    mods=_mods(_operation("EXCH", "SAFEADD"), *_TYPES), allows=_takes,
+    run=memory.atomic_global,
+    examples=["ATOMG.E.ADD.STRONG.GPU PT, R0, desc[UR6][R2.64], R1"],
+)
+ATOMG_FLOAT = replace(
+    ATOMG, name="ATOMG.float", summary="Hopper's ATOMG for floats", forms=_atomic_forms(0x1A3), chips=HOPPER,
+    mods=_FLOATS,
+    run=None,
+    examples=["ATOMG.E.ADD.F64.RN.STRONG.GPU PT, R0, desc[UR4][R4.64+0x8], R2"],
+)
+ATOMG_CAS = Op(
+    "ATOMG.swap", "d = global memory, which becomes data if it equals `expected`",
+    opcode=0x3A9, unit=Unit.GLOBAL, forms=[at(0, PAIR)], loads=Space.GLOBAL, stores=Space.GLOBAL,
+    slots=lambda operation, type: [pred_dst("p"), *_swapped(operation, type, GLOBAL)],
+    mods=_mods(choice("operation", 87, ["CAS"]), _WHOLE_WORDS),
+    run=None,
+    examples=["ATOMG.E.CAS.STRONG.GPU PT, R0, [R4], R2, R3"],
+)
+ATOM = replace(
+    ATOMG, name="ATOM", summary="ATOMG at a generic address", forms=_atomic_forms(0x18A),
+    loads=Space.GENERIC, stores=Space.GENERIC,
+    mods=_mods(_operation("EXCH"), *_TYPES),
+    run=None,
+    examples=["ATOM.E.MAX.S64.STRONG.GPU P0, R4, desc[UR6][R6.64], R6"],
+)
+ATOM_FLOAT = replace(
+    ATOM, name="ATOM.float", summary="Hopper's ATOM for floats", forms=_atomic_forms(0x1A2), chips=HOPPER,
+    mods=_FLOATS,
+    examples=["ATOM.E.ADD.F16x2.RN.STRONG.GPU P0, RZ, desc[UR4][R4.64], R9"],
+)
+ATOM_CAS = replace(
+    ATOMG_CAS, name="ATOM.swap", summary="a compare-and-swap at a generic address", opcode=0x38B,
+    loads=Space.GENERIC, stores=Space.GENERIC,
+    mods=_mods(choice("operation", 87, _SWAPS), _WHOLE_WORDS),
+    examples=["ATOM.E.CAST.SPIN PT, R3, [R10], R2, R3"],
+)
+ATOMS = Op(
+    "ATOMS", "d = shared memory, which is combined with data atomically",
+    opcode=0, unit=Unit.SHARED, forms=window_forms(0x38C, 0x98C, 64, SCALES), loads=Space.SHARED, stores=Space.SHARED,
+    slots=lambda type: [_old(type), SHARED, _data(type)],
+    mods=[_operation("EXCH"), _WHOLE_WORDS],
+    run=None,
+    examples=["ATOMS.ADD R0, [R1+0x4], R2"],
+)
+ATOMS_CAS = replace(
+    ATOMS, name="ATOMS.swap", summary="a compare-and-swap in shared memory", forms=[at(0x38D, MemField(SCALES))],
+    slots=lambda operation, type: _swapped(operation, type, SHARED),
+    mods=[choice("operation", 87, _SWAPS), _WHOLE_WORDS],
+    examples=["ATOMS.CAST.SPIN.64 R6, [R3], R4, R6"],
+)
+ATOMS_COUNT = replace(
+    ATOMS, name="ATOMS.POPC.INC.32", summary="adds 1 to shared memory for each running lane",
+    opcode=0xF8C | UNIFORM_BIT, forms=[Form(10 << 87, _INDEXED, AMPERE), Form(11 << 87, _INDEXED, HOPPER)],
+    slots=[dst(BITS), SHARED],
+    mods=(),
+    examples=["ATOMS.POPC.INC.32 RZ, [R0+URZ]"],
+)
+ATOMS_ARRIVE = replace(
+    ATOMS_COUNT, name="ATOMS.ARRIVE.64", summary="Ampere's arrival at an mbarrier; d = its state before", chips=AMPERE,
+    forms=[Form(9 << 87 | 2 << 73, _INDEXED)],
+    slots=[_old("64"), SHARED],
+    examples=["ATOMS.ARRIVE.64 R2, [R0+URZ]"],
+)

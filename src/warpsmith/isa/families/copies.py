@@ -1,0 +1,160 @@
+"""Asynchronous copies: a thread's LDGSTS, and Hopper's bulk and tensor copies, which act once for a warp."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import HOPPER
+from warpsmith.isa.families.addressing import EVICT, GLOBAL, OPERATIONS, PREFETCHES, UNSCALED, described
+from warpsmith.isa.fields import MemField, OptionalRegField, bits_at
+from warpsmith.isa.kinds import SHARED_ADDRESS
+from warpsmith.isa.meaning import memory
+from warpsmith.isa.modifiers import choice, flag, unmodelled, word
+from warpsmith.isa.op import Effect, Op, Space
+from warpsmith.isa.operands import PT, UP, UR, URZ
+from warpsmith.isa.slots import UNIFORM_BIT, Form, Slot, pred_src, register
+from warpsmith.isa.timing import Unit
+
+_TO = MemField(UNSCALED, base=16, offset=bits_at(44, 20))
+_FROM = MemField({"64": 0}, offset=bits_at(32, 12))
+_PAIR_BIT = 1 << 70
+
+_MAP = register("map", UR, 24, 2, text="[{}]")
+_COUNT = register("count", UR, 64)
+_POLICY = replace(
+    register("policy", UR, 40, 2, text="desc[{}]"),
+    field=OptionalRegField(UR, 40, present=76),
+    default=URZ,
+    optional=True,
+)
+_EXTRA = register("extra", UR, 64)
+"""The multicast mask, in the high half, and the offsets of im2col."""
+_RANK = choice("rank", 79, ["1D", "2D", "3D", "4D", "5D"])
+_IM2COL = flag("im2col", 82)
+_MULTICAST = flag("multicast", 75)
+_OPERATION = choice("operation", 87, OPERATIONS)
+_ORDER = choice("order", 77, {"WEAK": 0, "STRONG.SM": 5, "STRONG.GPU": 7, "STRONG.SYS": 10}, "WEAK")
+_BULK_TYPES = ["U32", "S32", "U64", "S64", "F16.RN", "F32.RN", "F32.FTZ.RN", "F64.RN", "BF16.RN"]
+
+
+def _block(rank: str, leading: int) -> Slot:
+    """The shared address, for a load the mbarrier, and then the coordinates, innermost first."""
+    return register("block", UR, 32, leading + int(rank[0]), text="[{}]")
+
+
+def _bulk_slots(spaces: str) -> list[Slot]:
+    """A shared destination is followed by its mbarrier. `count` is in units of 16 bytes."""
+    source = register("source", UR, 24, 2 if spaces.endswith("G") else 1, text="[{}]")
+    return [register("to", UR, 32, 2, text="[{}]"), source, _COUNT, _POLICY]
+
+
+# fmt: off
+LDGSTS = Op(
+    "LDGSTS", "starts a copy from global to shared memory, of zeros where the predicate is false",
+    opcode=0xDAE | UNIFORM_BIT, unit=Unit.GLOBAL, loads=Space.GLOBAL, stores=Space.SHARED,
+    forms=[
+        *described(0x200 | _PAIR_BIT | 1 << 76, replace(_FROM, descriptor=64)),
+        Form(0x200 | _PAIR_BIT | UR.count << 64, {"address": _FROM}, HOPPER),
+        Form(0x200, {"address": replace(_FROM, suffixes={"U32": 0, "64": _PAIR_BIT}, uniform=64)}),
+        Form(_PAIR_BIT, {"to": replace(_TO, uniform=64), "address": _FROM}),
+    ],
+    slots=[Slot("to", SHARED_ADDRESS, _TO), GLOBAL, pred_src("valid", default=PT, optional=True)],
+    mods=[
+        word("E"), flag("bypass", 81, inverted=True), unmodelled(EVICT),
+        unmodelled(choice("prefetch", 71, PREFETCHES, "NONE"), but=["LTC64B", "LTC128B"]),
+        choice("size", 73, {32: 4, 64: 5, 128: 6}, 32), unmodelled(flag("zfill", 82)),
+        unmodelled(flag("constant", 79)),
+    ],
+    allows=lambda bypass, size: size == 128 or not bypass,  # an illegal instruction on an H100
+    run=memory.copy_async,
+    examples=["LDGSTS.E.BYPASS.128 [R0+0x400], desc[UR6][R2.64+0x10]", "LDGSTS.E [R0], desc[UR6][R2.64], P0"],
+)
+LDGDEPBAR = Op(
+    "LDGDEPBAR", "closes a group of LDGSTS copies, and counts it on its write scoreboard",
+    opcode=0x9AF, unit=Unit.GLOBAL, effect=Effect.COMMIT,
+    slots=[],
+    run=memory.commit_async,
+    examples=["LDGDEPBAR"],
+)
+UTMALDG = Op(
+    "UTMALDG", "starts a copy of a tensor's tile to shared memory, which completes on an mbarrier",
+    opcode=0x5B4 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GLOBAL, stores=Space.SHARED,
+    slots=lambda rank: [_block(rank, 2), _MAP, _POLICY],
+    mods=[_RANK],
+    run=None,
+    examples=["UTMALDG.2D [UR4], [UR8]", "UTMALDG.4D [UR32], [UR46], desc[UR44]"],
+)
+UTMALDG_EXTRA = replace(
+    UTMALDG, name="UTMALDG.extra", summary="UTMALDG to several blocks of a cluster, or of columns of an image",
+    opcode=0x3B4 | UNIFORM_BIT,
+    slots=lambda rank: [_block(rank, 2), _MAP, _EXTRA, _POLICY],
+    mods=[_RANK, _IM2COL, _MULTICAST], allows=lambda im2col, multicast: im2col or multicast,
+    examples=["UTMALDG.2D.MULTICAST [UR8], [UR12], UR4, desc[UR6]", "UTMALDG.3D.IM2COL [UR8], [UR4], UR13"],
+)
+UTMASTG = replace(
+    UTMALDG, name="UTMASTG", summary="starts a copy of a tile from shared memory to a tensor",
+    opcode=0x3B5 | UNIFORM_BIT, loads=Space.SHARED, stores=Space.GLOBAL,
+    slots=lambda rank: [_block(rank, 1), _MAP, _POLICY],
+    mods=[_RANK, _IM2COL],
+    examples=["UTMASTG.2D [UR12], [UR6]"],
+)
+UTMAREDG = replace(
+    UTMASTG, name="UTMAREDG", summary="UTMASTG that combines the tile with the tensor", opcode=0x3B6 | UNIFORM_BIT,
+    mods=[_RANK, _IM2COL, _OPERATION],
+    examples=["UTMAREDG.2D.MAX [UR8], [UR4]"],
+)
+UTMAPF = Op(
+    "UTMAPF.L2", "fetches a tensor's tile into the L2 cache",
+    opcode=0x5B8 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GLOBAL,
+    slots=UTMALDG.slots,
+    mods=[_RANK],
+    run=None,
+    examples=["UTMAPF.L2.2D [UR8], [UR4]"],
+)
+UTMAPF_IM2COL = replace(
+    UTMAPF, name="UTMAPF.L2.extra", summary="UTMAPF of columns of an image", opcode=0x3B8 | UNIFORM_BIT,
+    slots=UTMALDG_EXTRA.slots,
+    mods=[_RANK, word("IM2COL", 1 << 82)],
+    examples=["UTMAPF.L2.3D.IM2COL [UR8], [UR4], UR13"],
+)
+UTMACCTL = Op(
+    "UTMACCTL", "invalidates or prefetches the cached copy of a tensor map",
+    opcode=0x9B9 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, effect=Effect.FENCE,
+    slots=[_MAP],
+    mods=[choice("operation", 82, ["IV", "PF"])],
+    run=None,
+    examples=["UTMACCTL.PF [UR4]"],
+)
+UTMACCTL_ALL = replace(
+    UTMACCTL, name="UTMACCTL.IVALL", summary="invalidates every cached tensor map", opcode=0x9B9 | 1 << 83,
+    slots=[],
+    mods=(),
+    examples=["UTMACCTL.IVALL"],
+)
+UTMACMDFLUSH = Op(
+    "UTMACMDFLUSH", "closes a group of bulk stores, and counts it on its read scoreboard",
+    opcode=0x9B7, unit=Unit.BULK, chips=HOPPER, guard_file=UP, effect=Effect.COMMIT_BULK,
+    slots=[],
+    run=None,
+    examples=["UTMACMDFLUSH"],
+)
+UBLKCP = Op(
+    "UBLKCP", "starts a copy of contiguous bytes; the spaces are the destination's and the source's",
+    opcode=0x3BA | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GENERIC, stores=Space.GENERIC,
+    slots=_bulk_slots,
+    mods=[
+        choice("spaces", 73, [None, "S.G", "G.S", "S.S"]), _MULTICAST, choice("prefetch", 81, PREFETCHES, "NONE"),
+        flag("sequenced", 83), _ORDER,
+    ],
+    run=None,
+    examples=["UBLKCP.S.G [UR6], [UR4], UR8", "UBLKCP.G.S [UR4], [UR9], UR8, desc[UR10]"],
+)
+UBLKRED = replace(
+    UBLKCP, name="UBLKRED", summary="UBLKCP that combines the bytes with the destination", opcode=0x3BB | UNIFORM_BIT,
+    mods=[choice("spaces", 73, [None, None, "G.S", "S.S"]), _OPERATION, choice("type", 81, _BULK_TYPES, "U32"), _ORDER],
+    examples=["UBLKRED.G.S.ADD.F16.RN [UR4], [UR9], UR8"],
+)
+UBLKPF = replace(
+    UTMAPF, name="UBLKPF.L2", summary="fetches contiguous bytes into the L2 cache", opcode=0x3BC | UNIFORM_BIT,
+    slots=_bulk_slots("S.G")[1:],
+    mods=(),
+    examples=["UBLKPF.L2 [UR4], UR8"],
+)

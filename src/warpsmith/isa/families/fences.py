@@ -1,0 +1,97 @@
+"""Waits, memory fences, cache control, and the barriers of clusters and of dependent launches."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import EVERY, HOPPER, Chip
+from warpsmith.isa.families.addressing import GLOBAL, UNSCALED, at
+from warpsmith.isa.fields import SCOREBOARD, SCOREBOARD_SET, MemField, bits_at
+from warpsmith.isa.kinds import LOCAL_ADDRESS, SYMBOL
+from warpsmith.isa.meaning import flow, memory
+from warpsmith.isa.modifiers import choice, flag, hopper_only, unmodelled, word
+from warpsmith.isa.op import Effect, Op
+from warpsmith.isa.operands import UP, Boards, R
+from warpsmith.isa.slots import UNIFORM_BIT, Slot, number
+from warpsmith.isa.timing import Unit
+
+
+def _bare(name: str, summary: str, opcode: int, unit: Unit = Unit.BRANCH, chips: frozenset[Chip] = HOPPER) -> Op:
+    return Op(
+        name, summary, opcode=opcode, unit=unit, chips=chips, effect=Effect.FENCE, slots=[], run=None, examples=[name]
+    )
+
+
+_DRAINED = Slot("drained", SYMBOL, SCOREBOARD_SET, default=Boards(), optional=True)
+_SCOPES = ["CTA", "SM", "GPU", "SYS"]
+_CACHE = choice("cache", 78, ["D", "U", "C", "I"], "D")
+_LINE_OPERATIONS = ["PF1", "PF2", "WB", "IV", None, "RS"]
+_UNIFORM_LINE = MemField(UNSCALED, offset=bits_at(), uniform=32)
+
+# fmt: off
+DEPBAR = Op(
+    "DEPBAR", "waits until a scoreboard has at most `pending` left, and others have none",
+    opcode=0x91A, unit=Unit.BRANCH, effect=Effect.WAIT, min_stall=4,
+    slots=[Slot("scoreboard", SYMBOL, SCOREBOARD), number("pending", 38, 6), _DRAINED],
+    mods=[word("LE", 1 << 47)],
+    run=memory.await_async,
+    examples=["DEPBAR.LE SB0, 0x1", "DEPBAR.LE SB0, 0x0, {2,1}"],
+)
+DEPBAR_DRAIN = Op(
+    "DEPBAR.drain", "waits until some scoreboards have none left",
+    opcode=0x91A, unit=Unit.BRANCH, effect=Effect.WAIT, min_stall=4,
+    slots=[_DRAINED],
+    run=None,
+    examples=["DEPBAR {5,4,3,2,1,0}"],
+)
+MEMBAR = Op(
+    "MEMBAR", "orders this thread's accesses, as seen within a scope",
+    opcode=0x992, unit=Unit.GLOBAL, effect=Effect.FENCE, min_stall=6,
+    slots=[],
+    mods=[
+        replace(choice("order", 79, ["SC", "ALL", "PLAIN", "MMIO"], "PLAIN"), default=None, modelled=["SC", "ALL"]),
+        unmodelled(
+            choice("scope", 76, [*_SCOPES, None, "VC", "CTA.PARTIAL"], only=hopper_only("CTA.PARTIAL")), but=_SCOPES
+        ),
+    ],
+    run=flow.nothing,
+    examples=["MEMBAR.SC.GPU", "MEMBAR.ALL.CTA"],
+)
+FENCE = Op(
+    "FENCE.VIEW.ASYNC", "orders accesses to shared or global memory with those of bulk copies and HGMMA",
+    opcode=0x3C6, unit=Unit.SPECIAL, chips=HOPPER, effect=Effect.FENCE,
+    slots=[],
+    mods=[choice("space", 72, ["S", "G"])],
+    run=None,
+    examples=["FENCE.VIEW.ASYNC.S"],
+)
+CCTL = Op(
+    "CCTL", "prefetches, writes back, invalidates or discards the cache line at a generic address",
+    opcode=0x98F, unit=Unit.GLOBAL, effect=Effect.FENCE,
+    forms=[at(0, MemField(UNSCALED, offset=bits_at(32, 32))), at(0x400 | UNIFORM_BIT, _UNIFORM_LINE)],
+    slots=lambda e: [GLOBAL if e else replace(GLOBAL, width=1)],
+    mods=[flag("e", 72), _CACHE, choice("operation", 87, [*_LINE_OPERATIONS, *[None] * 3, "PML2", "DML2", "RML2"])],
+    run=None,
+    examples=["CCTL.E.PF2 [R8]"],
+)
+CCTL_ALL = Op(
+    "CCTL.all", "invalidates or writes back a whole cache",
+    opcode=0x98F | R.count << 24, unit=Unit.GLOBAL, effect=Effect.FENCE,
+    slots=[],
+    mods=[_CACHE, choice("operation", 87, {"IVALL": 4, "IVALLP": 6, "WBALL": 7, "WBALLP": 8})],
+    run=None,
+    examples=["CCTL.IVALL"],
+)
+CCTLL = Op(
+    "CCTLL", "CCTL at a local address",
+    opcode=0x990, unit=Unit.GLOBAL, effect=Effect.FENCE,
+    forms=[at(0, MemField(UNSCALED)), at(0x400 | UNIFORM_BIT, _UNIFORM_LINE)],
+    slots=[Slot("address", LOCAL_ADDRESS, None)],
+    mods=[choice("operation", 87, _LINE_OPERATIONS)],
+    run=None,
+    examples=["CCTLL.PF1 [R4]"],
+)
+ERRBAR = _bare("ERRBAR", "waits until earlier accesses have reported their errors", 0x9AB, chips=EVERY)
+CGAERRBAR = _bare("CGAERRBAR", "ERRBAR for accesses within the cluster", 0x5AB)
+UCGABAR_ARV = replace(_bare("UCGABAR_ARV", "arrives at the cluster's barrier", 0x9C7 | UNIFORM_BIT), guard_file=UP)
+UCGABAR_WAIT = replace(_bare("UCGABAR_WAIT", "waits at the cluster's barrier", 0xDC7 | UNIFORM_BIT), guard_file=UP)
+ACQBULK = _bare("ACQBULK", "waits until the grids that this one depends on have finished", 0x82E)
+PREEXIT = _bare("PREEXIT", "lets the grids that depend on this one start", 0x82D)

@@ -1,0 +1,91 @@
+"""Barriers in shared memory, and the stores to other blocks of a cluster that complete on them."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import HOPPER
+from warpsmith.isa.families.addressing import GLOBAL, OPERATIONS, SHARED, UNSCALED, at, words_in
+from warpsmith.isa.fields import MemField
+from warpsmith.isa.modifiers import choice, flag
+from warpsmith.isa.op import Effect, Op, Space
+from warpsmith.isa.operands import UP, UR, R
+from warpsmith.isa.slots import ONE_FORM, PRED_RESULT, UNIFORM_BIT, register
+from warpsmith.isa.timing import Unit
+
+_FORMS = [at(UNIFORM_BIT, MemField(UNSCALED, uniform=64))]
+_UNIFORM_FORMS = [at(UNIFORM_BIT, MemField(UNSCALED, base=None, uniform=24))]
+_REMOTE_FORMS = [at(UNIFORM_BIT | UR.count << 64, MemField({"64": 0}))]
+_STATE = register("d", R, 16, 2, writes=True)
+_UNIFORM_STATE = register("d", UR, 16, 2, writes=True)
+
+# fmt: off
+SYNCS_ARRIVE = Op(
+    "SYNCS.ARRIVE.TRANS64", "arrives at an mbarrier and adds to the bytes that it expects; d = its state before",
+    opcode=0x9A7, unit=Unit.MBARRIER, forms=_FORMS, chips=HOPPER,
+    loads=Space.SHARED, stores=Space.SHARED, effect=Effect.FENCE,
+    slots=[_STATE, SHARED, register("count", R, 32)],
+    mods=[
+        choice("result", 73, ["STATE", "TMASK", "RED"], "STATE"), flag("optout", 75),
+        choice("amounts", 84, ["A1TR", "A1T0", "A0T1", "A0TR", "A0TX", "ART0"], "A1TR"),
+    ],
+    run=None,
+    examples=["SYNCS.ARRIVE.TRANS64 RZ, [UR4], R2", "SYNCS.ARRIVE.TRANS64.RED.A1T0 RZ, [R5+URZ], RZ"],
+)
+SYNCS_PHASECHK = replace(
+    SYNCS_ARRIVE, name="SYNCS.PHASECHK.TRANS64", summary="p = whether the phase with bit 31's parity has completed",
+    opcode=0x5A7 | 1 << 70, stores=None,
+    slots=[PRED_RESULT, SHARED, register("parity", R, 32)],
+    mods=[flag("trywait", 72)],
+    examples=["SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [R3+UR5], R0"],
+)
+SYNCS_EXCH = replace(
+    SYNCS_ARRIVE, name="SYNCS.EXCH.64", summary="sets an mbarrier's state; d = the old one",
+    opcode=0x5B2 | 1 << 72, forms=_UNIFORM_FORMS, guard_file=UP,
+    slots=[_UNIFORM_STATE, SHARED, register("state", UR, 32, 2)],
+    mods=(),
+    examples=["SYNCS.EXCH.64 URZ, [UR8], UR4"],
+)
+SYNCS_LD = replace(
+    SYNCS_PHASECHK, name="SYNCS.LD.64", summary="d = an mbarrier's state", opcode=0x5B1 | 1 << 73,
+    slots=[_STATE, SHARED],
+    mods=[flag("watch", 74)],
+    examples=["SYNCS.LD.64 R4, [R8+UR4]"],
+)
+SYNCS_LD_UNIFORM = replace(
+    SYNCS_EXCH, name="SYNCS.LD.64.uniform", summary="uniform d = an mbarrier's state", opcode=0x9B2, stores=None,
+    slots=[_UNIFORM_STATE, SHARED],
+    examples=["SYNCS.LD.64 UR4, [UR8]"],
+)
+SYNCS_CCTL = replace(
+    SYNCS_ARRIVE, name="SYNCS.CCTL", summary="invalidates an mbarrier, or writes it back", opcode=0x9B1,
+    slots=[SHARED],
+    mods=[choice("operation", 72, ["IV", "WB"])],
+    examples=["SYNCS.CCTL.IV [R10+URZ]"],
+)
+SYNCS_CCTL_ALL = replace(
+    SYNCS_CCTL, name="SYNCS.CCTL.all", summary="SYNCS.CCTL of every mbarrier", forms=ONE_FORM,
+    slots=[],
+    mods=[choice("operation", 72, ["IVALL", "WBALL"])],
+    examples=["SYNCS.CCTL.IVALL"],
+)
+ARRIVES = Op(
+    "ARRIVES.LDGSTSBAR.64", "arrives at an mbarrier once this thread's earlier LDGSTS copies have landed",
+    opcode=0x9B0 | 5 << 73, unit=Unit.GLOBAL, forms=_FORMS, stores=Space.SHARED, effect=Effect.FENCE,
+    slots=[SHARED],
+    mods=[choice("count", 70, ["LEGACY", "ARVCNT", "TRANSCNT"], "LEGACY", chips=HOPPER)],
+    run=None,
+    examples=["ARRIVES.LDGSTSBAR.64 [UR4]"],
+)
+STAS = Op(
+    "STAS", "stores to a cluster's shared memory; the address's second register is the mbarrier",
+    opcode=0xDBD | 1 << 90, unit=Unit.GLOBAL, forms=_REMOTE_FORMS, chips=HOPPER, stores=Space.SHARED,
+    slots=lambda size: [GLOBAL, register("data", R, 32, words_in(size))],
+    mods=[choice("size", 73, {32: 4, 64: 5, 128: 6}, 32)],
+    run=None,
+    examples=["STAS [R4.64], R7"],
+)
+REDAS = replace(
+    STAS, name="REDAS", summary="STAS that combines data with the destination", opcode=0xDBE | 1 << 72,
+    slots=lambda type: [GLOBAL, register("data", R, 32, 2 if type == "64" else 1)],
+    mods=[choice("operation", 87, OPERATIONS), choice("type", 73, ["U32", "S32", "64"], "U32")],
+    examples=["REDAS.MIN.S32 [R4.64], R7"],
+)

@@ -1,0 +1,65 @@
+"""Integer arithmetic on bytes and halves, and Hopper's three-way minima."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import HOPPER
+from warpsmith.isa.kinds import BITS, INT
+from warpsmith.isa.modifiers import UNSIGNED, choice, flag
+from warpsmith.isa.op import Op
+from warpsmith.isa.slots import REGISTER_B, WIDE_B, WIDE_B_OR_C, dst, pred_dst, pred_src, src
+from warpsmith.isa.timing import Unit
+
+_DIFFERENCE = [dst(INT), pred_dst("carry", optional=True), src("a", BITS), src("b", BITS), src("c", BITS)]
+_LANES = [choice("type", 72, ["U32", "S32", "U16x2", "S16x2"], "S32"), flag("relu", 76)]
+
+# fmt: off
+IDP = Op(
+    "IDP.4A", "d = c + the dot product of the bytes of a and b",
+    opcode=0x026, unit=Unit.FMA, forms=REGISTER_B,
+    slots=[dst(INT), src("a", BITS), src("b", BITS), src("c", INT, "-")],
+    mods=[choice("a_type", 73, ["U8", "S8"]), choice("b_type", 74, ["U8", "S8"])],
+    run=None,
+    examples=["IDP.4A.U8.S8 R0, R1, R2, R3"],
+)
+IDP_HALVES = replace(
+    IDP, name="IDP.2A", summary="d = c + the dot product of the halves of a and two bytes of b", opcode=0x026 | 1 << 76,
+    mods=[choice("pair", 77, ["LO", "HI"]), choice("a_type", 73, ["U16", "S16"]), choice("b_type", 74, ["U8", "S8"])],
+    examples=["IDP.2A.HI.S16.S8 R0, R1, R2, R3"],
+)
+VABSDIFF = Op(
+    "VABSDIFF", "d = |a - b| + c",
+    opcode=0x014, unit=Unit.ALU, forms=WIDE_B_OR_C,
+    slots=_DIFFERENCE,
+    mods=[UNSIGNED],
+    run=None,
+    examples=["VABSDIFF.U32 R0, R1, R2, R3"],
+)
+VABSDIFF4 = replace(
+    VABSDIFF, name="VABSDIFF4", summary="d = |a - b| in each byte or, with .ACC, their sum + c", opcode=0x015,
+    mods=[flag("unsigned", 73, "U8", inverted=True), flag("acc", 75)],
+    examples=["VABSDIFF4.U8.ACC R0, R1, R2, R3"],
+)
+VIMNMX_HALVES = Op(
+    "VIMNMX.halves", "VIMNMX on pairs of 16-bit integers",
+    opcode=0x048 | 0x3F << 81, unit=Unit.ALU, forms=WIDE_B, chips=HOPPER,
+    slots=[dst(INT), src("a", INT), src("b", INT), pred_src("minimum")],
+    mods=[choice("type", 72, {"U16x2": 2, "S16x2": 3}), flag("relu", 76)],
+    run=None,
+    examples=["VIMNMX.U16x2 R0, R1, 0x10001, PT"],
+)
+VIMNMX3 = Op(
+    "VIMNMX3", "d = the least of a, b and c if the predicate holds, else the greatest",
+    opcode=0x00F, unit=Unit.ALU, forms=WIDE_B, chips=HOPPER,
+    slots=[dst(INT), src("a", BITS), src("b", BITS), src("c", BITS), pred_src("minimum")],
+    mods=_LANES,
+    run=None,
+    examples=["VIMNMX3.S16x2.RELU R0, R1, R2, R3, !PT"],
+)
+VIADDMNMX = Op(
+    "VIADDMNMX", "d = the lesser of a + b and c if the predicate holds, else the greater",
+    opcode=0x046, unit=Unit.ALU, forms=WIDE_B_OR_C, chips=HOPPER,
+    slots=[dst(INT), src("a", BITS), src("b", BITS, "-"), src("c", BITS), pred_src("minimum")],
+    mods=_LANES,
+    run=None,
+    examples=["VIADDMNMX.U32 R0, R1, 0x10, R3, PT"],
+)

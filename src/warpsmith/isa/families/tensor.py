@@ -1,0 +1,155 @@
+"""Tensor-core products across a warp: d = a @ b + c, where a is m x k and b is k x n."""
+
+from dataclasses import replace
+
+from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80, SM89, Chip
+from warpsmith.isa.fields import NameField, RegField, bits_at
+from warpsmith.isa.kinds import BITS, WORDS
+from warpsmith.isa.meaning import tensor
+from warpsmith.isa.modifiers import ROUND, Modifier, Setting, choice, flag, unmodelled, word
+from warpsmith.isa.op import Effect, Op
+from warpsmith.isa.operands import UP, UPT, R
+from warpsmith.isa.slots import Form, Slot, dst, is_constant, late_src, number, pred_src, predicate_field, src, unsigned
+from warpsmith.isa.timing import Unit
+
+ENABLED = replace(
+    pred_src("enabled", default=UPT, optional=True),
+    field=predicate_field(87, UP, flipped=True),
+    modelled=is_constant,
+)
+_NO_PREDICATE = NameField(bits_at(), {UPT: 0}, "UP")
+_FORMS = [Form(0, {}, EVERY - {SM80}), Form(0, {"enabled": _NO_PREDICATE}, frozenset({SM80}))]
+_METADATA = [Slot("metadata", BITS, RegField(R, 40, reuse=50)), number("selector", 48, 2)]
+_ROW, _COLUMN = {"ROW": 0}, {"COL": 1 << 74}
+
+
+def _sizes(shape: Setting) -> tuple[int, int]:
+    """m and k, from `16816` or `16x8x4`. n is always 8."""
+    digits = str(shape).replace("x", "")
+    return (16, int(digits[3:])) if digits.startswith("16") else (8, int(digits[2:]))
+
+
+def _product(
+    shape: Setting, bits: int, result_bits: int = 32, *, sparse: bool = False, sign: str = "", laid_out: bool = True
+) -> list[Slot]:
+    """Each operand is spread evenly over the warp's 32 registers of 32 bits. A sparse `a` holds half its elements."""
+    m, k = _sizes(shape)
+    a, b, d = (max(1, size // 1024) for size in (m * k * bits >> sparse, k * 8 * bits, m * 8 * result_bits))
+    sources = [
+        replace(src(name, WORDS, sign, width=width), selectors=layout if laid_out else None, modelled=unsigned)
+        for name, width, layout in (("a", a, _ROW), ("b", b, _COLUMN))
+    ]
+    return [dst(WORDS, d), *sources, late_src("c", WORDS, width=d), ENABLED, *_METADATA * sparse]
+
+
+def _unit(shape: Setting, bits: int, sparse: bool = False) -> Unit:
+    m, k = _sizes(shape)
+    return Unit.MMA if m * k * bits >> sparse >= 16 * 16 * 16 else Unit.MMA_SHORT
+
+
+def _fits(shape: Setting, bits: int, sparse: bool) -> bool:
+    """Whether the hardware has this depth for elements of this size."""
+    m, k = _sizes(shape)
+    return k * bits >> sparse in ((128, 256) if m == 16 else (128,))
+
+
+def _float_bits(tf32: bool) -> int:
+    return 32 if tf32 else 16
+
+
+def _double_slots(shape: Setting) -> list[Slot]:
+    d, *sources, enabled = _product(shape, 64, 64, laid_out=False)
+    return [d, *(replace(slot, sign="-", abs=True) for slot in sources), enabled]
+
+
+_INTEGERS: dict[Setting, int] = {"U8": 0, "S8": 1, "U4": 128, "S4": 129}
+_NIBBLES: dict[Setting, frozenset[Chip]] = {"U4": AMPERE, "S4": AMPERE}
+_INTEGER_SHAPES: dict[Setting, int] = {
+    8816: 0,
+    8832: 1 << 10,
+    8864: 1 << 10 | 1,
+    16816: 2 << 10,
+    16832: 2 << 10 | 1,
+    16864: 3 << 10,
+    168128: 3 << 10 | 1,
+}
+
+# fmt: off
+HMMA = Op(
+    "HMMA", "d = a @ b + c for float16, bfloat16 or TF32 elements; .SP takes a sparse a",
+    opcode=0x23C, unit=lambda shape, tf32, sparse: _unit(shape, _float_bits(tf32), sparse), effect=Effect.LANES,
+    forms=_FORMS,
+    slots=lambda shape, result, tf32, sparse: _product(
+        shape, _float_bits(tf32), int(result[1:]), sparse=sparse, sign="-", laid_out=False
+    ),
+    mods=[
+        unmodelled(flag("sparse", 73, "SP")),
+        choice("shape", 75, {1688: 0, 16816: 1, 1684: 8, 16832: 9}, 16816, shown=True),
+        unmodelled(choice("result", 76, ["F16", "F32"], "F32", shown=True)), flag("bf16", 82),
+        unmodelled(flag("tf32", 83)),
+    ],
+    allows=lambda shape, result, bf16, tf32, sparse: (
+        _fits(shape, _float_bits(tf32), sparse) and bf16 + tf32 + (result == "F16") <= 1
+    ),
+    run=tensor.multiply_accumulate,
+    examples=[
+        "HMMA.16816.F32 R0, R4, R8, R0", "HMMA.16816.F32.BF16 R0, R4, R8, RZ",
+        "HMMA.SP.16832.F16 R0, R4, R8, R0, R2, 0x0",
+    ],
+)
+IMMA = Op(
+    "IMMA", "d = a @ b + c for 8-bit or 4-bit integers",
+    opcode=0x237, unit=lambda shape, a_type, sparse: _unit(shape, int(a_type[1]), sparse), effect=Effect.LANES,
+    forms=_FORMS,
+    slots=lambda shape, a_type, sparse: _product(shape, int(a_type[1]), sparse=sparse),
+    mods=[
+        flag("sparse", 72, "SP"), choice("shape", 75, _INTEGER_SHAPES),
+        choice("a_type", 76, _INTEGERS, only=_NIBBLES),
+        choice("b_type", 78, {"U8": 0, "S8": 1, "U4": 64, "S4": 65}, only=_NIBBLES), flag("sat", 82),
+    ],
+    allows=lambda shape, a_type, b_type, sparse: a_type[1] == b_type[1] and _fits(shape, int(a_type[1]), sparse),
+    run=None,
+    examples=["IMMA.16832.S8.U8.SAT R0, R4.ROW, R8.COL, R0"],
+)
+BMMA = Op(
+    "BMMA", "d = c + the counts of bits in the rows of a combined with the columns of b",
+    opcode=0x23D, unit=lambda shape: _unit(shape, 1), effect=Effect.LANES, forms=_FORMS,
+    slots=lambda shape: _product(shape, 1),
+    mods=[
+        choice("shape", 75, [88128, 168128, 168256]), choice("operation", 78, ["XOR", "AND"], only={"XOR": AMPERE}),
+        word("POPC", 1 << 80),
+    ],
+    run=None,
+    examples=["BMMA.168256.AND.POPC R0, R4.ROW, R8.COL, R0"],
+)
+QMMA = Op(
+    "QMMA", "d = a @ b + c for 8-bit floats",
+    opcode=0x27A, unit=lambda shape, sparse: _unit(shape, 8, sparse), effect=Effect.LANES, chips=frozenset({SM89}),
+    slots=lambda shape, result, sparse: _product(shape, 8, int(result[1:]), sparse=sparse, sign="-"),
+    mods=[
+        flag("sparse", 80, "SP"), choice("shape", 75, [16816, 16832, 16864]), choice("result", 77, ["F16", "F32"]),
+        choice("a_type", 78, ["E4M3", "E5M2"]), choice("b_type", 79, ["E4M3", "E5M2"]),
+    ],
+    allows=lambda shape, sparse: _fits(shape, 8, sparse),
+    run=None,
+    examples=["QMMA.16832.F32.E4M3.E5M2 R0, R4.ROW, R8.COL, R0"],
+)
+DMMA = Op(
+    "DMMA", "d = a @ b + c in float64",
+    opcode=0x23F, unit=Unit.MMA_F64, effect=Effect.LANES, forms=_FORMS,
+    slots=_double_slots,
+    mods=[
+        Modifier("shape", {"8x8x4": ("884", 0)}, None, AMPERE),
+        choice("shape", 76, ["8x8x4", "16x8x4", "16x8x8", "16x8x16"], chips=HOPPER),
+        ROUND,
+    ],
+    run=None,
+    examples=["DMMA.8x8x4 R0, R4, R6, R0"],
+)
+MOVM = Op(
+    "MOVM.16.MT88", "d = the transpose of an 8 x 8 matrix of halves",
+    opcode=0x23A, unit=Unit.SPECIAL, effect=Effect.LANES,
+    slots=[dst(BITS), late_src("a", BITS)],
+    run=None,
+    examples=["MOVM.16.MT88 R0, R1"],
+)
