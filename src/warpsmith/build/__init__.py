@@ -11,7 +11,8 @@ from warpsmith.build.integers import I32, U32
 from warpsmith.build.kernel import Kernel, kernel
 from warpsmith.build.narrow import BF16, F16, I8, I16, U8, U16, BF16x2, F16x2
 from warpsmith.build.pointers import Ptr
-from warpsmith.build.signature import At, ReadOnly, Strided, WriteOnly
+from warpsmith.build.records import Record
+from warpsmith.build.signature import At, Holding, ReadOnly, Strided, WriteOnly
 from warpsmith.build.values import Bool, Value
 from warpsmith.build.wide import I64, U64
 
@@ -34,11 +35,13 @@ __all__ = [
     "Builder",
     "Built",
     "F16x2",
+    "Holding",
     "Kernel",
     "Label",
     "Matrix",
     "Ptr",
     "ReadOnly",
+    "Record",
     "Shared",
     "Strided",
     "Value",

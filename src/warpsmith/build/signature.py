@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from warpsmith.build.arrays import Matrix
 from warpsmith.build.builder import Builder
 from warpsmith.build.floats import Float
 from warpsmith.build.integers import U32, Integer
 from warpsmith.build.narrow import Narrow
 from warpsmith.build.pointers import Ptr, Usage
+from warpsmith.build.records import Packed, Record, is_record
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Value
 from warpsmith.cubin import ParamSlot, lay_out_params
@@ -44,11 +47,18 @@ class At:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """`Annotated[Ptr[U16], Holding(dtype)]` takes an array of another type of that size, and sees only its bits."""
+
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
 class Parameter:
     name: str
     container: type | None
-    """`Ptr`, `Matrix`, or `None` for a number."""
-    element: type[Value]
+    """`Ptr`, `Matrix`, or `None` for a number or a record."""
+    element: type[Value] | Record
     marks: tuple[object, ...]
 
     @property
@@ -57,7 +67,11 @@ class Parameter:
 
     def contract(self, usage: Usage, align: int | None) -> Param:
         """Unless the kernel says otherwise, an array must be aligned for the widest access through it."""
-        dtype = self.element.dtype
+        if isinstance(self.element, Record):
+            return Packed(self.name, np.dtype(f"V{self.element.size_bytes}"))
+        dtype = next((mark.dtype for mark in self.marks if isinstance(mark, Holding)), self.element.dtype)
+        if dtype.itemsize != self.element.dtype.itemsize:
+            raise BuildError(f"parameter {self.name} cannot hold {dtype}, which is not as wide as its elements")
         if self.container is None:
             return Scalar(self.name, dtype)
         reads, writes = usage.reads and WriteOnly not in self.marks, usage.writes and ReadOnly not in self.marks
@@ -78,6 +92,8 @@ def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter
     marks = []
     if typing.get_origin(hint) is typing.Annotated:
         hint, *marks = typing.get_args(hint)
+    if is_record(hint):
+        return Parameter(name, None, Record(hint), tuple(marks))
     container = typing.get_origin(hint)
     element = typing.get_args(hint)[0] if container in (Ptr, Matrix) else hint
     allowed = (Integer, Float) if container is None else (Integer, Float, Narrow)
@@ -106,9 +122,14 @@ class Signature:
                 for parameter, usage, own in zip(parameters, self._usages, sizes, strict=True)
             ]
 
-    def _argument(self, parameter: Parameter, usage: Usage, slots: list[ParamSlot]) -> Value | Matrix[Any]:
+    def _argument(self, parameter: Parameter, usage: Usage, slots: list[ParamSlot]) -> object:
         trace = self._k.trace
         self._k.parameters[parameter.name] = Const(0, trace.chip.param_offset + slots[0].offset)
+        if isinstance(parameter.element, Record):
+            start = slots[0].offset
+            return parameter.element.read(
+                lambda kind, slot: kind(trace, *self._load(slot._replace(offset=start + slot.offset)))
+            )
         words, *sides = map(self._load, slots)
         if parameter.container is None:
             return parameter.element(trace, *words)
