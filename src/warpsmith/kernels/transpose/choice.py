@@ -1,0 +1,108 @@
+"""Which kernel and tile suit a layout. The thresholds and sizes were measured on an H100.
+
+While the arrays fit the L2 cache, time goes on latency and on starting blocks, so the shortest kernel wins.
+Beyond it, only wide aligned accesses keep the memory busy.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from warpsmith.kernels.transpose.direct import Patch, plan_direct
+from warpsmith.kernels.transpose.layout import Axis, Layout
+from warpsmith.kernels.transpose.square import Square, plan_square
+from warpsmith.kernels.transpose.staged import plan_staged
+from warpsmith.kernels.transpose.staging import Budget, Form, choose_staging
+from warpsmith.kernels.transpose.walk import Step, ceil_div
+
+_TINY_ELEMENTS = 2**14
+_CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
+_SECTOR_BYTES = 32
+_SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES = 64, 2048
+
+_SKINNY = Budget(tile_bytes=8192, threads=128, width_bytes=128, skew_bytes=16)
+_RAGGED = {
+    1: Budget(32768, 512, 128, 16),
+    2: Budget(40960, 512, 256, 32),
+    4: Budget(32768, 512, 256, 16),
+    8: Budget(32768, 512, 512, 16),
+}
+_ALIGNED = {1: Budget(32768, 512, 256, 32), 2: Budget(40960, 512, 256, 128)}
+
+
+def choose_step(layout: Layout, dtype: np.dtype[Any]) -> Step:
+    cached = layout.size <= _CACHED_ELEMENTS and layout.size * layout.item_bytes <= _CACHED_BYTES
+    if layout.rows.source == 1:
+        return _copy(layout, dtype, cached)
+    if patch := _aligned_patch(layout):
+        return plan_direct(layout, dtype, patch)
+    square = _square(layout)
+    if cached or layout.columns.source != 1:
+        return plan_square(layout, dtype, square) if square else plan_direct(layout, dtype, _thin_patch(layout))
+    sector = _SECTOR_BYTES // layout.item_bytes
+    if square and layout.item_bytes >= 4 and layout.out_alignment(sector) == sector and _fill(layout, square) > 0.85:
+        return plan_square(layout, dtype, Square(32, 32, 256) if square.columns == 32 else square)
+    return _staged(layout, dtype)
+
+
+def _copy(layout: Layout, dtype: np.dtype[Any], cached: bool) -> Step:
+    """The source is a transposed view already."""
+    rows = layout.rows
+    width = math.gcd(rows.length, layout.source_alignment(rows), layout.out_alignment(layout.vector))
+    if not cached and width < layout.vector and layout.size == rows.length:
+        return _staged(replace(layout, rows=Axis(1, 0, 1), columns=rows), dtype)
+    return plan_direct(layout, dtype, Patch(width, depth=1 if layout.size < _TINY_ELEMENTS else 4, unit_rows=True))
+
+
+def _aligned_patch(layout: Layout) -> Patch | None:
+    """A square patch for each thread, if the sides divide and there are enough patches to fill the GPU."""
+    rows, columns, item = layout.rows, layout.columns, layout.item_bytes
+    if item > 4 or columns.source != 1 or layout.size < 2**18 or layout.size * item > _CACHED_BYTES:
+        return None
+    side = 8 if layout.size >= {1: 2**19, 2: 2**22}.get(item, math.inf) else 4
+    divisor = math.gcd(rows.length, layout.source_alignment(columns), layout.out_alignment(side))
+    if divisor < side or columns.length % (4 * side) or rows.length < 32:
+        return None
+    return Patch(side, side, across=4, threads=128 if layout.size // side**2 <= 2**16 else 256)
+
+
+def _thin_patch(layout: Layout) -> Patch:
+    """Element by element in the output's order, which suits short sides and small matrices."""
+    if layout.size < _TINY_ELEMENTS:
+        return Patch()
+    rows = layout.rows.length
+    height = math.gcd(rows, layout.out_alignment(min(4, layout.vector))) if rows <= 32 else 1
+    elements = 2 if layout.size < (2**20 if layout.item_bytes >= 4 else 2**17) else 4
+    return Patch(height, depth=max(1, elements // height))
+
+
+def _square(layout: Layout) -> Square | None:
+    """A tile that the matrix fills well, unless its sides are so short that the L1 cache does the tile's job."""
+    if layout.size < _TINY_ELEMENTS or layout.rows.length <= 16 or layout.columns.length * layout.item_bytes <= 16:
+        return None
+    columns = min(32, 1 << (layout.columns.length - 1).bit_length())
+    if columns < 8:
+        return None
+    small, large = Square(1024 // columns, columns, 128), Square(2048 // columns, columns, 256)
+    many = layout.size >= (2**19 if layout.item_bytes >= 4 else 2**16)
+    tile = large if many and _fill(layout, large) >= 0.9 * _fill(layout, small) else small
+    return tile if _fill(layout, tile) > 0.55 else None
+
+
+def _fill(layout: Layout, tile: Square) -> float:
+    sides = (layout.rows.length, tile.rows), (layout.columns.length, tile.columns)
+    return math.prod(length / (ceil_div(length, side) * side) for length, side in sides)
+
+
+def _staged(layout: Layout, dtype: np.dtype[Any]) -> Step:
+    item, sides = layout.item_bytes, (layout.rows.length, layout.columns.length)
+    if min(sides) * item <= _SHORT_SIDE_BYTES or math.prod(sides) * item <= _SMALL_MATRIX_BYTES:
+        staging = choose_staging(layout, _SKINNY)
+        if staging.form is not Form.GENERAL:
+            return plan_staged(staging, dtype)
+    budget = _ALIGNED.get(item, _RAGGED[item])
+    skew = budget.skew_bytes // item
+    aligned = layout.out_alignment(skew) == skew and layout.source_alignment(layout.columns) == layout.vector
+    return plan_staged(choose_staging(layout, budget if aligned else _RAGGED[item]), dtype)
