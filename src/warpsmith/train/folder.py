@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from warpsmith.errors import InputError
+from warpsmith.files import write_whole
 
 FORMAT_VERSION = 1
 RUN, METRICS, MODEL, PLOT = "run.json", "metrics.jsonl", "model.safetensors", "loss.png"
@@ -45,15 +45,7 @@ class RunFolder:
         return hashlib.sha256(data).hexdigest()
 
     def write(self, name: str, data: bytes) -> None:
-        partial = self.path / f"{name}.partial"
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path / name)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_whole(self.path / name, data)
 
 
 def load_weights(path: Path) -> dict[str, NDArray[Any]]:
