@@ -107,7 +107,7 @@ def with_another_cubin(built):
     ("damage", "code"),
     [
         (lambda built: with_code(built, lambda code: b"\xff" * 16 + code[16:]), 16),
-        (lambda built: with_code(built, lambda code: code[:-16]), 17),
+        (lambda built: with_code(built, lambda code: code[:-16]), 9),
         (lambda built: with_code(built, lambda code: code[:2] + b"\x07" + code[3:]), 18),
         (with_another_cubin, 20),
     ],

@@ -23,7 +23,6 @@ class Failure(Enum):
     RESOURCES = auto()
     HOST_TRANSFER = auto()
     DECODING = auto()
-    DECODED_COUNT = auto()
     IMAGE = auto()
     IDENTITY = auto()
 
@@ -50,13 +49,11 @@ class Policy:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     def enforce(self, receipt: Mapping[str, Any]) -> None:
-        exact = {"instructions": Failure.INSTRUCTION_COUNT, "bytes": Failure.BYTE_COUNT}
-        wanted = self.declared() | ({"bytes": self.instructions * WORD_BYTES} if self.instructions else {})
-        for key, declared in wanted.items():
+        for key, declared in self.declared().items():
             is_limit = key in ("registers", "shared_bytes")
             if receipt[key] > declared or (receipt[key] < declared and not is_limit):
                 raise ReceiptError(
-                    exact.get(key, Failure.RESOURCES),
+                    Failure.INSTRUCTION_COUNT if key == "instructions" else Failure.RESOURCES,
                     f"{receipt['name']} has {key} = {receipt[key]}, "
                     f"but its policy declares {'at most ' * is_limit}{declared}",
                 )
@@ -69,11 +66,10 @@ def identity(code: bytes) -> str:
 def differential(program: Program, instructions: Sequence[Instruction]) -> dict[str, Any]:
     """Decodes the image, compares that with the program, encodes it again, and finds the same code in the cubin."""
     name, chip, code = program.name, program.image.chip, program.image.code
-    decoded = decode_all(code, chip)
-    if len(decoded) != len(instructions):
-        message = f"{name} has {len(instructions)} instructions, but its image has {len(decoded)}"
-        raise ReceiptError(Failure.DECODED_COUNT, message)
-    words = []
+    if len(code) != len(instructions) * WORD_BYTES:
+        message = f"{name} has {len(instructions)} instructions, but its image has {len(code)} bytes"
+        raise ReceiptError(Failure.BYTE_COUNT, message)
+    decoded, words = decode_all(code, chip), []
     for at, (found, meant) in enumerate(zip(decoded, instructions, strict=True)):
         place = f"the word at {at * WORD_BYTES:#x} of {name}"
         if found is None:

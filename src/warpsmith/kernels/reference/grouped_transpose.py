@@ -37,7 +37,6 @@ CODES = {
     Failure.RESOURCES: _code(12),
     Failure.HOST_TRANSFER: _code(14),
     Failure.DECODING: _code(16),
-    Failure.DECODED_COUNT: _code(17),
     Failure.IMAGE: _code(18),
     Failure.IDENTITY: _code(20),
 }
