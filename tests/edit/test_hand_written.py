@@ -32,7 +32,9 @@ again:
 """
 
 
-@pytest.mark.parametrize("listing", [PAIR_SUMS, PAIR_SUMS.replace("t, i, total", "t, i").replace("total", "R0")])
+@pytest.mark.parametrize(
+    "listing", [PAIR_SUMS, PAIR_SUMS.replace("t, i, total", "t, i").replace("total", "R0")], ids=["names", "mixed"]
+)
 def test_named_registers_are_allocated_and_scheduled(device, listing):
     cubin = ws.assemble_cubin(listing, device.chip)
     x, out = np.arange(64, dtype=np.int32) ** 2, device.allocate(32, np.int32)

@@ -74,5 +74,5 @@ def spread(listing, every=3):
         lines.append(line)
         if re.search(r"\] /\*\w+\*/ ", line) and not re.search(r"CALL|reuse", line):
             count += 1
-            lines += [NOP] * (count % every == 0)
+            lines += [NOP.replace("S01", "S09")] * (count % every == 0)
     return "\n".join(lines)

@@ -18,6 +18,8 @@ DECLARATIONS = (".reg", ".pred", ".ureg", ".upred")
 LABEL = r"(?!\d)[\w.$]+"
 _LONGEST_LINE = 1 << 16
 
+_USUAL = re.compile(r" *(\[B[-:\w]{18}\]) /\*([0-9a-f]{3,15}0)\*/ ([@A-Z](?:[^\s;/#(]+ ?)*+);")
+"""The line that `warpsmith disasm` writes, which is read twice as fast this way."""
 _COMMENT = re.compile(r"(/\*.*?(?:\*/|$)|\(\*(?!\)).*?(?:\*\)|$)|//.*|#.*)")
 _OFFSET = re.compile(r"/\*([0-9a-f]{3,15}0)\*/", re.IGNORECASE)
 _HALF_WORD = re.compile(r"/\*\s*0x([0-9a-f]{16})\s*\*/", re.IGNORECASE)
@@ -61,6 +63,12 @@ class Routine:
     """The offset of each."""
     directives: list[Directive] = field(default_factory=list)
 
+    def add(self, line: int, text: str, prefix: str, origin: int | None) -> None:
+        self.lines.append(line)
+        self.texts.append(text)
+        self.prefixes.append(prefix)
+        self.origins.append(origin)
+
 
 @dataclass(slots=True)
 class Listing:
@@ -103,6 +111,9 @@ class _Reader:
     def read(self, line: str) -> None:
         if len(line) > _LONGEST_LINE:
             raise EncodingError(f"{len(line)} characters are too many for one line")
+        if self.routine and self.low_half is None and not self.comment_end and (usual := _USUAL.fullmatch(line)):
+            self.routine.add(self.number, usual[3].rstrip(), usual[1], int(usual[2], 16))
+            return
         if self.comment_end:
             _, closed, line = line.partition(self.comment_end)
             self.comment_end *= not closed
@@ -241,10 +252,7 @@ class _Reader:
             prefix, text = text[:end], text[end:]
         elif short := SHORT_PREFIX.match(text):
             prefix, text = full_prefix(short, self.listing.dialect), text[short.end() :]
-        routine.lines.append(self.number)
-        routine.texts.append(text.removesuffix(";").strip())
-        routine.prefixes.append(prefix)
-        routine.origins.append(origin)
+        routine.add(self.number, text.removesuffix(";").strip(), prefix, origin)
 
 
 def _has_ended(routine: Routine) -> bool:

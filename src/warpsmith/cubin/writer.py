@@ -11,7 +11,7 @@ from warpsmith.cubin.records import Compat, Info
 from warpsmith.errors import CubinError
 from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import code_of, encode
-from warpsmith.isa.control import Ctl
+from warpsmith.isa.control import CONTROL_SHIFT, Ctl
 from warpsmith.isa.families.flow import BRA, EXIT, NOP
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import PT, Target
@@ -136,10 +136,10 @@ def exit_offsets(image: KernelImage) -> list[int]:
 def _padded(image: KernelImage) -> bytes:
     """The code, a branch to itself, and NOPs for the fetcher to run ahead into, added only once."""
     code, (spin, nop) = image.code, _padding_words(image.chip)
-    end = len(code)
-    while code.endswith(nop, 0, end):
-        end -= WORD_BYTES
-    code = code[:end] if code.endswith(spin, 0, end) else code + spin
+    last, unscheduled = len(code) - WORD_BYTES, CONTROL_SHIFT // 8  # the bytes before the control word
+    while last > 0 and code.startswith(nop[:unscheduled], last):
+        last -= WORD_BYTES
+    code = code[: last + WORD_BYTES] if code.startswith(spin[:unscheduled], last) else code + spin
     return code + nop * ((-len(code) % _FETCH_BYTES + _FETCH_BYTES) // WORD_BYTES)
 
 

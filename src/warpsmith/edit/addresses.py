@@ -17,15 +17,15 @@ from warpsmith.isa.codec import decode, encode
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import Operand, R, Reg, Target
 
-# Every instruction that changes or reads the program counter has an opcode from 0x140 to 0x15f, apart from its form.
-_FLOW_MASK, _FLOW = 0x1E0, 0x140
+# Apart from their forms, the opcodes that change or read the program counter. They need not be in the tables.
+_FLOW_OPCODES = frozenset({*range(0x140, 0x160), 0x1CE})
 _MOVE_IMMEDIATE = 0x802
 
 
 def flow_of(code: bytes, chip: Chip) -> Iterator[tuple[int, Instruction | None]]:
     """The offset of each instruction that may branch, without decoding the rest. `None` is an unknown one."""
     for at, (low, high) in enumerate(zip(code[::WORD_BYTES], code[1::WORD_BYTES], strict=True)):
-        if (high << 8 | low) & _FLOW_MASK == _FLOW:
+        if (high & 1) << 8 | low in _FLOW_OPCODES:
             yield at * WORD_BYTES, _decode_at(code, at * WORD_BYTES, chip)
 
 
@@ -100,8 +100,6 @@ class _Follower:
             target = target_of(instruction, at if anchor is None else anchor, self.chip)
             if mnemonic.startswith("BRX"):
                 self._rebase(at, instruction)
-            elif mnemonic.startswith("LEPC"):
-                self._link(at, instruction, target)
             elif target is not None and anchor is not None:
                 if not self.moves.covers(target):
                     raise EditError(
@@ -112,13 +110,15 @@ class _Follower:
                 self._set_last_operand(at, instruction, Target(target - at - WORD_BYTES))
             if mnemonic.startswith("CALL.REL"):
                 self._return_address(at, instruction, target)
+            elif "LEPC" in mnemonic:
+                self._link(at, instruction, target)
         return bytes(self.new)
 
     def _rebase(self, at: int, branch: Instruction) -> None:
         """`BRX R2 -0xa0` at 0x90 goes to the offset in R2."""
-        last, origin = branch.operands[-1], self._origin(at)
-        distance = last.distance if isinstance(last, Target) else last
-        if distance not in {-(each + WORD_BYTES) for each in (at, origin) if each is not None}:
+        if branch.operands[-1] not in [
+            Target(-each - WORD_BYTES) for each in (at, self._origin(at)) if each is not None
+        ]:
             raise EditError(f"the indirect branch at {self._where(at)} does not count from the start of the code")
         self._set_last_operand(at, branch, Target(-at - WORD_BYTES))
 
@@ -166,8 +166,9 @@ class _Follower:
         start, end = self._origin(at), self._origin(call)
         if start is None or end is None:
             return
-        if target is not None and call != at:
-            self._set_last_operand(at, link, Target(call - at))
+        if target is not None:
+            if call != at and target == self.moves.place(end + WORD_BYTES):
+                self._set_last_operand(at, link, Target(call - at))
         elif call == at or not (
             self._change_immediate(end + WORD_BYTES, call + WORD_BYTES, range(at, call))
             & self._change_immediate(start, at, range(at, call))

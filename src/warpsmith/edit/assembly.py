@@ -16,7 +16,7 @@ from warpsmith.edit.encoding import encode_routine, warn_of_ignored_edits, with_
 from warpsmith.edit.export import USER_CONSTANTS, require_target
 from warpsmith.edit.inference import DataSections, completed, with_descriptors
 from warpsmith.edit.names import allocate_names, has_names
-from warpsmith.edit.replace import change_to, with_needs
+from warpsmith.edit.replace import change_to
 from warpsmith.edit.reschedule import rescheduled
 from warpsmith.edit.settings import with_settings
 from warpsmith.errors import AssemblyError, EditError, InputError
@@ -46,11 +46,7 @@ def assemble_listing(listing: Listing, arch: str | Chip | None, into: bytes | No
     if into is None and not listing.container:
         chip, routines = routines_for(listing, arch)
         sections = DataSections(listing)
-        images = [
-            with_needs(completed(new_image(listing, each, chip, sections), each, sections.describes(each.name)))
-            for each in routines
-        ]
-        return write_cubin(images)
+        return write_cubin([completed(new_image(listing, each, chip, sections), each, sections) for each in routines])
     cubin = unpack(listing.container) if into is None else Cubin(into)
     require_target(cubin.chip, arch, "listing" if into is None else "cubin")
     routines = routines_for(listing, cubin.chip)[1] if listing.routines or into else []

@@ -12,7 +12,7 @@ from warpsmith.cubin.image import MAX_PARAM_BYTES, KernelImage, ParamSlot
 from warpsmith.cubin.reader import with_attributes
 from warpsmith.cubin.records import Info, Records
 from warpsmith.edit.encoding import has_symbols
-from warpsmith.edit.replace import distinct_instructions
+from warpsmith.edit.replace import distinct_instructions, with_needs
 from warpsmith.edit.settings import format_params
 from warpsmith.errors import EncodingError, ListingWarning
 from warpsmith.isa.chips import MAX_REGISTERS, Chip
@@ -60,8 +60,10 @@ class DataSections:
         except EncodingError:
             return 0  # an instruction's offset, which a new cubin works out for itself
 
-    def describes(self, name: str) -> bool:
-        return f".nv.info.{name}".upper() in self.sections
+    def stated(self, name: str) -> set[str]:
+        """The directives that these sections make needless for a kernel."""
+        sections = {".NV.INFO.": (".params", ".stack", ".registers"), ".NV.SHARED.": (".shared",)}
+        return {each for start, given in sections.items() if start + name.upper() in self.sections for each in given}
 
     def applied_to(self, image: KernelImage) -> KernelImage:
         symbol, chip = self.symbols.get(image.name.upper(), -1), image.chip
@@ -74,13 +76,13 @@ class DataSections:
         )
 
 
-def completed(image: KernelImage, routine: Routine, described: bool) -> KernelImage:
-    """The image with likely parameters if it states none, and a warning of all that a new cubin will lack."""
+def completed(image: KernelImage, routine: Routine, sections: DataSections) -> KernelImage:
+    """The image for a new cubin, with likely parameters if it states none. Warns of all that it will lack."""
     instructions = distinct_instructions(image.code, image.chip)
-    stated = {each.name for each in routine.directives}
-    if not described and ".params" not in stated:
+    stated = {each.name for each in routine.directives} | sections.stated(image.name)
+    if ".params" not in stated:
         image = replace(image, params=_likely_params(instructions, image.chip))
-    gaps = [] if described else [gap for name, gap in _unstated(image, instructions) if name not in stated]
+    gaps = [gap for name, gap in _unstated(image, instructions) if name not in stated]
     banks = sorted({constant.bank for constant, _, _ in _constants(instructions)} - {0})
     gaps += [f"it reads constant bank {bank}, which only its own cubin has, so it cannot run yet" for bank in banks]
     if has_symbols(routine):
@@ -89,7 +91,7 @@ def completed(image: KernelImage, routine: Routine, described: bool) -> KernelIm
         lines = "".join(f"\n  {gap}" for gap in gaps)
         fix = "`--into CUBIN` takes all this from the cubin that the listing came from."
         warnings.warn(f"the listing does not say all that {image.name} needs:{lines}\n  {fix}", ListingWarning, 2)
-    return image
+    return with_needs(image, instructions)
 
 
 def _unstated(image: KernelImage, instructions: Sequence[Instruction]) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from warpsmith.edit.encoding import encode_texts
 from warpsmith.errors import AssemblyError, BuildError
 from warpsmith.isa.chips import WORD_BYTES, Chip
 from warpsmith.isa.codec import decode_all
-from warpsmith.isa.families.flow import BRA, NOP
+from warpsmith.isa.families.flow import NOP
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, UR, File, P, R, Reg, Target
@@ -47,9 +47,7 @@ def allocate_names(listing: Listing, routine: Routine, chip: Chip, budget: int) 
     instructions = decode_all(encode_texts(listing, routine, texts, chip), chip)
     nodes = []
     for instruction, meanings, line in zip(instructions, stand_ins, routine.lines, strict=True):
-        if instruction is None or (
-            instruction.variant.op.effect is Effect.BRANCH and instruction.variant.op is not BRA
-        ):
+        if instruction is None or instruction.variant.op.effect in (Effect.JUMP, Effect.CALL, Effect.RETURN):
             raise AssemblyError("with named registers, code cannot have raw words, calls or indirect branches", line)
         nodes.append(names.node(instruction, meanings, line))
     names.refuse_unwritten(nodes, routine.lines)
@@ -87,20 +85,24 @@ class _Names:
         self.words[name] = group[:count]
 
     def with_stand_ins(self, text: str, line: int) -> tuple[str, dict[tuple[File, int], _Word]]:
-        """The text with a register, aligned alike, in place of each name, and which name each stands for."""
+        """The text with aligned registers in place of each name, so that it can be encoded, and what each means."""
         taken = {(prefix.upper(), int(index)) for prefix, index in _PHYSICAL.findall(text)}
         taken.add((UR.prefix, IMPLIED_DESCRIPTOR.index))
         meanings: dict[tuple[File, int], _Word] = {}
+        firsts: dict[str, int] = {}
 
         def stand_in(name: str, at: int) -> str:
-            if at >= len(self.words[name]):
-                raise AssemblyError(f"{name}[{at}] does not exist: {name} is {len(self.words[name])} registers", line)
-            file = self.words[name][0].file
-            indices = itertools.count(at % 8, 8) if file in (R, UR) else itertools.count()
-            index = next(index for index in indices if (file.prefix, index) not in taken)
-            taken.add((file.prefix, index))
-            meanings[file, index] = name, at
-            return f"{file.prefix}{index}"
+            count, file = len(self.words[name]), self.words[name][0].file
+            if at >= count:
+                raise AssemblyError(f"{name}[{at}] does not exist: {name} is {count} registers", line)
+            if name not in firsts:
+                step = 8 if file in (R, UR) else 1
+                runs = (range(first, first + count + -count % step) for first in itertools.count(0, step))
+                run = next(run for run in runs if taken.isdisjoint((file.prefix, index) for index in run))
+                taken.update((file.prefix, index) for index in run)
+                meanings.update(((file, index), (name, index - run.start)) for index in run)
+                firsts[name] = run.start
+            return f"{file.prefix}{firsts[name] + at}"
 
         return self._renamed(text, stand_in), meanings
 
@@ -129,8 +131,7 @@ class _Names:
         args: list[Arg] = [0 if isinstance(each, Target) else each for each in instruction.operands]
         node = Node(instruction.variant, args, self._origin(line), instruction.guard)
         guards = [(instruction.guard, 1)] if instruction.guard else []
-        results = zip(instruction.operands[: instruction.variant.results], instruction.variant.slots, strict=False)
-        node.defs = [word for each, slot in results if isinstance(each, Reg) for word in virtuals(each, slot.width)]
+        node.defs = [word for group in instruction.result_groups() for word in virtuals(*group)]
         node.uses = [word for group in (*instruction.source_groups(), *guards) for word in virtuals(*group)]
         return node
 
@@ -161,7 +162,9 @@ def _blocks(nodes: list[Node], instructions: list[Instruction | None], routine: 
     targets = {
         at: target // WORD_BYTES
         for at, each in enumerate(instructions)
-        if each and each.variant.op is BRA and (target := target_of(each, at * WORD_BYTES, chip)) is not None
+        if each
+        and each.variant.op.effect is Effect.BRANCH
+        and (target := target_of(each, at * WORD_BYTES, chip)) is not None
     }
     for at in (at for at, target in targets.items() if not 0 <= target < len(nodes)):
         raise AssemblyError("this branch leads outside the code", routine.lines[at])

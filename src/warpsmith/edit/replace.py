@@ -1,7 +1,7 @@
 """Replaces the code of a cubin's functions, raising their resources to what the new code needs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,7 +37,8 @@ def replace_code(cubin: bytes, edits: Mapping[str, Edit]) -> bytes:
 def change_to(cubin: Cubin, image: KernelImage, moves: Moves) -> Change:
     """The change that gives one of the cubin's functions this image, whose addresses have followed `moves`."""
     name, declared = image.name, image.registers
-    image = with_needs(replace(image, code=whole_fetches(image.code, image.chip)))
+    image = replace(image, code=whole_fetches(image.code, image.chip))
+    image = with_needs(image, distinct_instructions(image.code, image.chip))
     if not cubin.functions[name].is_kernel and image.registers > declared > 0:
         raise EditError(
             f"the device function {name} now needs {image.registers} registers; "
@@ -54,9 +55,8 @@ def change_to(cubin: Cubin, image: KernelImage, moves: Moves) -> Change:
     return Change(image, moves, calls_pointers(image.code, image.chip))
 
 
-def with_needs(image: KernelImage) -> KernelImage:
-    """The image with at least the registers and barriers that its code names."""
-    instructions = distinct_instructions(image.code, image.chip)
+def with_needs(image: KernelImage, instructions: Sequence[Instruction]) -> KernelImage:
+    """The image with at least the registers and barriers that its instructions name."""
     registers = registers_needed(image.name, instructions)
     # Warps that trade registers name more than the kernel starts with.
     traded = [each.operands[-1] for each in instructions if each.variant.op.name.startswith("USETMAXREG")]
