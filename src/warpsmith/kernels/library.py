@@ -18,6 +18,7 @@ _ENTRIES = {
     "linear-step-unrolled": "reference.linear_step.unrolled:linear_step_unrolled",
     "grouped-transpose": "reference.grouped_transpose:realize",
     "tiled-transpose": "reference.tiled_transpose:realize",
+    "transpose": "transpose.entries:transpose",
     "bigram-loss-gradient": "reference.bigram_loss_gradient:realize",
     "cross-entropy": "cross_entropy.entries:cross_entropy",
     "count-targets": "cross_entropy.entries:count_targets",
@@ -69,7 +70,8 @@ def _entry(name: str) -> Callable[..., Realization]:
 
 
 def _completed(name: str, given: Mapping[str, int]) -> dict[str, int]:
-    known, keys = keys_of(name), {}
+    known = keys_of(name)
+    keys: dict[str, int] = {}
     for key in given:
         if key not in known:
             raise InputError(f"{name} has no key {key!r}; write {usage(name)}")

@@ -2,5 +2,6 @@
 
 from warpsmith.ops.cross_entropy import cross_entropy
 from warpsmith.ops.linear_step import linear_step
+from warpsmith.ops.transpose import transpose
 
-__all__ = ["cross_entropy", "linear_step"]
+__all__ = ["cross_entropy", "linear_step", "transpose"]
