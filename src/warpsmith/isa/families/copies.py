@@ -58,7 +58,7 @@ LDGSTS = Op(
     ],
     slots=[Slot("to", SHARED_ADDRESS, _TO), GLOBAL, pred_src("valid", default=PT, optional=True)],
     mods=[
-        word("E"), flag("bypass", 81, inverted=True), unmodelled(EVICT),
+        word("E"), flag("bypass", 81, inverted=True), EVICT,
         unmodelled(choice("prefetch", 71, PREFETCHES, "NONE"), but=["LTC64B", "LTC128B"]),
         choice("size", 73, {32: 4, 64: 5, 128: 6}, 32), unmodelled(flag("zfill", 82)),
         unmodelled(flag("constant", 79)),

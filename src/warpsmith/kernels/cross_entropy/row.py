@@ -40,7 +40,7 @@ class Row:
             self.stash = k.shared(gradient.element, (tiling.stashed * tiling.threads, width))
             end = k.minimum(self.vectors, (tiling.held + tiling.stashed) * tiling.threads)
             with k.loop(lane + tiling.held * tiling.threads, end, tiling.threads) as vector:
-                k.copy_async(self._stashed_at(vector, 0), self._source_at(vector, 0), width)
+                k.copy_async(self._stashed_at(vector, 0), self._source_at(vector, 0), width, cache=self.cache)
             k.commit_copies()
 
     def _holds(self, at: int) -> Bool | None:
