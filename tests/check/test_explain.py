@@ -18,7 +18,7 @@ def lines(text):
         ("{s4} FADD R0, R1, R2\nFADD R3, R0, R2", "0x0010 reads R0, which comes from 0x0000 and needs 4 cycles"),
         ("{s9} FADD R0, R1, R2\nFADD R3, R0, R2", "4 would do: 0x0010 reads R0"),
         ("{s1} FADD R0, R1, R2\nFADD R3, R0, R2", "3 too few: 0x0010 reads R0"),
-        ("{s2} MOV R1, R0\nLDS R0, [R2]", "0x0010 overwrites R0, which was read by 0x0000"),
+        ("{s3} UIADD3 UR4, UR5, 0x1, URZ\nUMOV UR5, 0x1", "0x0010 overwrites UR5, which was read by 0x0000"),
         ("{s2 w0} LDS R0, [R2]\n{&0} MOV R1, R0", "its scoreboard rises a cycle late"),
         ("{s2} MOV R0, R1\nMOV R2, R3", "the ALU pipe is busy with 0x0000"),
         ("{s5} @P0 BRA on\non: NOP", "BRA takes this long"),

@@ -22,6 +22,7 @@ def test_an_instruction_that_overwrites_what_it_keeps():
         ("FMUL R8, R5, R1", True),  # the other bank
         ("FMUL R8, R5, R4", True),  # another port
         ("FMUL R8, R4, R1", False),
+        ("R2UR UR4, R4", False),
     ],
 )
 def test_an_entry_lasts_until_its_port_reads_its_bank(between, survives):

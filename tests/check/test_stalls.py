@@ -6,7 +6,7 @@ from support.sass import code
 from warpsmith.asm import assemble
 from warpsmith.check import check
 from warpsmith.isa.operands import UP, UR, P, R
-from warpsmith.isa.timing import TIMINGS, Unit
+from warpsmith.isa.timing import FLOORS, TIMINGS, Unit
 
 RAW, WAW, WAR = "read-after-write", "write-after-write", "write-after-read"
 MMA = "HMMA.16816.F32 R8, R4, R2, R12"
@@ -48,11 +48,13 @@ def spaced(first, second, distance):
         ("ULDC.64 UR4, c[0x0][0x208]", "STG.E desc[UR4][R2.64], R0", RAW, 2),
         ("UISETP.GE.AND UP0, UPT, UR4, UR5, UPT", "@UP0 UMOV UR6, 0x1", RAW, 11),
         (MMA, "FADD R0, R11, R0", RAW, 24),
-        (MMA, "MOV R9, RZ", WAW, 23),
+        (MMA, "MOV R9, RZ", WAW, 19),
         (MMA, "MOV R7, RZ", WAR, 7),
-        ("DADD R0, R2, R4", "@P0 MOV R1, RZ", WAW, 9),
-        ("MOV R0, R1", "LDS R0, [R2]", WAW, 6),
-        ("MOV R1, R0", "LDS R0, [R2]", WAR, 2),
+        ("DADD R0, R2, R4", "@P0 MOV R1, RZ", WAW, 5),
+        ("UIADD3 UR4, UR5, 0x1, URZ", "UMOV UR4, 0x1", WAW, 6),
+        ("DADD R0, R2, R4", "R2UR UR4, R0", RAW, 10),
+        ("VOTEU.ANY UP0, P0", "@UP0 UMOV UR4, 0x1", RAW, 5),
+        ("MOV R3, 0x0", "RET.REL.NODEC R2 0x0", RAW, 4),
         ("UIADD3 UR4, UR5, 0x1, URZ", "UMOV UR5, 0x1", WAR, 3),
     ],
 )
@@ -125,7 +127,7 @@ def test_the_fix_is_a_nop_where_no_stall_reaches():
     assert finding.fix == "add 9 cycles between 0x0000 and 0x0010, with a NOP."
 
 
-@pytest.mark.parametrize("timing", dict.fromkeys(TIMINGS.values()))
+@pytest.mark.parametrize("timing", dict.fromkeys([*TIMINGS.values(), *FLOORS.values()]))
 def test_no_distance_is_beyond_its_reach(timing):
     for first, second, file in itertools.product(Unit, Unit, (R, UR, P, UP)):
         assert timing.write_after_read(file, first, second) <= timing.reach(first, None) <= timing.reach(first, file)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
+from support.corpus import TARGETS, compiled
 from support.random_programs import BLOCKS, THREADS, arguments, random_kernel
 from support.sass import code
 from support.scramble import scrambled
@@ -155,3 +156,34 @@ def test_scrambled_programs_compute_the_same(device, seed):
         kernel.launch(*buffers, np.uint32(word), np.uint64(wide), np.float32(real), grid=BLOCKS, block=THREADS)
         answers.append(buffers[0].read())
     np.testing.assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_compiled_code_keeps_its_instructions_whatever_its_control_words_were(arch):
+    cubin = compiled(arch, 3)
+    result = ws.reschedule(scrambled(cubin))
+    assert result == ws.reschedule(cubin) and not ws.check(result)
+    for old, new in zip(read_cubin(cubin), read_cubin(result), strict=True):
+        before, after = ([(i.variant, i.operands, i.guard) for i in decode_all(k.code, k.chip)] for k in (old, new))
+        assert before == after
+
+
+def test_hopper_fences_are_awaited():
+    text = "MEMBAR.ALL.CTA\nFENCE.VIEW.ASYNC.S\nMOV R0, RZ\nUTMASTG.2D [UR4], [UR8]\nUMOV UR4, 0x0"
+    found = waits(text, "sm_90a")
+    assert list(found) == [1, 3, 4] and 0 in found[1] and 1 in found[3] and 3 in found[4]
+
+
+def test_an_acquire_waits_for_its_load():
+    assert waits("LDG.E.STRONG.GPU R0, [R2]\nCCTL.IVALL") == {1: [0]}
+
+
+def test_products_keep_their_spacing_and_the_fence_waits_for_their_registers():
+    product = "HGMMA.64x128x16.F32 R24, R8, gdesc[UR4], R24"
+    text = f"LDSM.16.M88.4 R8, [R0]\nWARPGROUP.ARRIVE\n{product}\n{product}, gsb0\nWARPGROUP.DEPBAR.LE gsb0, 0x0"
+    assert (stalls(text, "sm_90a"), waits(text, "sm_90a")) == ([2, 6, 12, 3, 2], {1: [0]})
+
+
+def test_a_load_is_awaited_inside_a_subroutine_and_before_its_return():
+    text = "LDG.E R0, [R2]\nCALL.REL.NOINC routine\nEXIT\nroutine: MOV R1, R0\nLDS R4, [R5]\nRET.REL.NODEC R20 0x0"
+    assert list(waits(text)) == [3, 5]

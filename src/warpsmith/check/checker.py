@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from warpsmith.check.fences import unawaited_fences
 from warpsmith.check.finding import Finding, HazardError, Kind
-from warpsmith.check.program import Layout, Program
+from warpsmith.check.paths import Layout
+from warpsmith.check.products import unfinished_products
+from warpsmith.check.program import Program
 from warpsmith.check.registers import undeclared_registers, unwritten_registers
 from warpsmith.check.reuse import stale_reuses
 from warpsmith.check.scoreboards import missing_waits
@@ -72,6 +75,8 @@ def _hazards(program: Program) -> Iterator[Finding]:
     yield from short_stalls(program)
     yield from missing_waits(program)
     yield from ineffective_waits(program)
+    yield from unawaited_fences(program)
+    yield from unfinished_products(program)
     yield from stale_reuses(program)
     if program.is_kernel and program.image.registers:
         yield from undeclared_registers(program, program.image.registers)

@@ -18,6 +18,8 @@ class Kind(StrEnum):
     WRITE_AFTER_WRITE = "write-after-write"
     WRITE_AFTER_READ = "write-after-read"
     INEFFECTIVE_WAIT = "ineffective-wait"
+    MISSING_FENCE = "missing-fence"
+    UNFINISHED = "unfinished-at-call"
     STALE_REUSE = "stale-reuse"
     REGISTER_COUNT = "register-count"
     INCOMPLETE = "incomplete"

@@ -1,21 +1,21 @@
 """A kernel's reachable instructions, and the ways from one to another."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from warpsmith.asm import format_instruction
 from warpsmith.check.finding import Finding, Kind
-from warpsmith.check.step import Step, members, step_of
+from warpsmith.check.paths import Layout, Obstacle, Paths
+from warpsmith.check.step import members
 from warpsmith.cubin.image import KernelImage
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.codec import words_of
-from warpsmith.isa.op import Effect
-from warpsmith.isa.operands import PT, Reg, Target, register_of
-from warpsmith.isa.timing import TIMINGS
+from warpsmith.isa.operands import register_of
+from warpsmith.isa.timing import FLOORS
 
 Fact = TypeVar("Fact")
-_JUMPS = (Effect.BRANCH, Effect.EXIT)
+_PLAIN = Layout()
 
 
 class Trail(NamedTuple):
@@ -39,66 +39,33 @@ class Trail(NamedTuple):
 Facts: TypeAlias = dict[Fact, Trail]
 
 
-class Layout(NamedTuple):
-    """What a cubin says of a function's code, in byte offsets."""
-
-    jump_tables: Mapping[int, Sequence[int]] = {}
-    """Where each indirect branch may go."""
-    entries: Sequence[int] = ()
-    """Subroutines, which a call through a pointer may reach."""
-    is_kernel: bool = True
-
-
-_PLAIN = Layout()
-
-
 class Program:
     """Instructions go by their index. Index `end` stands for running off the end of the code."""
 
     def __init__(self, image: KernelImage, layout: Layout = _PLAIN) -> None:
-        self.image, self.name, self.chip, self.timing = image, image.name, image.chip, TIMINGS[image.chip]
+        self.image, self.name, self.chip, self.timing = image, image.name, image.chip, FLOORS[image.chip]
         self.is_kernel = layout.is_kernel
-        self.words = words_of(image.code)
-        self.end = len(self.words)
-        self.steps: dict[int, Step] = {}
-        self.jumps: dict[int, tuple[int, ...]] = {}
-        """Where each branch or exit may lead."""
-        self.obstacle = self._explore()
+        self.paths = paths = Paths(words_of(image.code), image.chip, layout)
+        self.words, self.end, self.steps, self.jumps = paths.words, paths.end, paths.steps, paths.jumps
+        self.obstacle: Finding | None = None
         """Why some reachable code is missing from `steps`, if any is."""
+        try:
+            paths.explore()
+        except Obstacle as obstacle:
+            self.obstacle = self.finding(
+                Kind.INCOMPLETE,
+                f"the kernel cannot be fully analysed: {obstacle.what}",
+                obstacle.at,
+                reason="What happens from here on is unknown, so no part of the kernel counts as checked.",
+                fix=obstacle.fix,
+            )
         self.blocks = {} if self.obstacle else {block.start: block for block in self._blocks()}
 
     def successors(self, at: int) -> tuple[int, ...]:
         return self.jumps.get(at, (at + 1,))
 
-    def _explore(self) -> Finding | None:
-        starts = [0]
-        while starts:
-            for at in range(starts.pop(), self.end):
-                if at in self.steps:
-                    break
-                step = step_of(self.words[at], self.chip)
-                if step is None:
-                    return self._incomplete(at, f"this word is not a known {self.chip} instruction")
-                self.steps[at] = step
-                if step.pipe.effect in _JUMPS:
-                    self.jumps[at] = targets = _targets(at, step)
-                    if not all(0 <= target <= self.end for target in targets):
-                        return self._incomplete(at, "this branch leads outside the code")
-                    starts += targets
-                    break
-        return None
-
-    def _incomplete(self, at: int, obstacle: str) -> Finding:
-        return self.finding(
-            Kind.INCOMPLETE,
-            f"the kernel cannot be fully analysed: {obstacle}",
-            at,
-            reason="What happens from here on is unknown, so no part of the kernel counts as checked.",
-            fix=f"make sure that the code is whole, and that it is for {self.chip}.",
-        )
-
     def _blocks(self) -> Iterator[range]:
-        starts = {0, self.end}.union(*self.jumps.values())
+        starts = {*self.paths.entries, self.end, *[at + 1 for at in self.paths.calls]}.union(*self.jumps.values())
         for start in sorted(starts)[:-1]:
             stop = start + 1
             while stop not in starts and stop - 1 not in self.jumps:
@@ -156,13 +123,6 @@ class Program:
             return f".raw {self.words[at]:#034x}" if at < self.end else "(the end of the code)"
         instruction = self.steps[at].instruction
         return f"{instruction.ctl} {format_instruction(instruction, self.chip, at * WORD_BYTES)}"
-
-
-def _targets(at: int, step: Step) -> tuple[int, ...]:
-    operands = step.instruction.operands
-    taken = [at + 1 + each.distance // WORD_BYTES for each in operands if isinstance(each, Target)]
-    conditional = step.instruction.guard or any(isinstance(each, Reg) and each != PT for each in operands)
-    return (*taken, at + 1) if conditional else tuple(taken)
 
 
 def register_names(registers: int) -> tuple[str, ...]:

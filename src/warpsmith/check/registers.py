@@ -7,11 +7,16 @@ from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Program, subject
 from warpsmith.check.step import DATA_FILES
 from warpsmith.isa.chips import MAX_REGISTERS, RESERVED_REGISTERS
+from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC
+from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import R
 
 
 def undeclared_registers(program: Program, declared: int) -> Iterator[Finding]:
-    """One finding, at the first instruction that goes beyond the count."""
+    """One finding, at the first instruction that goes beyond the count, or beyond what USETMAXREG asks for."""
+    traded = [step.instruction for step in program.steps.values() if step.pipe.effect is Effect.FENCE]
+    counts = [each["count"] for each in traded if each.variant.op is USETMAXREG_ALLOC]
+    declared = max([declared, *[count for count in counts if isinstance(count, int)]])
     beyond = DATA_FILES[R] & -1 << max(declared - RESERVED_REGISTERS, 0)
     uses = {at: used for at, step in program.steps.items() if (used := (step.reads | step.writes) & beyond)}
     if uses:

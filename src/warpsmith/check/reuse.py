@@ -13,6 +13,7 @@ from warpsmith.isa.fields import REUSE_SHIFT
 from warpsmith.isa.operands import R, Reg
 
 _EVEN = sum(group(register, 1) for register in R[0 : R.count] if register.index % 2 == 0)
+_PORTS = {"a": 0, "b": 1, "c": 2}
 _ODD = DATA_FILES[R] ^ _EVEN
 
 
@@ -51,8 +52,11 @@ def stale_reuses(program: Program) -> list[Finding]:
 
 def port_reads(step: Step) -> Iterator[tuple[int, int, bool]]:
     for slot, operand in zip(step.instruction.variant.slots, step.instruction.operands, strict=True):
-        if slot.port is not None and isinstance(operand, Reg) and operand.file is R:
-            yield slot.port, group(operand, slot.width), operand.reuse
+        if isinstance(operand, Reg) and operand.file is R and not slot.writes:
+            # A source that cannot be kept still passes through its port, unless it is read late.
+            port = slot.port if slot.port is not None or step.pipe.late else _PORTS.get(slot.name)
+            if port is not None:
+                yield port, group(operand, slot.width), operand.reuse
 
 
 def _finding(program: Program, at: int, trail: Trail, registers: int) -> Finding:

@@ -7,6 +7,7 @@ from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Facts, Program, Trail, place, subject
 from warpsmith.check.step import BOARDS, Step, board_bit, members
 from warpsmith.isa.control import SCOREBOARDS
+from warpsmith.isa.op import Space
 from warpsmith.isa.timing import Unit
 
 _EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
@@ -59,10 +60,18 @@ class _Claims:
             if step.reads & unwritten or step.writes & watched:
                 claims = dict(self._surviving(claims, at))
                 unwritten, watched = _summary(claims)
-            if step.pipe.late:
+            if step.pipe.late and not step.pipe.grouped:
                 claims = self._issue(claims, at)
                 unwritten |= step.writes
                 watched |= step.writes | step.reads
+            elif step.signals:  # a barrier passes through the queue of shared memory
+                claims = self._issue(claims, at)
+        if at in self.program.paths.departures:
+            for claim, trail in claims.items():
+                self.findings.setdefault(
+                    (at, trail.start, Kind.UNFINISHED), _unfinished(self.program, at, trail, claim)
+                )
+            return {}
         return claims
 
     def _surviving(self, claims: Facts[_Claim], at: int) -> Iterator[tuple[_Claim, Trail]]:
@@ -100,8 +109,10 @@ class _Claims:
                 for claim, trail in claims.items()
             }
         lanes = 0 if step.writes & step.guard else step.lanes
-        if step.writes:
-            claims[_Claim(step.writes, 0, step.pipe.result_queue, lanes, written)] = Trail(at)
+        if results := step.writes & ~step.pipe.early_results:
+            claims[_Claim(results, 0, step.pipe.result_queue, lanes, written)] = Trail(at)
+        if results := step.writes & step.pipe.early_results:
+            claims[_Claim(results, 0, None, lanes, step.signals)] = Trail(at)
         if sources := step.sources & step.pipe.late_files:
             claims[_Claim(0, sources, step.pipe.source_queue, lanes, step.signals)] = Trail(at)
         return claims
@@ -122,6 +133,8 @@ def _note_ends(ended: dict[int, tuple[int, int]], claims: Facts[_Claim], step: S
 
 def _precedes(claim: _Claim, step: Step) -> bool:
     """Whether a queue ends the claim before this later instruction gets as far."""
+    if claim.sources and claim.queue is Unit.SHARED and step.instruction.variant.op.loads is Space.LOCAL:
+        return True  # ptxas counts LDL in this queue too
     queue = step.pipe.result_queue if claim.results else step.pipe.source_queue
     return queue is not None and queue is claim.queue
 
@@ -135,16 +148,30 @@ def _summary(claims: Facts[_Claim]) -> tuple[int, int]:
     return unwritten, watched | unwritten
 
 
-def _finding(program: Program, kind: Kind, at: int, trail: Trail, registers: int, claim: _Claim) -> Finding:
-    instruction = program.steps[trail.start].instruction
-    name, ctl = instruction.variant.op.name, instruction.ctl
+def _fix(program: Program, at: int, trail: Trail, claim: _Claim) -> str:
+    ctl = program.steps[trail.start].instruction.ctl
     own = [board for board in (None if claim.results else ctl.read, ctl.write) if board is not None]
-    boards = own or [SCOREBOARDS[bit % BOARDS] for bit in members(claim.released_by)]
-    if boards:
-        fix = f"add wait=[{boards[0]}] at {place(at)}."
-    else:
-        role = "write" if claim.results else "read"
-        fix = f"set a {role} scoreboard at {place(trail.start)}, and wait on it at {place(at)}."
+    if boards := own or [SCOREBOARDS[bit % BOARDS] for bit in members(claim.released_by)]:
+        return f"add wait=[{boards[0]}] at {place(at)}."
+    role = "write" if claim.results else "read"
+    return f"set a {role} scoreboard at {place(trail.start)}, and wait on it at {place(at)}."
+
+
+def _unfinished(program: Program, at: int, trail: Trail, claim: _Claim) -> Finding:
+    name, registers = program.steps[trail.start].instruction.variant.op.mnemonic, claim.results | claim.sources
+    return program.finding(
+        Kind.UNFINISHED,
+        f"{subject(registers)} still held by {name} as control leaves the function",
+        at,
+        trail,
+        registers,
+        reason="Code that was compiled apart does not know which scoreboards to wait on.",
+        fix=_fix(program, at, trail, claim),
+    )
+
+
+def _finding(program: Program, kind: Kind, at: int, trail: Trail, registers: int, claim: _Claim) -> Finding:
+    name, fix = program.steps[trail.start].instruction.variant.op.mnemonic, _fix(program, at, trail, claim)
     if claim.results:
         message = f"{'read' if kind is Kind.READ_AFTER_WRITE else 'overwritten'} before {name} has finished"
         reason = f"{name} has no fixed latency, so no stall count makes this safe."

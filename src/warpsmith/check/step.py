@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.codec import decode
 from warpsmith.isa.control import CONTROL_MASK, SCOREBOARDS, Scoreboard, decode_control
+from warpsmith.isa.families.flow import BAR
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect, Variant
 from warpsmith.isa.operands import UP, UR, Boards, P, R, Reg
-from warpsmith.isa.timing import TIMINGS, Unit
+from warpsmith.isa.ordering import Duties, duties, tests_address
+from warpsmith.isa.timing import FLOORS, Completion, Unit
 
 BOARDS = len(SCOREBOARDS)
 DATA_FILES = {file: (1 << file.count) - 1 << file.first_id for file in (R, UR, P, UP)}
@@ -25,10 +27,15 @@ class Pipe:
     unit: Unit
     effect: Effect
     late: bool
+    grouped: bool
+    """A warpgroup's product, which is late but has no scoreboards."""
     late_files: int
     """The registers that it would read after its issue, were they its sources."""
     source_queue: Unit | None
     result_queue: Unit | None
+    early_results: int
+    """The registers that it would write as soon as it has read its sources, were they its results."""
+    duties: Duties
 
 
 @dataclass(slots=True)
@@ -52,6 +59,11 @@ class Step:
     signals: int
     """The scoreboards that it raises."""
 
+    @property
+    def never_runs(self) -> bool:
+        """`@!PT`"""
+        return self.instruction.guard is not None and self.instruction.guard.is_constant
+
 
 @functools.lru_cache(maxsize=1 << 16)
 def step_of(word: int, chip: Chip) -> Step | None:
@@ -59,9 +71,9 @@ def step_of(word: int, chip: Chip) -> Step | None:
     if instruction is None:
         return None
     pipe = _pipe(instruction.variant, chip)
-    sources, writes = 0, _set_of(instruction.writes())
+    sources, writes = 0, _set_of(instruction.writes()) & _DATA
     for first, width in instruction.source_groups():
-        sources |= group(first, width) & _DATA
+        sources |= group(first, min(width, first.file.count - first.index)) & _DATA
     guard = lanes = 0
     if instruction.guard is not None:
         if instruction.guard.is_constant:  # `@!PT`
@@ -77,10 +89,24 @@ def step_of(word: int, chip: Chip) -> Step | None:
 
 @functools.cache
 def _pipe(variant: Variant, chip: Chip) -> Pipe:
-    unit, op, timing = variant.unit, variant.op, TIMINGS[chip]
+    unit, op, timing = variant.unit, variant.op, FLOORS[chip]
     late_files = sum(registers for file, registers in DATA_FILES.items() if timing.reads_late(file, unit))
     source_queue = timing.source_queue(unit, loads=op.loads is not None or op.effect is Effect.COMMIT)
-    return Pipe(unit, op.effect, timing.is_late(unit), late_files, source_queue, timing.result_queue(unit))
+    if op is BAR:
+        source_queue = Unit.SHARED
+    early = DATA_FILES[P] if tests_address(variant) else 0
+    grouped = timing.completion(unit) is Completion.GROUP
+    return Pipe(
+        unit,
+        op.effect,
+        timing.is_late(unit),
+        grouped,
+        late_files,
+        source_queue,
+        timing.result_queue(unit),
+        early,
+        duties(variant),
+    )
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -8,6 +8,7 @@ from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import R, Reg
 
 _LONGEST_SEARCH = 64
+_BRANCHES = (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN)
 
 
 def _flagged(instruction: Instruction) -> dict[int, Reg]:
@@ -45,6 +46,6 @@ def _is_taken_unchanged(instructions: Sequence[Instruction], start: int, place: 
                 banks -= {each % 2 for each in range(operand.index, operand.index + other.width)}
         if not banks:
             return True
-        if instruction.variant.op.effect is Effect.BRANCH or not registers.isdisjoint(instruction.writes()):
+        if instruction.variant.op.effect in _BRANCHES or not registers.isdisjoint(instruction.writes()):
             return False
     return False

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from warpsmith.errors import EditError
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.control import Scoreboard
+from warpsmith.isa.families.calls import CALL_REL
 from warpsmith.isa.families.flow import BRA, EXIT, NOP
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
-from warpsmith.isa.operands import PT, Boards, R, Reg, Target
+from warpsmith.isa.operands import PT, UR, Boards, Const, R, Reg, Target
 from warpsmith.isa.timing import Unit
 from warpsmith.passes.control import ASYNC_GROUPS
-from warpsmith.passes.issue import Counted, Issue, Run, board_set
+from warpsmith.passes.issue import COMMITS, FILE_MASKS, Counted, Issue, Run, board_set
 
-_JUMPS = (Effect.BRANCH, Effect.EXIT)
+_JUMPS = (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN, Effect.EXIT, Effect.TRAP)
 
 
 def unpadded_length(instructions: Sequence[Instruction]) -> int:
@@ -49,7 +50,7 @@ def _keep_counting(instructions: Sequence[Instruction], issues: list[Issue]) -> 
     named = [issue.counted.board for issue in issues if issue.counted]
     groups: set[Scoreboard] = set()
     for issue, instruction in zip(issues, instructions, strict=True):
-        if issue.variant.op.effect is Effect.COMMIT:
+        if issue.variant.op.effect in COMMITS:
             own = [board for board in (instruction.ctl.write, instruction.ctl.read) if board is not None]
             board = next(itertools.chain(filter(named.__contains__, own), named, own), ASYNC_GROUPS)
             issue.commit_on(board)
@@ -73,8 +74,10 @@ def _issue_of(instruction: Instruction) -> Issue:
         match instruction.operands:
             case (Scoreboard() as board, int(pending), Boards(drained)):
                 issue.counted = Counted(board, pending, drained)
-    elif variant.op.name.startswith("CALL") and _distance(instruction) is None:
+    elif variant.op.effect is Effect.CALL and _distance(instruction) is None:
         issue.drains = True
+    if any([type(each) is Const and (each.index or each.handle) for each in instruction.operands]):
+        issue.indices = issue.reads & FILE_MASKS[UR]
     return issue
 
 
@@ -84,14 +87,16 @@ def _set_of(ids: Sequence[int]) -> int:
 
 def _distance(instruction: Instruction) -> int | None:
     """That of a direct branch or call."""
-    name, operands = instruction.variant.op.name, instruction.operands
-    if not name.startswith(("BRA", "CALL")) or not isinstance(operands[-1], Target):
+    op = instruction.variant.op
+    if op.effect is not Effect.BRANCH and op is not CALL_REL:
         return None
-    return None if any(type(each) is Reg and each.file is R for each in operands) else operands[-1].distance
+    target = instruction["target"]
+    assert isinstance(target, Target)
+    return target.distance
 
 
 def _is_conditional(instruction: Instruction) -> bool:
-    """Whether the next instruction may issue after this jump."""
-    if instruction.guard or instruction.variant not in (BRA(), EXIT()):
+    """Whether the next instruction may issue straight after this jump."""
+    if instruction.guard or instruction.variant.op not in (BRA, EXIT, CALL_REL):
         return True
-    return any(type(each) is Reg and each != PT for each in instruction.operands)
+    return instruction["q"] != PT

@@ -18,15 +18,24 @@ def _named(beginnings: str) -> Test:
     return lambda variant: _mnemonic(variant).startswith(choices)
 
 
+def _anything(variant: Variant) -> bool:
+    return True
+
+
 def _loads_globally(variant: Variant) -> bool:
     return variant.unit is Unit.GLOBAL and variant.op.loads not in (None, Space.SHARED) and variant.results > 0
 
 
-_PRODUCTS, _BULK_COPIES = "HGMMA IGMMA QGMMA BGMMA", "UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UBLK"
-_synchronises = _named(f"BAR UCGABAR_ARV MEMBAR SYNCS ARRIVES WARPGROUP.ARRIVE {_PRODUCTS} {_BULK_COPIES}")
+_PRODUCTS, _BULK_COPIES = "HGMMA IGMMA QGMMA BGMMA", "UTMALDG UTMASTG UTMAREDG UTMAPF UBLK"
+_synchronises = _named(f"BAR UCGABAR_ARV MEMBAR SYNCS ARRIVES UTMACCTL WARPGROUP.ARRIVE {_PRODUCTS} {_BULK_COPIES}")
 _sets_up_mbarrier = _named("SYNCS.EXCH SYNCS.CCTL")
-_resizes = _named("USETMAXREG USETSHMSZ")
 _warpgroup_product = _named(_PRODUCTS)
+tests_address = _named("ATOM.")
+"""Its predicate says whether the address is global, which is known once its sources have been read."""
+
+
+def _resizes(variant: Variant) -> bool:
+    return variant.op.name.startswith("USETMAXREG") or variant.op.name == "USETSHMSZ"
 
 
 def _accesses(variant: Variant) -> bool:
@@ -40,26 +49,24 @@ class Fence(NamedTuple):
     until_written: bool
     """Whether that is its write scoreboard, not its read scoreboard."""
     second: Test
-    reason: str
+    reason: str = ""
+    """Why code without the wait is wrong. A row that ptxas does not always keep has none, and is not checked."""
 
 
 FENCES = (
-    Fence(_loads_globally, True, _named("CCTL MEMBAR"), "an acquire follows the loads before it"),
-    Fence(_named("MEMBAR"), False, _named("FENCE"), "a proxy fence follows its memory barrier"),
-    Fence(_named("FENCE"), True, _accesses, "accesses follow a proxy fence"),
     Fence(
-        _sets_up_mbarrier,
+        _named("FENCE"),
         True,
-        lambda variant: _accesses(variant) and not _sets_up_mbarrier(variant),
-        "an mbarrier is set up before anything may use it",
+        _named(f"BAR WARPGROUP.ARRIVE {_PRODUCTS} {_BULK_COPIES}"),
+        "A proxy fence must finish before the asynchronous accesses that it orders",
     ),
-    Fence(_resizes, True, lambda variant: True, "nothing runs while a warp's resources change"),
-    Fence(
-        _named(_BULK_COPIES),
-        False,
-        lambda variant: variant.op.effect is Effect.EXIT,
-        "a bulk copy reads its operands before the warp ends",
-    ),
+    Fence(_named("SYNCS.EXCH"), True, _named("BAR"), "An mbarrier must be set up before other threads learn of it"),
+    Fence(_named("FENCE"), True, _accesses),
+    Fence(_sets_up_mbarrier, True, lambda variant: _accesses(variant) and not _sets_up_mbarrier(variant)),
+    Fence(_named("MEMBAR"), False, _named("FENCE")),
+    Fence(_loads_globally, True, _named("CCTL MEMBAR")),  # an acquire
+    Fence(_resizes, True, _anything),
+    Fence(_named(f"{_BULK_COPIES} UTMACCTL"), False, _named("EXIT")),
 )
 
 
@@ -82,6 +89,9 @@ GAPS = (
     Gap(_named("WARPGROUP.ARRIVE"), _warpgroup_product, lambda _: 6),
     Gap(_named("UCGABAR_ARV"), _named("UCGABAR_WAIT"), lambda _: 6),
     Gap(_named("BSSY"), _named("BRA BSSY BSYNC BREAK"), lambda _: 4),
+    Gap(_named("BMOV BREAK YIELD NANOSLEEP CCTL ENDCOLLECTIVE BPT"), _anything, lambda _: 5),
+    Gap(_named("CGAERRBAR"), _anything, lambda _: 6),
+    Gap(_named("WARPGROUP.DEPBAR STAS REDAS B2R"), _anything, lambda _: 2),
     Gap(_named("NOP WARPSYNC"), _named("USETMAXREG"), lambda _: 9),
 )
 
@@ -106,7 +116,7 @@ def duties(variant: Variant) -> Duties:
         sum(bit for bit, written in firsts if written),
         sum(bit for bit, written in firsts if not written),
         sum(1 << at for at, row in enumerate(FENCES) if row.second(variant)),
-        bool(_named("USETMAXREG RET BRX JMX JMP")(variant)),
+        variant.op.effect in (Effect.JUMP, Effect.RETURN) or bool(_named("USETMAXREG")(variant)),
         bool(_named("ERRBAR USETMAXREG.DEALLOC")(variant)),
         max((row.cycles(variant) for row in GAPS if row.first(variant)), default=0),
     )

@@ -2,6 +2,8 @@
 
 A distance is the sum of the stalls from the first instruction's issue to the second's. The figures are
 the least that ptxas leaves or, where it was never seen to pack a pair tightly, those of Mesa's NAK.
+ptxas usually leaves more than the hardware needs before an overwrite, but not always. So the scheduler
+reads `TIMINGS`, which keep its usual margins, and the checker reads `FLOORS`, which do not.
 """
 
 from collections.abc import Mapping
@@ -23,6 +25,7 @@ class Unit(IntEnum):
     F16_OTHER = auto()  # HADD2.F32 and HMNMX2, which do not share the multiplier's forwarding
     F16_MMA = auto()  # HFMA2.MMA
     F64 = auto()
+    MMA_TINY = auto()  # 8 x 8 results
     MMA_SHORT = auto()
     MMA = auto()
     VOTE = auto()
@@ -43,6 +46,7 @@ class Unit(IntEnum):
     WARPGROUP = auto()  # HGMMA and its kin
     TEXTURE = auto()  # textures and surfaces
     MBARRIER = auto()  # SYNCS
+    UMBARRIER = auto()  # SYNCS on uniform registers
     BULK = auto()  # bulk and tensor copies
 
 
@@ -72,9 +76,9 @@ _COLUMNS = (
     (_U.F16,),
     (_U.F16_OTHER,),
     (_U.F64, _U.F16_MMA),
-    (_U.MMA_SHORT, _U.MMA, _U.MMA_F64),
-    (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT),
-    (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.BRANCH, _U.R2UR, _U.WARPGROUP, _U.TEXTURE, _U.MBARRIER, _U.BULK),
+    (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA, _U.MMA_F64),
+    (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT, _U.BRANCH, _U.R2UR, _U.TEXTURE, _U.MBARRIER),
+    (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.WARPGROUP, _U.UMBARRIER, _U.BULK),
     (_U.UALU,),
     (_U.UMOVE,),
 )
@@ -101,6 +105,7 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
     (R, _U.CLOCK):     _row(6,  6,  6,  6,  6,  6,  7,  4,  5),
     (R, _U.F64):       _row(10, 10, 10, 10, 10, 8,  13, 6,  7),
     (R, _U.F16_MMA):   _row(10, 10, 10, 10, 10, 8,  13, 6,  7),
+    (R, _U.MMA_TINY):  _row(13, 13, 13, 13, 13, 13, 14, 11, 12),
     (R, _U.MMA_SHORT): _row(16, 16, 16, 16, 16, 16, 16, 14, 15),
     (R, _U.MMA):       _row(24, 24, 24, 24, 24, 24, 24, 22, 23),
     (P, _U.ALU):       _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
@@ -112,7 +117,7 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
     (P, _U.UVOTE):     _row(4,  5,  5,  5,  5,  13, 13, 13, 13),
     (P, _U.R2UR):      _row(8,  8,  8,  8,  8,  13, 13, 13, 13),
     (UR, _U.UVOTE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
-    (UP, _U.UVOTE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
+    (UP, _U.UVOTE):    _row(1,  1,  1,  1,  1,  1,  1,  1,  1,  1,  1),
     (UR, _U.UALU):     _row(6,  6,  6,  6,  6,  9,  9,  9,  9,  4,  7),
     (UR, _U.UMOVE):    _row(2,  2,  2,  2,  2,  2,  2,  2,  2,  2,  2),
     (UR, _U.R2UR):     _row(13, 13, 13, 13, 13, 13, 13, 13, 13, 13, 13),
@@ -121,6 +126,10 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
 # fmt: on
 _GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
 _LONGEST_OVERWRITE = 7
+_UVOTE_GUARD_DISTANCE = 5
+# What ptxas adds to a read after a write, by the reader's unit.
+_MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 3, (UR, _U.BRANCH): 1}
+_PRODUCTS = (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA)
 _QUEUES = {_U.SHUFFLE: _U.SHARED}
 
 
@@ -132,6 +141,8 @@ class Timing:
     """How long a warp's instruction occupies its unit, where more than 1. Only speed depends on it."""
     typical_cycles: Mapping[Unit, int]
     """How long a scoreboarded result usually takes. Only speed depends on it."""
+    word_cycles: int = _WORD_CYCLES
+    margins: bool = True
 
     def completion(self, unit: Unit) -> Completion:
         return self.completions.get(unit, Completion.FIXED)
@@ -148,11 +159,12 @@ class Timing:
         row = {} if self.is_late(unit) or file is None else _READ_AFTER_WRITE.get((file, unit), {})
         if not row:
             return _LONGEST_OVERWRITE if unit is _U.MMA else 3
-        return max(*row.values(), _GUARD_DISTANCE.get(file, 0), _LONGEST_OVERWRITE)
+        reads = [row[reader] + margin for (where, reader), margin in _MARGINS.items() if where is file and self.margins]
+        return max(*row.values(), *reads, _GUARD_DISTANCE.get(file, 0), _LONGEST_OVERWRITE)
 
     def reads_late(self, file: File, unit: Unit) -> bool:
-        """Whether sources in this file must outlive the issue. A guard never must."""
-        return self.is_late(unit) and (file is not UR or unit in (_U.BULK, _U.MBARRIER))
+        """Whether sources in this file must outlive the issue. Predicates never must."""
+        return self.is_late(unit) and (file is R or (file is UR and unit in (_U.BULK, _U.UMBARRIER)))
 
     def result_queue(self, unit: Unit) -> Unit | None:
         """Instructions with the same queue write their results in the order of their issue."""
@@ -160,6 +172,10 @@ class Timing:
 
     def source_queue(self, unit: Unit, *, loads: bool) -> Unit | None:
         """Instructions with the same queue read their sources in the order of their issue."""
+        if unit is _U.BULK:
+            return unit
+        if unit is _U.MBARRIER:
+            return _U.SHARED
         if unit is _U.GLOBAL:
             # ptxas lets a shared access or a shuffle vouch for an earlier store; never so a global load.
             return _U.GLOBAL if loads else _U.SHARED
@@ -181,38 +197,47 @@ class Timing:
         """
         row = _READ_AFTER_WRITE[file, writer]
         if guard or (file is P and reader in (_U.VOTE, _U.UVOTE)):
+            if file is UP and writer is _U.UVOTE:
+                return _UVOTE_GUARD_DISTANCE
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
-        column = (_U.XU if self.is_late(reader) else _U.ALU) if reader is _U.R2UR else reader
-        return row[column] - _WORD_CYCLES * (ready_early or needed_late)
+        if reader is _U.R2UR and not self.is_late(reader):
+            reader = _U.ALU
+        elif reader is _U.F64 and writer is _U.F16_MMA and self.is_late(reader):
+            reader = _U.XU
+        margin = _MARGINS.get((file, reader), writer is _U.UVOTE) if self.margins else 0
+        return row[reader] - self.word_cycles * (ready_early or needed_late) + margin
 
     def write_after_write(self, file: File, first: Unit, second: Unit, *, rewritten: Word | None = None) -> int:
         """The distance from a FIXED write to another write, perhaps as part of a 64-bit result."""
         if first is second or {first, second} == {_U.ALU, _U.FMA}:
             return 1
         row = _READ_AFTER_WRITE[file, first]
-        if first is _U.UMOVE and second is _U.USPECIAL:
-            return row[second]
+        if not self.margins:
+            if first is _U.UALU and second is _U.UMOVE:
+                return 6
+            later = _READ_AFTER_WRITE.get((file, second))
+            return 1 if not later or self.is_late(second) else max(1, row[_U.ALU] - later[_U.ALU] - 1)
         if self.is_late(second):
-            return 4 if second is _U.F64 and first in _SHORT_PIPES else max(6, row[_U.GLOBAL])
+            return max(6, row[_U.ALU], row[_U.GLOBAL])
         if file is UR or file is UP:
             return max(row.values()) if first is _U.R2UR else 7 if first is _U.UALU else 1
-        if first in (_U.F64, _U.F16_MMA, _U.MMA_SHORT, _U.MMA):
-            return row[_U.ALU] - (_WORD_CYCLES if second is _U.WIDE and rewritten is Word.HIGH else 1)
+        if first in (_U.F64, _U.F16_MMA, _U.R2UR, *_PRODUCTS):
+            return row[_U.ALU] - 1
         if second is _U.F64:
             return 1
         return 4 if second is _U.WIDE and rewritten is not Word.HIGH else 2
 
     def write_after_read(self, file: File, reader: Unit, writer: Unit) -> int:
         """The distance from a read at issue to a write of the same register."""
-        if reader is _U.MMA and writer is not _U.MMA and file is R:
+        if reader is _U.MMA and file is R and writer not in _PRODUCTS and not self.is_late(writer):
             return 7
-        if reader is _U.UALU and writer is _U.UMOVE:
+        if reader is _U.UALU and (writer is _U.UMOVE or (writer is _U.UVOTE and self.margins)):
             return 3
-        if reader in (_U.F64, _U.F16_MMA) or writer in (_U.F64, _U.USPECIAL):
+        if not self.margins or reader in (_U.F64, _U.F16_MMA) or writer in (_U.F64, _U.USPECIAL):
             return 1
-        return 2 if self.is_late(writer) or writer in (_U.MMA_SHORT, _U.MMA) else 1
+        return 2 if self.is_late(writer) or writer in _PRODUCTS else 1
 
 
 _LATE = {
@@ -227,6 +252,7 @@ _LATE = {
     _U.WARPGROUP: Completion.GROUP,
     _U.TEXTURE: Completion.IN_ORDER,
     _U.MBARRIER: Completion.SCOREBOARD,
+    _U.UMBARRIER: Completion.SCOREBOARD,
     _U.BULK: Completion.SCOREBOARD,
 }
 _HOPPER = Timing(
@@ -235,7 +261,7 @@ _HOPPER = Timing(
         **dict.fromkeys((_U.ALU, _U.F64, _U.VOTE, _U.UALU, _U.SHUFFLE), 2),
         **dict.fromkeys((_U.F16, _U.F16_OTHER, _U.F16_MMA), 2),
         **dict.fromkeys((_U.WIDE, _U.SHARED, _U.GLOBAL), 4),
-        **dict.fromkeys((_U.XU, _U.MMA_SHORT), 8),
+        **dict.fromkeys((_U.XU, _U.MMA_TINY, _U.MMA_SHORT), 8),
         _U.MMA: 16,
     },
     typical_cycles={
@@ -252,9 +278,16 @@ _HOPPER = Timing(
         _U.WARPGROUP: 128,
         _U.TEXTURE: 300,
         _U.MBARRIER: 28,
+        _U.UMBARRIER: 28,
         _U.BULK: 300,
     },
 )
-_AMPERE = replace(_HOPPER, completions={**_LATE, _U.F64: Completion.IN_ORDER, _U.R2UR: Completion.SCOREBOARD})
+_AMPERE = replace(
+    _HOPPER,
+    completions={**_LATE, _U.F64: Completion.IN_ORDER, _U.R2UR: Completion.SCOREBOARD},
+    word_cycles=0,  # ptxas makes no use of them there
+)
 
 TIMINGS: Mapping[Chip, Timing] = {SM80: _AMPERE, SM86: _AMPERE, SM89: _AMPERE, SM90: _HOPPER, SM90A: _HOPPER}
+_FLOORS = {each: replace(each, word_cycles=_WORD_CYCLES, margins=False) for each in (_AMPERE, _HOPPER)}
+FLOORS: Mapping[Chip, Timing] = {chip: _FLOORS[timing] for chip, timing in TIMINGS.items()}

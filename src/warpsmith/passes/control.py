@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from warpsmith.isa.control import SB0, Ctl
 from warpsmith.isa.families.flow import NOP
-from warpsmith.isa.op import Effect
+from warpsmith.isa.families.warpgroup import WARPGROUP_ARRIVE
 from warpsmith.isa.operands import R
 from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.ir import Block, Function, Node, Ref
-from warpsmith.passes.issue import Issue, Run, pause
+from warpsmith.passes.issue import COMMITS, FILE_MASKS, Issue, Run, pause
 from warpsmith.passes.scoreboards import set_scoreboards
 from warpsmith.passes.stalls import let_scoreboards_rise, set_stalls
 
@@ -21,9 +21,21 @@ _REUSING_UNITS = (Unit.ALU, Unit.FMA, Unit.F16, Unit.F16_OTHER)
 
 def work_out(runs: Sequence[Run], timing: Timing) -> None:
     """Fills in the stall, the scoreboards and the waits of each instruction that is not in an exact run."""
+    _fence_products(runs)
     set_stalls(runs, timing)
     set_scoreboards(runs, timing)
     let_scoreboards_rise(runs)
+
+
+def _fence_products(runs: Sequence[Run]) -> None:
+    """WARPGROUP.ARRIVE orders only finished writes before the products that follow, so it counts as their reader."""
+    registers, product = 0, Unit.WARPGROUP
+    for run in reversed(runs):
+        for issue in reversed(run.issues):
+            if issue.variant.unit is product:
+                registers |= (issue.reads | issue.writes) & FILE_MASKS[R]
+            elif issue.variant.op is WARPGROUP_ARRIVE:
+                issue.reads, registers = registers, 0
 
 
 def set_control_codes(function: Function) -> None:
@@ -76,7 +88,7 @@ def _issue_of(node: Node) -> Issue:
     issue = Issue.of(node.variant, writes, reads, lanes)
     if node.ctl:
         issue.take(node.ctl)
-    elif node.variant.op.effect is Effect.COMMIT:
+    elif node.variant.op.effect in COMMITS:
         issue.commit_on(ASYNC_GROUPS)
     elif node.variant.unit is Unit.WIDE and type(addend := node["c"]) is Ref:
         ids = [virtual.id for virtual in uses]

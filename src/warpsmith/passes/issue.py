@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from warpsmith.isa.control import MAX_STALL, SCOREBOARDS, Ctl, Scoreboard
 from warpsmith.isa.op import Effect, Variant
-from warpsmith.isa.operands import FILES, REGISTER_IDS
+from warpsmith.isa.operands import UP, UR, P, R
 from warpsmith.isa.ordering import duties
 
-FILE_MASKS = {file: (1 << file.count) - 1 << file.first_id for file in FILES}
-EVERY_REGISTER = (1 << REGISTER_IDS) - 1
+FILE_MASKS = {file: (1 << file.count) - 1 << file.first_id for file in (R, UR, P, UP)}
+COMMITS = (Effect.COMMIT, Effect.COMMIT_BULK)
+_DATA = sum(FILE_MASKS.values())  # the hardware interlocks convergence barriers itself
 
 
 class Counted(NamedTuple):
@@ -36,6 +37,8 @@ class Issue:
     stall: int
     addend: int = 0
     """The 64-bit addend of a wide multiply, less any register that is also a factor."""
+    indices: int = 0
+    """The uniform registers that select a constant, which are read early."""
     counted: Counted | None = None
     drains: bool = False
     """It waits for everything in flight."""
@@ -48,7 +51,7 @@ class Issue:
 
     @classmethod
     def of(cls, variant: Variant, writes: int, reads: int, lanes: int) -> "Issue":
-        return cls(variant, writes, reads, lanes, variant.op.min_stall, drains=duties(variant).drains)
+        return cls(variant, writes & _DATA, reads & _DATA, lanes, variant.op.min_stall, drains=duties(variant).drains)
 
     def take(self, ctl: Ctl) -> None:
         self.stall, self.read_board, self.write_board = ctl.cycles, ctl.read, ctl.write
@@ -61,9 +64,7 @@ class Issue:
         return [own, *pause(self.stall - stall)] if self.stall > stall else [own]
 
     def commit_on(self, board: Scoreboard) -> None:
-        """LDGDEPBAR counts its group on a write scoreboard, and UTMACMDFLUSH on a read scoreboard."""
-        assert self.variant.op.effect is Effect.COMMIT
-        if self.variant.op.name == "LDGDEPBAR":
+        if self.variant.op.effect is Effect.COMMIT:
             self.write_board = board
         else:
             self.read_board = board

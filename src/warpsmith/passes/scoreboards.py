@@ -13,8 +13,8 @@ from warpsmith.isa.control import SCOREBOARDS
 from warpsmith.isa.op import Effect, Variant
 from warpsmith.isa.operands import REGISTER_IDS
 from warpsmith.isa.ordering import duties
-from warpsmith.isa.timing import Timing, Unit
-from warpsmith.passes.issue import FILE_MASKS, Counted, Issue, Run, board_set, until_settled
+from warpsmith.isa.timing import Completion, Timing, Unit
+from warpsmith.passes.issue import COMMITS, FILE_MASKS, Counted, Issue, Run, board_set, until_settled
 from warpsmith.passes.sharing import Claim, share_boards
 
 _SOURCE_READ_CYCLES = 16
@@ -42,7 +42,7 @@ class _Class(NamedTuple):
 
 def set_scoreboards(runs: Sequence[Run], timing: Timing) -> None:
     issues = [issue for run in runs for issue in run.issues]
-    counting = [issue for issue in issues if issue.variant.op.effect is Effect.COMMIT]
+    counting = [issue for issue in issues if issue.variant.op.effect in COMMITS]
     reserved = {board for issue in counting for board in (issue.read_board, issue.write_board)}
     reserved |= {issue.counted.board for issue in issues if issue.counted and issue.counted.pending}
     free = [board for board in SCOREBOARDS if board not in reserved] or list(SCOREBOARDS)
@@ -235,7 +235,7 @@ def _loops(runs: Sequence[Run], timing: Timing) -> tuple[list[int], dict[int, in
 def _class_of(variant: Variant, timing: Timing) -> _Class:
     unit, owed = variant.unit, duties(variant)
     return _Class(
-        timing.is_late(unit),
+        timing.completion(unit) in (Completion.SCOREBOARD, Completion.IN_ORDER),
         sum(mask for file, mask in FILE_MASKS.items() if timing.reads_late(file, unit)),
         timing.result_queue(unit),
         timing.source_queue(unit, loads=variant.op.loads is not None),

@@ -12,7 +12,7 @@ from warpsmith.isa.pipes import Pipe, pipe_of
 from warpsmith.isa.timing import Timing, Unit, Word
 from warpsmith.passes.issue import FILE_MASKS, Issue, Run, until_settled
 
-_FILES = [(file, FILE_MASKS[file]) for file in (R, UR, P, UP)]
+_FILES = list(FILE_MASKS.items())
 _PREDICATES = FILE_MASKS[P] | FILE_MASKS[UP]
 _WIDE, _WORDS, _NO_WORDS = Unit.WIDE, {1: Word.LOW, 2: Word.HIGH}, [(None, None)]
 _read_after_write = functools.cache(Timing.read_after_write)
@@ -151,7 +151,7 @@ def _earliest(issue: Issue, recent: list[_Recent], now: int, timing: Timing) -> 
 def _distance(first: Issue, written: int, read: int, second: Issue, timing: Timing) -> int:
     one, other = first.variant.unit, second.variant.unit
     distance = gap(first.variant, second.variant)
-    if second.drains:
+    if second.drains or written & second.indices:
         return max(distance, _reach(first, _class_of(first.variant, timing)))
     for file, mask in _FILES:
         if results := written & mask:

@@ -39,7 +39,7 @@ SYNCS_PHASECHK = replace(
 )
 SYNCS_EXCH = replace(
     SYNCS_ARRIVE, name="SYNCS.EXCH.64", summary="sets an mbarrier's state; d = the old one",
-    opcode=0x5B2 | 1 << 72, forms=_UNIFORM_FORMS, guard_file=UP,
+    opcode=0x5B2 | 1 << 72, unit=Unit.UMBARRIER, forms=_UNIFORM_FORMS, guard_file=UP,
     slots=[_UNIFORM_STATE, SHARED, register("state", UR, 32, 2)],
     mods=(),
     examples=["SYNCS.EXCH.64 URZ, [UR8], UR4"],

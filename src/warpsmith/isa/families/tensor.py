@@ -44,6 +44,8 @@ def _product(
 
 def _unit(shape: Setting, bits: int, sparse: bool = False) -> Unit:
     m, k = _sizes(shape)
+    if m == 8:
+        return Unit.MMA_TINY
     return Unit.MMA if m * k * bits >> sparse >= 16 * 16 * 16 else Unit.MMA_SHORT
 
 
