@@ -5,14 +5,7 @@ import inspect
 import numpy as np
 import pytest
 
-from support.emulated import each_thread, emulate
-from warpsmith.errors import KernelFault
-
-
-def fault(body, *arrays, run=each_thread, **options):
-    with pytest.raises(KernelFault) as caught:
-        run(body, *arrays, **options)
-    return str(caught.value)
+from support.emulated import each_thread, emulate, fault
 
 
 def test_a_fault_names_the_instruction_the_python_line_and_the_thread():
@@ -86,7 +79,7 @@ def test_fuel_is_counted_for_each_warp():
 
 
 def test_an_endless_loop_runs_out_of_fuel():
-    message = fault(ONLY_37 + "top: @P0 BRA top", grid=2, fuel=1000)
+    message = fault(ONLY_37 + "MOV R4, RZ\ntop: @P0 BRA top", grid=2, fuel=1000)
     assert "out of fuel: a warp has run over 1,000 instructions" in message
     assert "block (1, 0, 0), thread (5, 0, 0)" in message
 
@@ -98,7 +91,7 @@ def test_a_barrier_in_divergent_code_deadlocks():
         @P0 BRA join
         BAR.SYNC 0x0
         join: BSYNC B3
-        after:
+        after: EXIT
     """
     message = fault(body, grid=2, block=64)
     assert "deadlock: threads 0-47 wait at barrier 0 for threads 48-63" in message

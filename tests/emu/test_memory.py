@@ -65,7 +65,7 @@ def test_a_register_indexes_the_constants():
 
 @pytest.mark.parametrize("body", ["", "MOV R4, UR9", "LDS R4, [0x400]"])
 def test_what_was_never_written_is_poison(body):
-    assert (each_thread(body, shared=4) == emu.POISON).all()
+    assert (each_thread(body, shared=4, checks=False) == emu.POISON).all()
 
 
 def test_atomics_serve_every_lane_once():
@@ -112,7 +112,8 @@ TWO_GROUPS = """
     ],
 )
 def test_an_asynchronous_copy_lands_only_at_its_wait(wait, expected):
-    assert (each_thread(TWO_GROUPS.format(wait=wait), WORDS, grid=2, block=64, shared=256) == expected).all()
+    out = each_thread(TWO_GROUPS.format(wait=wait), WORDS, grid=2, block=64, shared=256, checks=False)
+    assert (out == expected).all()
 
 
 def test_memory_does_not_grow_with_the_grid():

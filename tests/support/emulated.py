@@ -5,10 +5,12 @@ import struct
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from warpsmith import emu
 from warpsmith.asm import assemble
 from warpsmith.cubin import lay_out_params, make_image
+from warpsmith.errors import KernelFault
 from warpsmith.isa.chips import SM90
 from warpsmith.isa.codec import decode_all
 
@@ -51,3 +53,10 @@ def each_thread(body, *arrays, grid=1, block=32, **options):
     out = np.zeros(grid * block, np.uint32)
     emulate(f"{INDEX}\n{body}\nSTG.E [R2], R4\nEXIT", out, *arrays, grid=grid, block=block, **options)
     return out
+
+
+def fault(body, *arrays, run=each_thread, **options):
+    """The message with which the launch stops."""
+    with pytest.raises(KernelFault) as caught:
+        run(body, *arrays, **options)
+    return str(caught.value)

@@ -1,6 +1,7 @@
 """Runs machine code on the CPU, bit for bit, and stops at what a GPU would get wrong in silence."""
 
+from warpsmith.emu.hooks import Tool
 from warpsmith.emu.launch import DEFAULT_FUEL, run
 from warpsmith.emu.memory import POISON, Memory
 
-__all__ = ["DEFAULT_FUEL", "POISON", "Memory", "run"]
+__all__ = ["DEFAULT_FUEL", "POISON", "Memory", "Tool", "run"]

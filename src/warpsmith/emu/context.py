@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from warpsmith.emu.grid import Dim3, coordinates
+from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Banks, Memory
 from warpsmith.emu.program import Program
 from warpsmith.errors import KernelFault
@@ -24,6 +25,7 @@ class Context:
     shared_bytes: int
     fuel: int
     rng: random.Random
+    tools: Sequence[Tool]
 
     def place(self, pc: int) -> str:
         """The instruction at `pc` with its offset, then the Python that it came from."""
@@ -34,6 +36,8 @@ class Context:
         origin = self.origins[pc] if pc < len(self.origins) else ()
         return f"{line}\n  from {describe(origin)}" if origin else line
 
-    def fault(self, message: str, pc: int, block: int, thread: int) -> KernelFault:
-        who = f"block {coordinates(block, self.grid)}, thread {coordinates(thread, self.block)}"
-        return KernelFault(f"{message}\n  in {self.name}, {who}\n  {self.place(pc)}")
+    def who(self, block: int, thread: int) -> str:
+        return f"block {coordinates(block, self.grid)}, thread {coordinates(thread, self.block)}"
+
+    def fault(self, message: str, pc: int, block: int, thread: int, *notes: str) -> KernelFault:
+        return KernelFault("\n  ".join([message, f"in {self.name}, {self.who(block, thread)}", self.place(pc), *notes]))

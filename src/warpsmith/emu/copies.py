@@ -1,10 +1,12 @@
 """Asynchronous copies to shared memory, which land as late as they may: at their wait."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from warpsmith.emu.memory import Piece
+from warpsmith.emu.hooks import Access
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.control import SCOREBOARDS, Scoreboard
 from warpsmith.isa.kinds import Array
 
@@ -13,11 +15,11 @@ _OPEN, _NEVER, _LANDED = -1, -2, -3
 
 @dataclass(slots=True)
 class _Copy:
-    """What one instruction copies. `warps` and `values` have an entry for each lane that took part."""
+    """What one instruction copies."""
 
-    destination: Piece
-    values: Array
+    store: Access
     warps: Array
+    """For each lane that took part."""
     board: Array
     """For each warp of the wave, the scoreboard that counts its group, or its state if none does."""
     group: Array
@@ -30,10 +32,10 @@ class Copies:
         self._in_flight: list[_Copy] = []
         self._groups = np.zeros((len(SCOREBOARDS), warp_count), np.int64)
 
-    def start(self, destination: Piece, values: Array, warps: Array) -> None:
-        board = np.full(self._groups.shape[1], _LANDED)
+    def start(self, store: Access) -> None:
+        warps, board = store.threads // WARP_SIZE, np.full(self._groups.shape[1], _LANDED)
         board[warps] = _OPEN
-        self._in_flight.append(_Copy(destination, values, warps, board, np.zeros_like(board)))
+        self._in_flight.append(_Copy(store, warps, board, np.zeros_like(board)))
 
     def commit(self, present: Array, board: Scoreboard | None) -> None:
         for copy in self._in_flight:
@@ -44,11 +46,12 @@ class Copies:
         if board is not None:
             self._groups[board] += present
 
-    def land(self, present: Array, board: Scoreboard, pending: int) -> None:
+    def land(self, present: Array, board: Scoreboard, pending: int) -> Iterator[Access]:
+        """The stores that these warps have now waited for."""
         for copy in self._in_flight:
             due = present & (copy.board == int(board)) & (copy.group < self._groups[board] - pending)
             if due.any():
                 lanes = due[copy.warps]
-                copy.destination.cells[copy.destination.places[lanes]] = copy.values[lanes]
+                yield copy.store if lanes.all() else copy.store.only(lanes)
                 copy.board[due] = _LANDED
         self._in_flight = [copy for copy in self._in_flight if (copy.board != _LANDED).any()]

@@ -1,12 +1,14 @@
 """Control flow for some whole blocks: who is where, who waits, and whose turn it is."""
 
-from typing import NoReturn, TypeVar
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from warpsmith.emu.context import Context
 from warpsmith.emu.grid import block_layout
 from warpsmith.emu.lanes import EVERY_LANE, pack, ranges, unpack
+from warpsmith.emu.program import Step
 from warpsmith.emu.rendezvous import BlockBarrier, Reconvergence, Rendezvous
 from warpsmith.emu.schedule import Scheduler
 from warpsmith.errors import KernelFault
@@ -27,6 +29,9 @@ class Flow:
     shape: tuple[int, int]
     mask: Array | None
     """The active lanes, or `None` if all of `shape` are."""
+    steps: Sequence[Step]
+    monitors: Sequence[Any]
+    """Each is a `Monitor`, whose hooks take the whole wave."""
 
     def __init__(self, context: Context, blocks: range) -> None:
         self.context, self.blocks = context, blocks
@@ -63,7 +68,7 @@ class Flow:
 
     def _take_turn(self) -> None:
         """Runs the cohort until it changes, or until it reaches or passes another."""
-        steps = self.context.program.steps
+        steps = self.steps
         self._horizon = self._scheduler.lowest_address(default=len(steps))
         self._turn_length = 0
         while True:
@@ -94,6 +99,16 @@ class Flow:
     def alive(self) -> Array:
         return unpack(self._alive[self.rows])
 
+    @property
+    def present_masks(self) -> Array:
+        """For each warp of the wave, the mask of the lanes that run together now, whatever their guard."""
+        return self._masks
+
+    @property
+    def live_masks(self) -> Array:
+        """For each warp of the wave, the mask of the lanes that have not exited."""
+        return self._alive
+
     def spread(self, values: Array) -> Array:
         """`values` with an entry of its own for every lane."""
         if values.shape == self.shape:
@@ -114,11 +129,15 @@ class Flow:
 
     def fault(self, lanes: Array, message: str) -> NoReturn:
         row, lane = divmod(int(self.spread(lanes).argmax()), WARP_SIZE)
-        raise self._fault_at(self.pc, int(self.warps[row]), lane, message) from None
+        raise self.fault_at(self.pc, int(self.warps[row]) * WARP_SIZE + lane, message) from None
 
-    def _fault_at(self, pc: int, warp: int, lane: int, message: str) -> KernelFault:
-        block, warp = divmod(warp, self.warps_per_block)
-        return self.context.fault(message, pc, self.blocks[block], warp * WARP_SIZE + lane)
+    def fault_at(self, pc: int, thread: int, message: str, *notes: str) -> KernelFault:
+        return self.context.fault(message, pc, *self.identify(thread), *notes)
+
+    def identify(self, thread: int) -> tuple[int, int]:
+        """The block of a thread of the wave, and its number there."""
+        block, thread = divmod(thread, self.warps_per_block * WARP_SIZE)
+        return self.blocks[block], thread
 
     def require_convergence(self) -> None:
         if self._diverged:
@@ -142,6 +161,9 @@ class Flow:
 
     def _leave(self, masks: Array) -> Array:
         """Takes lanes out of the running cohort."""
+        if self.monitors and np.count_nonzero(parting := np.minimum(masks, masks ^ self._masks)):
+            for monitor in self.monitors:
+                monitor.met(self, self._masks * (parting != 0))
         self._masks ^= masks
         self._horizon = _END_TURN
         return masks
@@ -168,10 +190,13 @@ class Flow:
             self._wait(rendezvous, self.active_masks())
 
     def block_barrier(self, number: int, threads: int, wait: bool) -> None:
-        masks = self.active_masks()
+        masks, name = self.active_masks(), f"barrier {number}"
+        for monitor in self.monitors:
+            monitor.released(self, name, masks != 0)
         if wait and not threads and not np.count_nonzero(masks != self._alive):
+            self._report_passage(name, masks)
             return
-        barrier = self._named(BlockBarrier, f"barrier {number}")
+        barrier = self._named(BlockBarrier, name)
         barrier.expect(masks, threads)
         if wait:
             self._wait(barrier, masks)
@@ -192,7 +217,18 @@ class Flow:
 
     def _release(self, rendezvous: Rendezvous) -> None:
         for pc, masks in rendezvous.release():
+            if isinstance(rendezvous, BlockBarrier):
+                self._report_passage(rendezvous.name, masks)
+            else:
+                for monitor in self.monitors:
+                    monitor.met(self, masks)
             self._scheduler.add(pc + 1, masks)
+
+    def _report_passage(self, barrier: str, masks: Array) -> None:
+        for monitor in self.monitors:
+            if not self._alive.all():
+                monitor.released(self, barrier, self._alive == 0)  # to exit is to arrive
+            monitor.acquired(self, barrier, masks != 0)
 
     def _deadlock(self) -> KernelFault:
         """Describes the first block that cannot finish."""
@@ -206,5 +242,5 @@ class Flow:
                     story = f"threads {ranges(threads)} wait at {rendezvous.name} for {awaited}"
                     stuck.append((int(threads[0]), pc, story))
         (thread, pc, story), *others = sorted(stuck)
-        fault = self._fault_at(pc, first + thread // WARP_SIZE, thread % WARP_SIZE, f"deadlock: {story}")
-        return KernelFault("\n  ".join([str(fault), *(f"{s}\n  {self.context.place(at)}" for _, at, s in others)]))
+        notes = [f"{each}\n  {self.context.place(at)}" for _, at, each in others]
+        return self.fault_at(pc, first * WARP_SIZE + thread, f"deadlock: {story}", *notes)

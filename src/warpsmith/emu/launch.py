@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from warpsmith.cubin.image import KernelImage
+from warpsmith.emu.checks import fresh_checks
 from warpsmith.emu.context import Context
 from warpsmith.emu.grid import Dim3, block_layout, constant_bank
+from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Memory
 from warpsmith.emu.program import program_of
 from warpsmith.emu.wave import Wave
@@ -35,11 +37,14 @@ def run(
     origins: Sequence[Origin] = (),
     fuel: int | None = None,
     seed: int = 0,
+    checks: bool = True,
+    watch: Sequence[Tool] = (),
 ) -> None:
     """Runs a kernel to its end, or raises `KernelFault`.
 
     `shared_bytes` is the dynamic part of shared memory, `origins` has the Python source of each
-    instruction, and `seed` varies when a looping warp gives way to the others.
+    instruction, and `seed` varies when a looping warp gives way to the others. `checks` looks for
+    undefined values, races and unfinished copies, and each tool of `watch` follows the run.
     """
     context = Context(
         image.name,
@@ -52,6 +57,7 @@ def run(
         image.shared_bytes + shared_bytes,
         DEFAULT_FUEL if fuel is None else fuel,
         random.Random(seed),
+        [*(fresh_checks() if checks else ()), *watch],
     )
     with np.errstate(all="ignore"):
         _finish(_waves(context))

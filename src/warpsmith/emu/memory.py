@@ -1,5 +1,7 @@
 """Global, shared and constant memory: where each lane's address lands, or why it may not."""
 
+from __future__ import annotations
+
 import bisect
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,6 +36,8 @@ class Piece(NamedTuple):
     which: slice | Array
     cells: Array
     places: Array
+    storage: Region | Banks
+    """What `cells` is a view of."""
 
 
 def _refuse(bad: Array, addresses: Array, explain: Callable[[int], str]) -> BadAccess:
@@ -51,7 +55,9 @@ def _cell_numbers(offsets: Array, size_bytes: int) -> Array:
     return (offsets >> size_bytes.bit_length() - 1).view(np.int64)
 
 
-class _Buffer:
+class Region:
+    """One buffer of global memory."""
+
     def __init__(self, data: Array, start: int, name: str) -> None:
         self.data, self.start, self.end, self.name = data, start, start + len(data), name
 
@@ -59,7 +65,14 @@ class _Buffer:
         skipped = -self.start % size_bytes
         usable = (len(self.data) - skipped) // size_bytes * size_bytes
         cells: Array = self.data[skipped : skipped + usable].view(CELL_TYPES[size_bytes])
-        return Piece(which, cells, _cell_numbers(addresses[which] - (self.start + skipped), size_bytes))
+        return Piece(which, cells, _cell_numbers(addresses[which] - (self.start + skipped), size_bytes), self)
+
+    def first_cell(self, size_bytes: int) -> int:
+        """The address of a piece's place 0, in cells."""
+        return -(-self.start // size_bytes)
+
+    def describe(self, place: int, size_bytes: int) -> str:
+        return f"offset {(self.first_cell(size_bytes) + place) * size_bytes - self.start} of {self}"
 
     def __str__(self) -> str:
         return f"buffer {self.name}{self.name and ' '}({len(self.data)} bytes at {self.start:#x})"
@@ -70,14 +83,14 @@ class Memory:
 
     def __init__(self) -> None:
         self._starts: list[int] = []
-        self._buffers: list[_Buffer] = []
+        self._buffers: list[Region] = []
         self._next_address = _FIRST_ADDRESS
 
     def map(self, data: Array, address: int | None = None, name: str = "") -> int:
         """Lets kernels reach `data` in place, at `address` or else at one that was never used before."""
         if data.dtype != np.uint8 or data.ndim != 1 or not data.flags.c_contiguous:
             raise InputError(f"a buffer must be a contiguous row of uint8, got {data.dtype} {data.shape}")
-        buffer = _Buffer(data, self._fresh_address(len(data)) if address is None else address, name)
+        buffer = Region(data, self._fresh_address(len(data)) if address is None else address, name)
         if buffer.start <= 0 or buffer.end >= 1 << 64:
             raise InputError(f"{buffer} does not fit the address space")
         if other := self._overlapping(buffer.start, buffer.end):
@@ -123,10 +136,10 @@ class Memory:
             return "is outside every buffer"
         return f"is outside every buffer: offset {address - buffer.start} from the start of {buffer}"
 
-    def _nearest(self, address: int) -> _Buffer | None:
+    def _nearest(self, address: int) -> Region | None:
         return min(self._buffers, key=lambda b: max(b.start - address, address + 1 - b.end), default=None)
 
-    def _overlapping(self, start: int, end: int) -> _Buffer | None:
+    def _overlapping(self, start: int, end: int) -> Region | None:
         at = bisect.bisect(self._starts, max(start, end - 1)) - 1
         return self._buffers[at] if at >= 0 and start < max(self._buffers[at].end, self._starts[at] + 1) else None
 
@@ -143,8 +156,8 @@ class Banks:
 
     def __init__(self, what: str, count: int, base: int, size_bytes: int) -> None:
         self._what, self._base, self._size_bytes = what, base, size_bytes
-        self._stride_bytes = -(-size_bytes // _WIDEST_BYTES) * _WIDEST_BYTES
-        self.data = np.full(count * self._stride_bytes // 4, POISON, np.uint32).view(np.uint8)
+        self.stride_bytes = -(-size_bytes // _WIDEST_BYTES) * _WIDEST_BYTES
+        self.data = np.full(count * self.stride_bytes // 4, POISON, np.uint32).view(np.uint8)
 
     def locate(self, addresses: Array, size_bytes: int, banks: Array | int = 0) -> Piece:
         _check_alignment(addresses, size_bytes)
@@ -152,5 +165,8 @@ class Banks:
         if int(np.maximum.reduce(offsets)) > last:
             extent = f"{self._size_bytes} bytes from {self._base:#x}"
             raise _refuse(offsets > last, addresses, lambda _: f"is outside {self._what} ({extent})")
-        index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(banks, self._stride_bytes // size_bytes)
-        return Piece(slice(None), self.data.view(CELL_TYPES[size_bytes]), index)
+        index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(banks, self.stride_bytes // size_bytes)
+        return Piece(slice(None), self.data.view(CELL_TYPES[size_bytes]), index, self)
+
+    def describe(self, place: int, size_bytes: int) -> str:
+        return f"{self._base + place * size_bytes % self.stride_bytes:#x} in {self._what}"

@@ -50,6 +50,10 @@ def reader(slot: Slot, operand: Operand) -> Reader:
     return lambda wave: kind.present(raw(wave), operand)
 
 
+def predicate_reader(predicate: Reg) -> Reader:
+    return reader(Slot("predicate", kinds.PRED, None), predicate)
+
+
 def nan_sparing_reader(slot: Slot, operand: Operand) -> Reader:
     """For an instruction that reads or writes a float64: there, signs and bars leave a NaN as it is."""
     if not (isinstance(operand, Reg | Const) and slot.kind.floats and (operand.sign or operand.abs)):

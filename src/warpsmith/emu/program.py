@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from warpsmith.asm import format_instruction
-from warpsmith.emu.operands import Reader, nan_sparing_reader, reader, writer
+from warpsmith.emu.operands import Reader, nan_sparing_reader, predicate_reader, reader, writer
 from warpsmith.isa import kinds
 from warpsmith.isa.chips import RESERVED_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import decode, words_of
@@ -18,14 +18,11 @@ from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, R, Reg
-from warpsmith.isa.slots import Slot
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
 Step: TypeAlias = Callable[["Wave"], None]
-
-_GUARD = Slot("guard", kinds.PRED, None)
 
 
 class _Compiled(NamedTuple):
@@ -80,11 +77,11 @@ def _compile(word: int, chip: Chip) -> _Compiled:
     instruction = decode(word, chip)
     if instruction is None:
         return _Compiled(None, Effect.NONE, 0, _refuse(f"this word is no instruction that Warpsmith knows on {chip}"))
-    op, step = instruction.variant.op, _execute(instruction)
+    op, step = instruction.variant.op, execute(instruction)
     if op.guard_file is UP:
         step = _converged(step)
     if instruction.guard is not None:
-        step = _guarded(step, reader(_GUARD, instruction.guard))
+        step = _guarded(step, predicate_reader(instruction.guard))
     highest = max((each for each in instruction.reads() + instruction.writes() if each < R.count), default=-1)
     return _Compiled(instruction, op.effect, highest + 1, step)
 
@@ -97,7 +94,8 @@ def _refuse(message: str) -> Step:
     return lambda wave: wave.fault(wave.active, message)
 
 
-def _execute(instruction: Instruction) -> Step:
+def execute(instruction: Instruction) -> Step:
+    """The instruction without its guard."""
     variant = instruction.variant
     if not variant.runs(instruction.operands):
         how = " with these operands" if variant.modelled else ""

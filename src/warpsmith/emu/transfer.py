@@ -30,20 +30,20 @@ def gather(pieces: Sequence[Piece], count: int) -> Array:
     if len(pieces) == 1:
         return pieces[0].cells.take(pieces[0].places)
     values = np.empty(count, pieces[0].cells.dtype)
-    for which, cells, places in pieces:
+    for which, cells, places, _ in pieces:
         values[which] = cells.take(places)
     return values
 
 
 def scatter(pieces: Sequence[Piece], values: Array) -> None:
-    for which, cells, places in pieces:
+    for which, cells, places, _ in pieces:
         cells[places] = values[which]
 
 
 def update(pieces: Sequence[Piece], values: Array, combine: Callable[[Array, Array], Array]) -> Array:
     """Combines each value into its cell, in order, and returns what each found there."""
     found = np.empty_like(values)
-    for which, cells, places in pieces:
+    for which, cells, places, _ in pieces:
         found[which] = _update(cells, places, values[which], combine)
     return found
 

@@ -1,6 +1,7 @@
 """Some whole blocks of a launch, with their registers and shared memory, stepped together."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -10,7 +11,9 @@ from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
 from warpsmith.emu.flow import Flow
 from warpsmith.emu.grid import BLOCK_AXES, CLOCKS, coordinates
+from warpsmith.emu.hooks import Access, Monitor, Verb
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
+from warpsmith.emu.program import Step
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.kinds import Array
@@ -21,6 +24,8 @@ from warpsmith.isa.operands import UP, UR, File, P, R, Special
 class Wave(Flow):
     """The `Machine` that meaning functions see."""
 
+    monitors: Sequence[Monitor]
+
     def __init__(self, context: Context, blocks: range) -> None:
         super().__init__(context, blocks)
         warps = self.warp_count
@@ -30,9 +35,11 @@ class Wave(Flow):
             P: np.zeros((P.count, warps, WARP_SIZE), bool),
             UP: np.zeros((UP.count, warps, 1), bool),
         }
-        self._shared = Banks("the block's shared memory", len(blocks), self.chip.shared_base, context.shared_bytes)
+        self.shared = Banks("the block's shared memory", len(blocks), self.chip.shared_base, context.shared_bytes)
         self._copies = Copies(warps)
         self._constants: dict[tuple[int, int, int], Sequence[Array]] = {}
+        self.monitors = [tool(self) for tool in context.tools]
+        self.steps = _monitored(context.program.steps, self.monitors) if self.monitors else context.program.steps
 
     @property
     def chip(self) -> Chip:
@@ -69,25 +76,33 @@ class Wave(Flow):
         return transfer.to_words(self._load(space, address, size_bytes, self.mask))
 
     def _load(self, space: Space, address: Array, size_bytes: int, mask: Array | None) -> Array:
-        pieces = self._locate(space, address, size_bytes, mask, "load")
+        pieces = self._locate(space, address, size_bytes, mask, Verb.LOAD)
+        self._report(space, Verb.LOAD, pieces, mask)
         return self._placed(transfer.gather(pieces, sum(len(piece.places) for piece in pieces)), mask)
 
     def store(self, space: Space, address: Array, size_bytes: int, words: Sequence[Array]) -> None:
-        pieces = self._locate(space, address, size_bytes, self.mask, "store")
-        transfer.scatter(pieces, transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes))
+        pieces = self._locate(space, address, size_bytes, self.mask, Verb.STORE)
+        values = transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes)
+        self._report(space, Verb.STORE, pieces, self.mask, values)
+        transfer.scatter(pieces, values)
 
     def atomic(self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]) -> Array:
-        pieces = self._locate(space, address, 4, self.mask, "atomic")
+        pieces = self._locate(space, address, 4, self.mask, Verb.ATOMIC)
+        self._report(space, Verb.ATOMIC, pieces, self.mask)
         return self._placed(transfer.update(pieces, self._picked(words, self.mask), combine), self.mask)
 
     def copy_async(self, to_shared: Array, from_global: Array, size_bytes: int, valid: Array) -> None:
-        (destination,) = self._locate(Space.SHARED, to_shared, size_bytes, self.mask, "store")
+        (destination,) = self._locate(Space.SHARED, to_shared, size_bytes, self.mask, Verb.STORE)
         reading = self.active & valid
         if reading.any():
             cells = self._load(Space.GLOBAL, from_global, size_bytes, None if reading.all() else reading)
         else:
             cells = np.zeros(self.shape, CELL_TYPES[size_bytes])
-        self._copies.start(destination, self._picked(cells, self.mask), self._picked(self.warps[:, None], self.mask))
+        values = self._picked(cells, self.mask)
+        store = Access(self.pc, Space.SHARED, Verb.STORE, destination, self._threads(self.mask), values)
+        for monitor in self.monitors:
+            monitor.started(self, store)
+        self._copies.start(store)
 
     def commit_async(self) -> None:
         instruction = self.context.program.instructions[self.pc]
@@ -95,7 +110,28 @@ class Wave(Flow):
         self._copies.commit(self.active_masks() != 0, instruction.ctl.write)
 
     def await_async(self, scoreboard: Scoreboard, pending: int) -> None:
-        self._copies.land(self.active_masks() != 0, scoreboard, pending)
+        for store in self._copies.land(self.active_masks() != 0, scoreboard, pending):
+            for monitor in self.monitors:
+                monitor.landed(self, store)
+            store.piece.cells[store.piece.places] = store.values
+
+    def _report(
+        self, space: Space, verb: Verb, pieces: Sequence[Piece], mask: Array | None, values: Array | None = None
+    ) -> None:
+        if self.monitors:
+            threads = self._threads(mask)
+            for piece in pieces:
+                own = None if values is None else values[piece.which]
+                access = Access(self.pc, space, verb, piece, threads[piece.which], own)
+                for monitor in self.monitors:
+                    monitor.accessed(self, access)
+
+    @cached_property
+    def _every_thread(self) -> Array:
+        return np.arange(self.warp_count * WARP_SIZE).reshape(-1, WARP_SIZE)
+
+    def _threads(self, mask: Array | None) -> Array:
+        return self._picked(self._every_thread[self.rows], mask)
 
     def _picked(self, values: Array, mask: Array | None) -> Array:
         """The values of the lanes of `mask`, in a row."""
@@ -109,16 +145,25 @@ class Wave(Flow):
         full[mask] = values
         return full
 
-    def _locate(self, space: Space, address: Array, size_bytes: int, mask: Array | None, verb: str) -> list[Piece]:
+    def _locate(self, space: Space, address: Array, size_bytes: int, mask: Array | None, verb: Verb) -> list[Piece]:
         addresses = self._picked(address, mask)
         try:
             if space is Space.GLOBAL:
-                return self.context.memory.locate(addresses, size_bytes, writes=verb != "load")
+                return self.context.memory.locate(addresses, size_bytes, writes=verb is not Verb.LOAD)
             blocks = self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
-            return [self._shared.locate(addresses, size_bytes, blocks)]
+            return [self.shared.locate(addresses, size_bytes, blocks)]
         except BadAccess as error:
-            self._blame(error, mask, f"a {size_bytes}-byte {space.name.lower()} {verb}")
+            self._blame(error, mask, f"a {size_bytes}-byte {space.name.lower()} {verb.value}")
 
     def _blame(self, error: BadAccess, mask: Array | None, access: str) -> NoReturn:
-        lanes = np.arange(self.shape[0] * WARP_SIZE).reshape(self.shape)
-        self.fault(lanes == self._picked(lanes, mask)[error.position], f"{access} {error}")
+        raise self.fault_at(self.pc, int(self._threads(mask)[error.position]), f"{access} {error}") from None
+
+
+def _monitored(steps: Sequence[Step], monitors: Sequence[Monitor]) -> list[Step]:
+    def run_current(wave: Wave) -> None:
+        steps[wave.pc](wave)
+
+    step: Step = run_current
+    for monitor in monitors:
+        step = monitor.around(step)
+    return [step] * len(steps)

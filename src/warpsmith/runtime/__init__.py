@@ -6,7 +6,7 @@ from warpsmith.runtime.contract import MatrixParam, Param, Pointer, Scalar
 from warpsmith.runtime.cuda import CudaDevice
 from warpsmith.runtime.device import Device, Traffic
 from warpsmith.runtime.driver import gpu_present
-from warpsmith.runtime.emulator import EmulatedDevice, emulate
+from warpsmith.runtime.emulator import EmulatedDevice, emulate, unchecked
 from warpsmith.runtime.geometry import Dims
 from warpsmith.runtime.launching import Launcher, launch
 from warpsmith.runtime.loading import LoadedKernel, load
@@ -41,5 +41,6 @@ __all__ = [
     "launch",
     "load",
     "open_device",
+    "unchecked",
     "view_of",
 ]

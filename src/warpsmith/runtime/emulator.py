@@ -93,18 +93,36 @@ def emulating() -> bool:
 
 
 @contextmanager
-def emulate(arch: str | Chip = SM90, *, fuel: int | None = None, seed: int | None = None) -> Iterator[EmulatedDevice]:
+def emulate(
+    arch: str | Chip = SM90,
+    *,
+    fuel: int | None = None,
+    seed: int | None = None,
+    checks: bool | None = None,
+    watch: Sequence[emu.Tool] | None = None,
+) -> Iterator[EmulatedDevice]:
     """Chooses the chip on which host arrays run, and lets host torch tensors run on it too.
 
     `fuel` is how many instructions one warp may run, and `seed` varies the order in which warps take turns.
+    `checks=False` stops looking for undefined values, races and unfinished copies. `watch` lists tools of `ws.debug`.
     An option that is left out keeps its value from an enclosing `emulate`.
     """
     for name, value, least in (("fuel", fuel, 1), ("seed", seed, 0)):
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}")
-    given = {name: int(value) for name, value in (("fuel", fuel), ("seed", seed)) if value is not None}
+    if watch is not None and not (isinstance(watch, Sequence) and all(map(callable, watch))):
+        raise InputError(f"watch must be a list of tools, such as [ws.debug.Profile()]; got {watch!r}")
+    options = {"fuel": fuel, "seed": seed and int(seed), "checks": checks, "watch": watch}
+    given = {name: value for name, value in options.items() if value is not None}
     with _setting(_chosen, chip_named(arch)), _setting(_options, {**_options.get(), **given}):
         yield host_device()
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Has emulated launches skip the sanitizer, unless `emulate` has asked for it. It chooses no device."""
+    with _setting(_options, {"checks": False, **_options.get()}):
+        yield
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from warpsmith.runtime import unchecked
 from warpsmith.train.folder import RunFolder
 
 _REPORTS = 50
@@ -38,6 +39,7 @@ class History:
         return 1000 * statistics.median(self.step_seconds)
 
 
+@unchecked()  # the kernels are tested with the checks on
 def run_steps(
     model: Model, steps: int, longest_stretch: int, folder: RunFolder, report: Callable[[Progress], None]
 ) -> History:

@@ -1,0 +1,14 @@
+"""The sanitizer: monitors that stop a launch at what a GPU would let pass."""
+
+from functools import partial
+
+from warpsmith.emu.checks.history import Past
+from warpsmith.emu.checks.in_flight import InFlight
+from warpsmith.emu.checks.races import Races
+from warpsmith.emu.checks.undefined import Undefined
+from warpsmith.emu.hooks import Tool
+
+
+def fresh_checks() -> list[Tool]:
+    """For one launch. Where a mistake trips several, the first gives the most telling message."""
+    return [lambda wave: InFlight(), partial(Races, Past()), Undefined]

@@ -1,0 +1,111 @@
+"""What an instruction does with each of its registers, as far as undefined values care, from its table entry."""
+
+import functools
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from warpsmith.emu.operands import Reader, predicate_reader, reader
+from warpsmith.emu.program import Program, Step, execute
+from warpsmith.isa import kinds
+from warpsmith.isa.fields import base_width
+from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.op import Effect
+from warpsmith.isa.operands import UP, UR, B, Const, Mem, Reg, register_of
+
+_FLOATS = (kinds.F32, kinds.F64)
+
+
+class Role(Enum):
+    ARITHMETIC = auto()
+    """On floats alone, so that any undefined bit spoils the whole result."""
+    LOGIC = auto()
+    """Any other computation. It may drop, move or mask what is undefined."""
+    MEMORY = auto()
+    CONTROL = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Uses:
+    """Registers are given by id."""
+
+    role: Role
+    crosses_lanes: bool
+    guard: int | None
+    guard_holds: Reader | None
+    addresses: tuple[int, ...]
+    conditions: tuple[int, ...]
+    """Predicate operands of an access, which needs no address where `conditions_hold` do not."""
+    conditions_hold: tuple[Reader, ...]
+    data: tuple[int, ...]
+    results: tuple[int, ...]
+    uniform_results: frozenset[int]
+    registers: tuple[int, ...]
+    """All of them."""
+    compared: tuple[Reader, ...]
+    """The one-word sources of an instruction that gives a predicate."""
+    step: Step
+    """Without its guard."""
+
+
+@functools.lru_cache(maxsize=256)
+def uses_in(program: Program) -> tuple[list[Uses | None], frozenset[int]]:
+    """For each address, the one past the end included; and every register that is named."""
+    uses = [each and _uses(each) for each in program.instructions]
+    return [*uses, None], frozenset(register for each in uses if each for register in each.registers)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _uses(instruction: Instruction) -> Uses:
+    variant, role, guard = instruction.variant, _role(instruction), instruction.guard
+    gives_predicate = any(slot.writes and slot.kind is kinds.PRED for slot in variant.slots)
+    addresses, conditions, conditions_hold, data, compared = [], [], [], [], []
+    for slot, operand in zip(variant.slots, instruction.operands, strict=True):
+        if isinstance(operand, Mem):
+            addresses += _ids(operand.base, base_width(operand.suffix, slot)) + _ids(operand.uniform, slot.width)
+        elif isinstance(operand, Const):
+            addresses += _ids(operand.index)
+        elif isinstance(operand, Reg) and not slot.writes:
+            if role is Role.MEMORY and slot.kind is kinds.PRED:
+                conditions += _ids(operand)
+                conditions_hold.append(predicate_reader(operand))
+            else:
+                data += _ids(operand, slot.width)
+        if gives_predicate and not slot.writes and slot.kind in (kinds.INT, kinds.F32):
+            compared.append(reader(slot, operand))
+    results = tuple(each for each in instruction.writes() if each < B.first_id)
+    return Uses(
+        role,
+        variant.op.effect is Effect.LANES,
+        next(iter(_ids(guard)), None),
+        guard and predicate_reader(guard),
+        tuple(addresses),
+        tuple(conditions),
+        tuple(conditions_hold),
+        tuple(dict.fromkeys(data)),
+        results,
+        frozenset(each for each in results if register_of(each).file in (UR, UP)),
+        (*_ids(guard), *addresses, *conditions, *data, *results),
+        tuple(compared),
+        execute(instruction),
+    )
+
+
+def _role(instruction: Instruction) -> Role:
+    op = instruction.variant.op
+    if op.loads or op.stores:
+        return Role.MEMORY
+    if op.effect in (Effect.BRANCH, Effect.EXIT, Effect.CONVERGE):
+        return Role.CONTROL
+    if op.effect not in (Effect.NONE, Effect.LANES):
+        return Role.OTHER
+    pairs = zip(instruction.variant.slots, instruction.operands, strict=True)
+    named = [slot for slot, each in pairs if isinstance(each, Reg) and not each.is_constant]
+    on_floats = all(slot.kind in _FLOATS or (slot.writes and slot.kind is kinds.PRED) for slot in named)
+    return Role.ARITHMETIC if op.pure and on_floats else Role.LOGIC
+
+
+def _ids(first: Reg | None, width: int = 1) -> list[int]:
+    if first is None or first.is_constant or first.file is B:
+        return []
+    return [first.file.first_id + first.index + at for at in range(width)]
