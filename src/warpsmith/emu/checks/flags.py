@@ -24,8 +24,8 @@ def flag_accesses(program: Program) -> frozenset[int]:
 
 def _is_strong(instruction: Instruction) -> bool:
     op, mods = instruction.variant.op, instruction.variant.mods
-    if "operation" in mods or (op.loads and op.loads is op.stores):
-        return bool(op.stores and instruction.writes())
+    if op.stores and ("operation" in mods or op.loads is op.stores):
+        return bool(instruction.writes())
     return "STRONG" in str(mods.get("order"))
 
 

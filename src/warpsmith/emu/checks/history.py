@@ -48,7 +48,8 @@ class Overlap(NamedTuple):
 
     @property
     def pcs(self) -> Array:
-        return (self.stamps >> 1) % 2**_PC_BITS
+        pcs: Array = (self.stamps >> 1) % 2**_PC_BITS
+        return pcs
 
     @property
     def agreed(self) -> Array:

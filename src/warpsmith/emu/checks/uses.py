@@ -13,6 +13,7 @@ from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, UR, B, Const, Mem, Reg, register_of
 
 _FLOATS = (kinds.F32, kinds.F64)
+_STEERING = (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN, Effect.EXIT, Effect.CONVERGE)
 
 
 class Role(Enum):
@@ -51,7 +52,7 @@ class Uses:
 @functools.lru_cache(maxsize=256)
 def uses_in(program: Program) -> tuple[list[Uses | None], frozenset[int]]:
     """For each address, the one past the end included; and every register that is named."""
-    uses = [each and _uses(each) for each in program.instructions]
+    uses = [_uses(each) if each and each.variant.runs(each.operands) else None for each in program.instructions]
     return [*uses, None], frozenset(register for each in uses if each for register in each.registers)
 
 
@@ -59,12 +60,16 @@ def uses_in(program: Program) -> tuple[list[Uses | None], frozenset[int]]:
 def _uses(instruction: Instruction) -> Uses:
     variant, role, guard = instruction.variant, _role(instruction), instruction.guard
     gives_predicate = any(slot.writes and slot.kind is kinds.PRED for slot in variant.slots)
-    addresses, conditions, conditions_hold, data, compared = [], [], [], [], []
+    addresses, conditions, conditions_hold, compared = [], [], [], []
+    data: list[int] = []
+    spans = variant.op.spans(instruction) if variant.op.spans else {}
     for slot, operand in zip(variant.slots, instruction.operands, strict=True):
-        if isinstance(operand, Mem):
+        if slot.name in spans:
+            data += [] if slot.writes else [each for group in spans[slot.name] for each in _ids(*group)]
+        elif isinstance(operand, Mem):
             addresses += _ids(operand.base, base_width(operand.suffix, slot)) + _ids(operand.uniform, slot.width)
         elif isinstance(operand, Const):
-            addresses += _ids(operand.index)
+            addresses += _ids(operand.index) + _ids(operand.handle, 2)
         elif isinstance(operand, Reg) and not slot.writes:
             if role is Role.MEMORY and slot.kind is kinds.PRED:
                 conditions += _ids(operand)
@@ -78,7 +83,7 @@ def _uses(instruction: Instruction) -> Uses:
         role,
         variant.op.effect is Effect.LANES,
         next(iter(_ids(guard)), None),
-        guard and predicate_reader(guard),
+        None if guard is None else predicate_reader(guard),
         tuple(addresses),
         tuple(conditions),
         tuple(conditions_hold),
@@ -95,7 +100,7 @@ def _role(instruction: Instruction) -> Role:
     op = instruction.variant.op
     if op.loads or op.stores:
         return Role.MEMORY
-    if op.effect in (Effect.BRANCH, Effect.EXIT, Effect.CONVERGE):
+    if op.effect in _STEERING:
         return Role.CONTROL
     if op.effect not in (Effect.NONE, Effect.LANES):
         return Role.OTHER
@@ -106,6 +111,6 @@ def _role(instruction: Instruction) -> Role:
 
 
 def _ids(first: Reg | None, width: int = 1) -> list[int]:
-    if first is None or first.is_constant or first.file is B:
+    if first is None or first.file is B:
         return []
-    return [first.file.first_id + first.index + at for at in range(width)]
+    return [first.file.first_id + first.index + at for at in range(min(width, first.file.count - first.index))]
