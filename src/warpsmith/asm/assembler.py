@@ -6,26 +6,25 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from warpsmith.asm.numbers import parse_integer
-from warpsmith.asm.parser import parse_instruction, read
+from warpsmith.asm.parser import Reading, parse_instruction, read
 from warpsmith.errors import AssemblyError, EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
 from warpsmith.isa.codec import code_of, encode
-from warpsmith.isa.control import Ctl
+from warpsmith.isa.control import BATCH_SHIFT, Ctl, decode_control
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
 from warpsmith.isa.operands import Reg, Target
 
-_LINE_END = re.compile(r"\r\n?")
 _COMMENT = re.compile(r"/\*.*?(?:\*/|(\Z))|\(\*.*?(?:\*\)|(\Z))|(?://|#)[^\n]*", re.DOTALL)
 _LABEL = re.compile(r"((?!\d)[\w.$]+):\s*")
 _LONGEST_STATEMENT = 400  # far beyond any instruction; it bounds the time that the patterns can take
 _PREFIX = re.compile(r"\[(?:([R-]{4}):)?B([0-][1-][2-][3-][4-][5-]):R([\d-]):W([\d-]):([Y-]):S(\d\d)\]")
 _RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
 _PREFIX_LENGTH = len(str(Ctl()))
-_Body = tuple[int, bool]
-"""A word without its control bits, and whether it may set a write scoreboard."""
-_UNUSUAL = 0, False
-"""For a line that `_word` must take: a branch, a raw word, an older prefix or a mistake."""
+_Body = tuple[int, Reading | None, str]
+"""A word without its control bits and its target, its form, and the text of the target if it has one."""
+_UNUSUAL = 0, None, ""
+"""For a line that `_word` must take: a raw word, an older prefix or a mistake."""
 
 
 def assemble(text: str, arch: str | Chip) -> bytes:
@@ -36,17 +35,27 @@ def assemble(text: str, arch: str | Chip) -> bytes:
     statements, labels = _statements(text)
     bodies, prefixes = _bodies(chip), _PREFIXES
     words: list[int] = []
+
+    def target_of(text: str) -> Target:
+        return _target(labels, (len(words) + 1) * WORD_BYTES, text)
+
     for line, statement in statements:
         control, sets_write = prefixes[statement[:_PREFIX_LENGTH]]
-        word, may_set_write = bodies[statement[_PREFIX_LENGTH:]] if control else _UNUSUAL
-        if word and sets_write <= may_set_write:
-            words.append(word | control)
-            continue
+        word, reading, last = bodies[statement[_PREFIX_LENGTH:]] if control else _UNUSUAL
         try:
-            words.append(_word(statement, chip, functools.partial(_target, labels, (len(words) + 1) * WORD_BYTES)))
+            if reading is None or sets_write > reading.variant.takes_write_scoreboard:
+                words.append(_word(_tidied(statement), chip, target_of))
+            elif last:
+                words.append(word | control | reading.target_bits(last, target_of))
+            else:
+                words.append(word | control)
         except EncodingError as error:
-            raise AssemblyError(f"{error}\n    {statement[:200]}", line) from None
+            raise AssemblyError(f"{error}\n    {_tidied(statement)[:200]}", line) from None
     return code_of(words)
+
+
+def _tidied(statement: str) -> str:
+    return " ".join(statement.split()).removesuffix(";").rstrip()
 
 
 def _prefix_bits(text: str) -> tuple[int, bool]:
@@ -66,19 +75,20 @@ def _bodies(chip: Chip) -> Memo[str, _Body]:
     """The bits of what follows a prefix, joined from those that each field remembers for its texts."""
 
     def body(text: str) -> _Body:
-        if len(text) > _LONGEST_STATEMENT - _PREFIX_LENGTH or not text.isascii():
+        text = text.removesuffix(";")
+        if len(text) > _LONGEST_STATEMENT - _PREFIX_LENGTH or not text.isascii() or ";" in text:
             return _UNUSUAL
         try:
-            guard, reading, texts = read(text.lstrip(), chip)
+            guard, reading, texts = read(text, chip)
             word = reading.bits | reading.guards[guard]
             for known, at in reading.encoders:
                 word |= known[texts[at]]
         except EncodingError:
             return _UNUSUAL
         layout = reading.layout
-        if layout.tied or reading.target is not None or word & layout.clash == layout.clash > 0:
+        if layout.tied or (layout.clash and word & layout.clash == layout.clash):
             return _UNUSUAL
-        return word, reading.variant.takes_write_scoreboard
+        return word, reading, (texts[-1] or " ") if reading.has_target else ""
 
     return Memo(body, 1 << 17)
 
@@ -87,15 +97,14 @@ def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
     """Each instruction's line number and text, and the offset of each label."""
     statements: list[tuple[int, str]] = []
     labels: dict[str, int] = {}
-    for number, line in enumerate(_without_comments(text).split("\n"), 1):
-        line = " ".join(line.split())
+    for number, line in enumerate(map(str.strip, _without_comments(text).replace("\t", " ").split("\n")), 1):
         while line[:1] != "[" and (label := _LABEL.match(line)):
             if label[1] in labels:
                 raise AssemblyError(f"label {label[1]} is defined twice", number)
             labels[label[1]] = len(statements) * WORD_BYTES
             line = line[label.end() :]
         if line:
-            statements.append((number, line.removesuffix(";").rstrip()))
+            statements.append((number, line))
     return statements, labels
 
 
@@ -107,7 +116,7 @@ def _without_comments(text: str) -> str:
             raise AssemblyError("this comment is never closed", text.count("\n", 0, comment.start()) + 1)
         return " " + "\n" * comment[0].count("\n")
 
-    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return _COMMENT.sub(blank, text) if any(mark in text for mark in "/*#") else text
 
 
@@ -156,7 +165,10 @@ def _parse_prefix(text: str) -> tuple[Ctl, str]:
 
 
 def _with_reuse(instruction: Instruction, marks: str) -> Instruction:
-    """Older `.cuasm` prefixes start with a mark for each port whose register is reused."""
+    """Older `.cuasm` prefixes start with a mark for each port whose register is reused, or with a batch mark."""
+    if instruction.variant.takes_batch and marks.endswith("-"):
+        batch = sum(1 << port for port, mark in enumerate(marks) if mark == "R")
+        return replace(instruction, ctl=decode_control(instruction.ctl.bits | batch << BATCH_SHIFT))
     operands = list(instruction.operands)
     ports = {slot.port: at for at, slot in enumerate(instruction.variant.slots)}
     for port in (port for port, mark in enumerate(marks) if mark == "R"):

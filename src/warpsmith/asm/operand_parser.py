@@ -21,6 +21,7 @@ _REGISTER = r"U?RZ|U?PT|(?:U?[RP]|B)\d{1,9}"
 _DECORATED = re.compile(rf"([-~!]?)(\|?)({_REGISTER}|CX?\[[^\]]+\]\[[^\]]+\])((?:\.\w+)*)\2((?:\.\w+)*)")
 _ADDRESS = re.compile(rf"(?:DESC\[({_REGISTER})(?:\.(\w+))?\])?\[([^\]]+)\]")
 _TERM = re.compile(rf"({_REGISTER})(?:\.(\w+))?")
+_MINUS = re.compile(r"(?<=\w)-")
 _WRAPPED = re.compile(rf"(\w*)\[({_REGISTER})\]((?:\.\w+)*)")
 _UNJOINED = re.compile(r"[\w.]+\s+[\w.]+")
 _NUMBER = re.compile(r"[-+.]|(?!\dD$)\d|INF$|QNAN$")  # `2D` is a name
@@ -29,9 +30,11 @@ _PAIR = "[R.64]"
 
 def shape_of_text(text: str) -> str:
     """All that the choice of a form may depend on."""
-    if unjoined := _UNJOINED.search(text):
+    if " " in text.strip() and (unjoined := _UNJOINED.search(text)):
         raise EncodingError(f"expected a comma in `{unjoined[0]}`")
     text = _squeezed(text)
+    if text.startswith(("0X", "-0X")):
+        return "immediate"
     operand = parse_operand(text)
     if isinstance(operand, Mem) and operand.shape == "[R]" and operand.suffix == "64":
         return _PAIR
@@ -55,7 +58,7 @@ def shapes_for(shape: str, slot: Slot, chip: Chip) -> tuple[str, ...]:
 def operand_for(text: str | tuple[str, ...], field: Field, slot: Slot) -> Operand:
     """What a text of the right shape means in this field. A pair of halves is two texts."""
     try:
-        if field.shape == "immediate" and slot.kind.floats:
+        if slot.kind.floats and field.shape == "immediate":
             return parse_floats([_squeezed(each) for each in ([text] if isinstance(text, str) else text)], slot.kind)
         assert isinstance(text, str)
         return _operand_for(_squeezed(text), field, slot)
@@ -102,6 +105,7 @@ def parse_operand(text: str) -> Operand | None:
     return None
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _register(name: str) -> Reg:
     prefix = name.rstrip("0123456789")
     return _CONSTANT_REGISTERS.get(name) or _FILES[prefix][int(name[len(prefix) :])]
@@ -130,7 +134,7 @@ def _decorated(sign: str, bars: bool, core: str, suffixes: list[str]) -> Reg | C
 
 def _address(text: str, descriptor: Reg | None) -> Mem[Reg]:
     base, uniform, suffix, offset = None, None, "", None
-    for term in re.sub(r"(?<=\w)-", "+-", text).split("+"):
+    for term in _MINUS.sub("+-", text).split("+"):
         found = _TERM.fullmatch(term)
         register = _register(found[1]) if found else None
         if found and register and register.file is R and base is None:

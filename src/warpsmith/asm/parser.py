@@ -14,19 +14,19 @@ from warpsmith.asm.numbers import parse_integer
 from warpsmith.asm.operand_parser import operand_for, parse_operand, shape_of_text, shapes_for
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
-from warpsmith.isa.chips import Chip
-from warpsmith.isa.codec import encode_guard
+from warpsmith.isa.chips import CHIPS, Chip
+from warpsmith.isa.codec import encode_guard, encode_operand
 from warpsmith.isa.control import Ctl
 from warpsmith.isa.fields import Field, union
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
-from warpsmith.isa.op import Layout, Op, Variant
+from warpsmith.isa.op import Effect, Layout, Op, Variant
 from warpsmith.isa.operands import Operand, Reg, Target, shape_of
 from warpsmith.isa.slots import Slot
 
-_COMMA = re.compile(r",(?![^{]*\})")
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 _COMMA_OR_SPACE = re.compile(r",|(?<=\w)\s+(?=[^\s,])")
-_SHAPES = Memo(shape_of_text, 1 << 16)
+_shape_of = Memo(shape_of_text, 1 << 16).__getitem__
 
 _Texts = tuple[str, ...]
 _Place = int | slice | None
@@ -39,49 +39,48 @@ class Reading:
         parts = list(zip(layout.fields, variant.slots, places, strict=True))
         self.bits = layout.bits | union(field.encode(slot.default, slot) for field, slot, at in parts if at is None)
         self.guards = _guard_bits(variant.op)
-        self.target: int | None = None
-        """Which text is a label or an offset. It is the last operand, and `encoders` leaves it out."""
-        self.encoders = []
-        for field, slot, at in parts:
-            if field.shape == "target" and isinstance(at, int):
-                self.target = at
-            elif at is not None:
-                self.encoders.append((_operand_bits(field, slot), at))
+        given = [(field, slot, at) for field, slot, at in parts if at is not None]
+        self.encoders = [(_operand_bits(field, slot), at) for field, slot, at in given if field.shape != "target"]
+        self.has_target = len(self.encoders) < len(given)
+        """Whether the last text is a label or an offset, which `encoders` leaves out."""
+
+    def target_bits(self, text: str, target_of: Callable[[str], Target]) -> int:
+        slot = self.variant.slots[-1]
+        return encode_operand(self.variant.op, slot, self.layout.fields[-1], _parse_target(text, slot, target_of))
 
 
 class _Mnemonic(NamedTuple):
     variants: list[Variant]
-    spaced: bool
+    commas: re.Pattern[str] | None
+    """What separates operands, if not simply each comma."""
     readings: dict[tuple[str, ...], Reading]
 
 
-@functools.cache
-def _mnemonics(chip: Chip) -> Memo[str, _Mnemonic]:
-    def parse(text: str) -> _Mnemonic:
-        variants = parse_mnemonic(text.upper(), chip)
-        return _Mnemonic(variants, any(slot.spaced for variant in variants for slot in variant.slots), {})
+def _mnemonic(chip: Chip, text: str) -> _Mnemonic:
+    if not text:
+        raise EncodingError("expected an instruction")
+    variants = parse_mnemonic(text.upper(), chip)
+    if any(slot.spaced for variant in variants for slot in variant.slots):
+        return _Mnemonic(variants, _COMMA_OR_SPACE, {})
+    return _Mnemonic(variants, _COMMA_OUTSIDE_BRACES if variants[0].op.effect is Effect.WAIT else None, {})
 
-    return Memo(parse)
+
+_MNEMONICS = {chip: Memo(functools.partial(_mnemonic, chip)) for chip in CHIPS.values()}
 
 
 def read(text: str, chip: Chip) -> tuple[str, Reading, _Texts]:
-    """The guard, the form and the operands' texts. Words in `text` are separated by single spaces."""
+    """The guard, the form and the operands' texts, from text whose only white space is spaces."""
     guard = ""
-    first, _, rest = text.partition(" ")
+    first, _, rest = text.strip().partition(" ")
     if first[:1] == "@":
-        guard, (first, _, rest) = first, rest.partition(" ")
-    if not first:
-        raise EncodingError("expected an instruction")
-    variants, spaced, readings = _mnemonics(chip)[first]
-    if spaced or "{" in rest:
-        texts = tuple((_COMMA_OR_SPACE if spaced else _COMMA).split(rest)) if rest else ()
-    else:
-        texts = tuple(rest.split(",")) if rest else ()
-    shapes = tuple(map(_SHAPES.__getitem__, texts))
-    reading = readings.get(shapes)
-    if reading is None:
-        reading = readings[shapes] = _first_match(variants, texts, chip)
-    return guard, reading, texts
+        guard, (first, _, rest) = first, rest.lstrip().partition(" ")
+    variants, commas, readings = _MNEMONICS[chip][first]
+    texts = () if not rest else tuple(commas.split(rest) if commas else rest.split(","))
+    shapes = tuple(map(_shape_of, texts))
+    try:
+        return guard, readings[shapes], texts
+    except KeyError:
+        return guard, readings.setdefault(shapes, _first_match(variants, texts, chip)), texts
 
 
 def parse_instruction(text: str, ctl: Ctl, chip: Chip, target_of: Callable[[str], Target]) -> Instruction:
@@ -152,7 +151,7 @@ def _match(variant: Variant, texts: _Texts, chip: Chip) -> Reading:
 
     for at, slot in enumerate(variant.slots):
         allowed = dict.fromkeys(form[at] for form in forms)
-        offered = shapes_for(_SHAPES[texts[taken]], slot, chip) if taken < len(texts) else ()
+        offered = shapes_for(_shape_of(texts[taken]), slot, chip) if taken < len(texts) else ()
         if shape := next((shape for shape in offered if shape in allowed), None):
             count = len(slot.kind.floats) if shape == "immediate" else 1
             places.append(slice(taken, taken + count) if count > 1 else taken)

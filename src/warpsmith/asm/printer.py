@@ -9,7 +9,7 @@ from warpsmith.asm.numbers import format_immediate
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
 from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
-from warpsmith.isa.codec import Pattern, decode_guard, patterns_of, words_of
+from warpsmith.isa.codec import Pattern, decode, decode_guard, patterns_of, words_of
 from warpsmith.isa.control import CONTROL_MASK, decode_control
 from warpsmith.isa.fields import Field, union
 from warpsmith.isa.instruction import Instruction
@@ -28,17 +28,27 @@ _Body = tuple[str, int | None, bool]
 
 def disassemble(code: bytes, arch: str | Chip) -> str:
     """A line for each 16-byte word, which assembles back to it. An unknown word is `.raw 0x...`."""
-    bodies, prefixes, lines = _bodies(chip_named(arch)), _PREFIXES, []
+    chip, prefixes = chip_named(arch), _PREFIXES
+    bodies = _bodies(chip)
+    lines: list[str] = []
     for word in words_of(code):
         prefix, sets_write = prefixes[word & CONTROL_MASK]
         text, distance, may_set_write = bodies[word & _BODY_MASK]
         if not (prefix and text) or sets_write > may_set_write:
-            lines.append(f".raw {word:#034x}\n")
+            lines.append(_unusual_line(word, chip, len(lines) * WORD_BYTES))
         elif distance is None:
             lines.append(f"{prefix} {text} ;\n")
         else:
             lines.append(f"{prefix} {text}{(len(lines) + 1) * WORD_BYTES + distance:#x} ;\n")
     return "".join(lines)
+
+
+def _unusual_line(word: int, chip: Chip, offset: int) -> str:
+    """For an unknown word, or one with a batch mark."""
+    instruction = decode(word, chip)
+    if instruction is None:
+        return f".raw {word:#034x}\n"
+    return f"{instruction.ctl} {format_instruction(instruction, chip, offset)} ;\n"
 
 
 def format_instruction(instruction: Instruction, chip: Chip, offset: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from warpsmith.errors import EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip
-from warpsmith.isa.control import CONTROL_MASK, decode_control
+from warpsmith.isa.control import BATCH_MASK, CONTROL_MASK, decode_control
 from warpsmith.isa.fields import Field, union
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
@@ -25,11 +25,9 @@ def encode(instruction: Instruction, chip: Chip) -> int:
     layout = _layout(variant, operands, chip)
     word = layout.bits | encode_guard(instruction.guard, variant.op) | instruction.ctl.bits
     for slot, field, operand in zip(variant.slots, layout.fields, operands, strict=True):
-        try:
-            word |= field.encode(operand, slot)
-        except EncodingError as error:
-            shown = "" if isinstance(operand, int | Target) else f", {operand}"  # the error quotes numbers
-            raise EncodingError(f"operand {slot.name} of {variant.op.name}{shown}: {error}") from None
+        word |= encode_operand(variant.op, slot, field, operand)
+    if instruction.ctl.batch and not variant.takes_batch:
+        raise EncodingError(f"{variant.op.name} has reuse flags where a batch mark would go")
     if layout.clash and word & layout.clash == layout.clash:
         first, second = variant.op.one_sign
         raise EncodingError(f"{variant.op.name} cannot have a sign on both {first} and {second}; swap one with c")
@@ -38,6 +36,14 @@ def encode(instruction: Instruction, chip: Chip) -> int:
     if instruction.ctl.write is not None and not variant.takes_write_scoreboard:
         raise EncodingError(f"{variant.op.name} has no result, so it cannot set a write scoreboard")
     return word
+
+
+def encode_operand(op: Op, slot: Slot, field: Field, operand: Operand) -> int:
+    try:
+        return field.encode(operand, slot)
+    except EncodingError as error:
+        shown = "" if isinstance(operand, int | Target) else f", {operand}"  # the error quotes numbers
+        raise EncodingError(f"operand {slot.name} of {op.mnemonic}{shown}: {error}") from None
 
 
 def _layout(variant: Variant, operands: tuple[Operand, ...], chip: Chip) -> Layout:
@@ -66,11 +72,14 @@ def decode(word: int, chip: Chip) -> Instruction | None:
     try:
         ctl = decode_control(word & CONTROL_MASK)
         body = _decode_body(word & ~CONTROL_MASK, chip)
+        if body is None and word & BATCH_MASK:
+            ctl = decode_control(word & (CONTROL_MASK | BATCH_MASK))
+            body = _decode_body(word & ~(CONTROL_MASK | BATCH_MASK), chip)
     except EncodingError:
         return None
-    if body is None or (ctl.write is not None and not body[0].takes_write_scoreboard):
+    if body is None or (ctl.batch and not body[0].takes_batch):
         return None
-    return Instruction(*body, ctl)
+    return Instruction(*body, ctl) if ctl.write is None or body[0].takes_write_scoreboard else None
 
 
 @functools.lru_cache(maxsize=1 << 16)

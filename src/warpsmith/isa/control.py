@@ -9,6 +9,9 @@ from warpsmith.errors import EncodingError
 
 CONTROL_SHIFT = 105
 CONTROL_MASK = 0x1FFFF << CONTROL_SHIFT
+BATCH_SHIFT = 122
+BATCH_MASK = 7 << BATCH_SHIFT
+"""The reuse flags. On an instruction that has none, they mark it as part of a batch."""
 MAX_STALL = 15
 LONG_STALL = 12  # from here up, and at 0, a stall counts only with the yield flag
 PAUSE_CYCLES = 24  # stall 0 with yield is a long pause: ptxas -O0 relies on it to cover an HMMA
@@ -44,6 +47,7 @@ class Ctl:
     write: Scoreboard | None
     """Held until the results have been written."""
     yields: bool
+    batch: int
     bits: int
 
     def __init__(
@@ -54,10 +58,13 @@ class Ctl:
         read: int | None = None,
         write: int | None = None,
         yields: bool | None = None,
+        batch: int = 0,
     ) -> None:
         """`yields` defaults to true just where the stall would not count without it."""
         if not isinstance(stall, int) or not 0 <= stall <= MAX_STALL:
             raise EncodingError(f"stall must be 0 to {MAX_STALL}, got {stall!r}")
+        if batch not in range(8):
+            raise EncodingError(f"batch must be 0 to 7, got {batch!r}")
         yields = not 0 < stall < LONG_STALL if yields is None else yields
         awaited = frozenset(_scoreboard("wait", number) for number in wait)
         put = object.__setattr__
@@ -66,10 +73,11 @@ class Ctl:
         put(self, "read", None if read is None else _scoreboard("read", read))
         put(self, "write", None if write is None else _scoreboard("write", write))
         put(self, "yields", yields)
+        put(self, "batch", batch)
         code = stall | (not yields) << 4
         code |= (_NO_SCOREBOARD if write is None else write) << 5
         code |= (_NO_SCOREBOARD if read is None else read) << 8
-        put(self, "bits", (code | sum(1 << number for number in awaited) << 11) << CONTROL_SHIFT)
+        put(self, "bits", (code | sum(1 << number for number in awaited) << 11) << CONTROL_SHIFT | batch << BATCH_SHIFT)
 
     @property
     def cycles(self) -> int:
@@ -81,7 +89,8 @@ class Ctl:
     def __str__(self) -> str:
         wait = "".join(str(int(board)) if board in self.wait else "-" for board in SCOREBOARDS)
         read, write = ("-" if board is None else int(board) for board in (self.read, self.write))
-        return f"[B{wait}:R{read}:W{write}:{'Y' if self.yields else '-'}:S{self.stall:02}]"
+        marks = "".join("-R"[self.batch >> at & 1] for at in range(4)) + ":" if self.batch else ""
+        return f"[{marks}B{wait}:R{read}:W{write}:{'Y' if self.yields else '-'}:S{self.stall:02}]"
 
 
 def _scoreboard(role: str, number: int) -> Scoreboard:
@@ -92,7 +101,7 @@ def _scoreboard(role: str, number: int) -> Scoreboard:
 
 @functools.cache
 def decode_control(bits: int) -> Ctl:
-    """The control word of `word & CONTROL_MASK`."""
+    """The control word of `word & CONTROL_MASK`, and of the bits of `BATCH_MASK` if they are given too."""
     code = bits >> CONTROL_SHIFT
     write, read = code >> 5 & 7, code >> 8 & 7
     return Ctl(
@@ -101,4 +110,5 @@ def decode_control(bits: int) -> Ctl:
         read=None if read == _NO_SCOREBOARD else read,
         write=None if write == _NO_SCOREBOARD else write,
         yields=not code >> 4 & 1,
+        batch=bits >> BATCH_SHIFT,
     )

@@ -177,6 +177,7 @@ class Variant:
         self.takes_write_scoreboard = self.unit is not Unit.WARPGROUP and (
             any(slot.writes for slot in self.slots) or op.stores is None or op.loads is not None
         )
+        self.takes_batch = all(slot.port is None for slot in self.slots)
         self.modelled = op.run is not None and all(
             mod.modelled is None or mods[name] in mod.modelled for name, mod in op.settings.items()
         )

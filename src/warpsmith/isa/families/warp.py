@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from warpsmith.isa.chips import AMPERE, HOPPER
-from warpsmith.isa.fields import ImmField, RegField, Signs, bits_at, special_field
+from warpsmith.isa.fields import REUSE_SHIFT, ImmField, RegField, Signs, bits_at, special_field
 from warpsmith.isa.kinds import BITS, INT64, SYMBOL
 from warpsmith.isa.meaning import warp
 from warpsmith.isa.modifiers import choice, flag
 from warpsmith.isa.op import Effect, Op
-from warpsmith.isa.operands import RZ, UP, UR, URZ, Special
+from warpsmith.isa.operands import RZ, UP, UR, URZ, R, Special
 from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, late_src, pred_dst, pred_src, register
 from warpsmith.isa.timing import Unit
 
@@ -46,7 +46,8 @@ CS2R = Op(
 )
 R2UR = Op(
     "R2UR", "uniform d = a, which must be the same in every lane",
-    opcode=7 << 81, unit=Unit.R2UR, forms=[Form(0x3C2, {}, AMPERE), Form(0x2CA, {}, HOPPER)], effect=Effect.LANES,
+    opcode=7 << 81, unit=Unit.R2UR, effect=Effect.LANES,
+    forms=[Form(0x3C2, {}, AMPERE), Form(0x2CA, {"a": RegField(R, 24, reuse=REUSE_SHIFT)}, HOPPER)],
     slots=[_UNIFORM_RESULT, late_src("a", BITS)],
     run=warp.to_uniform,
     examples=["R2UR UR4, R0"],
