@@ -32,8 +32,8 @@ def assert_equal(found, expected):
 @pytest.fixture
 def tiles(monkeypatch):
     """Small arrays take the paths of large ones."""
-    monkeypatch.setattr(layout, "FEW_ELEMENTS", 0)
-    monkeypatch.setattr(layout, "_MANY_BYTES", 0)
+    for limit in ("FEW_ELEMENTS", "_ENOUGH_FOR_LONG_RUNS", "_MANY_BYTES"):
+        monkeypatch.setattr(layout, limit, 0)
 
 
 class Memory:
@@ -84,6 +84,20 @@ def test_random_layouts(one_device, tiles, monkeypatch, seed):
         target = memory.put(x)
         assert function(target, memory.put(y), out=target) is target
         assert_equal(memory.get(target, dtype), expected)
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(136, 200), (131, 133), (33, 3, 48), (20, 2, 3, 17)])
+def test_arrays_that_run_along_different_axes(one_device, tiles, shape, dtype):
+    def function(x, across, bias):
+        x += bias / across
+
+    memory, exact = Memory(one_device), np.float64 if dtype is np.float64 else np.float32
+    x, across, bias = values(shape, dtype), values(shape[::-1], dtype, 1).T, values(shape[-1], dtype, 2)
+    across[3::7, ..., 5::11] = np.inf
+    expected = (x.astype(exact) + bias.astype(exact) / across.astype(exact)).astype(dtype)
+    pointwise(function)(target := memory.put(x), memory.put(across), memory.put(bias))
+    assert_equal(memory.get(target, dtype), expected)
 
 
 def test_negative_strides(tiles):

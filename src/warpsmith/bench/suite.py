@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.bench import building, cross_entropy, linear_step, training, transpose
+from warpsmith.bench import building, cross_entropy, linear_step, pointwise, training, transpose
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.measure import Result
 from warpsmith.bench.warming import warm_inductor
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "bob": Benchmark(training.measure_bob),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
+    "pointwise": pointwise.COMPARISON,
     "transpose": transpose.COMPARISON,
 }
 _PEERS = ("torch", "triton")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from warpsmith.build.integers import I32
-from warpsmith.build.quotient import quotient
+from warpsmith.build.quotient import of_any_size, quotient
 from warpsmith.build.trace import Trace, split
 from warpsmith.build.values import Bool, Ordered
 from warpsmith.isa.families import floating
@@ -75,7 +75,10 @@ class Float(Ordered):
 
     def __truediv__(self, other: Self | float) -> Self:
         """Correctly rounded: a dozen or two instructions, and a branch for infinities and extreme magnitudes."""
-        return quotient(self.get(), self.like(other).get())
+        return quotient(self.get(), self.like(other).get(), type(self)._divide_carefully)
+
+    def _divide_carefully(self, other: Self) -> Self:
+        return of_any_size(self, other)
 
     def __rtruediv__(self, other: float) -> Self:
         return self.like(other) / self
@@ -149,3 +152,14 @@ class F32(Float):
 
     def extremum(self, other: Self, minimum: bool) -> Self:
         return self._apply(floating.FMNMX, a=self.operand(), b=other.operand(), minimum=predicate(minimum))
+
+    def _divide_carefully(self, other: Self) -> Self:
+        """Float64 has the range for any quotient, and enough spare bits that rounding it again is exact."""
+        scale = self.like(2.0**-64).selected(self.like(1.0), abs(other) > 2.0**64)
+        scale = self.like(2.0**64).selected(scale, abs(other) < 2.0**-64)
+        inverse = (other * scale).special("RCP").to(F64) * scale.to(F64)
+        error = (-other.to(F64)).fma(inverse, 1.0)
+        first = self.to(F64) * inverse
+        refined = first.fma(error.fma(error, error), first)
+        # With a zero or an infinity among the operands, the estimate is already the answer.
+        return first.selected(refined.copysign(first), refined.is_nan()).to(type(self))

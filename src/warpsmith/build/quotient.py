@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from warpsmith.build.rare import unless
+from warpsmith.build.rare import provided
 
 if TYPE_CHECKING:
     from warpsmith.build.floats import F
@@ -14,16 +15,16 @@ _GUARD = 64
 """Binary places by which a quotient is kept from the ends of the range until its last rounding."""
 
 
-def quotient(a: F, b: F) -> F:
+def quotient(a: F, b: F, careful: Callable[[F, F], F]) -> F:
+    """`careful` gives it for the operands that the short path cannot take."""
     first, refined = _estimates(a, b)
-    least = 2.0 ** (a.fraction_bits + 3 - a.bias)  # below this, a remainder may be inexact
-    is_zero = abs(a) + abs(first) == 0.0  # refining a zero could lose its sign
-    result = first.selected(refined, is_zero)
+    # Below this a remainder may be inexact. Of the dividends that are so small, only zero passes.
+    least = (abs(a) + abs(a)).extremum(a.like(2.0 ** (a.fraction_bits + 3 - a.bias)), minimum=True)
     # Overflow, and a float32 divisor that has no usable inverse, make `refined` NaN or zero.
-    is_usual = (abs(a) >= least) & (abs(refined) >= least) | is_zero
+    conditions = [abs(a) >= least, abs(refined) >= least]
     if a.dtype.itemsize == 8:
-        is_usual &= (abs(b) > 2.0**-126) & (abs(b) < 2.0**126)
-    (result,) = unless(~is_usual, (result,), lambda: (_of_any_size(a, b),))
+        conditions += [abs(b) > 2.0**-126, abs(b) < 2.0**126]
+    result: F = provided(conditions, [refined.copysign(first)], lambda: [careful(a, b)])[0]  # a zero's sign was lost
     return result
 
 
@@ -44,7 +45,7 @@ def _estimates(a: F, b: F) -> tuple[F, F]:
     return first, inverse.fma((-b).fma(first, a), first)
 
 
-def _of_any_size(a: F, b: F) -> F:
+def of_any_size(a: F, b: F) -> F:
     """Divides the fractions, and scales the result."""
     (upper, above), (lower, below) = a.fraction_and_exponent(), b.fraction_and_exponent()
     _, fraction = _estimates(upper, lower)

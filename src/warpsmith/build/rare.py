@@ -1,7 +1,9 @@
 """Results that nearly all operands give by a short path, and the rest by a long one."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +14,8 @@ from warpsmith.build.values import Bool, Value
 
 @dataclass
 class Speculation:
-    failed: Bool | None = None
-    """Whether some result needed its long path. It is `None` if none has one."""
+    held: Bool | None = None
+    """Whether every short path was enough. It is `None` if no result has a long one."""
 
 
 _speculation: ContextVar[Speculation | None] = ContextVar("speculation", default=None)
@@ -23,7 +25,7 @@ _speculation: ContextVar[Speculation | None] = ContextVar("speculation", default
 def speculating() -> Iterator[Speculation]:
     """Leaves out the long paths, so that the work on many elements has no branch and can be interleaved.
 
-    The results are right unless `failed` holds. The caller must then compute them again, outside this block.
+    The results are right where `held`. Elsewhere the caller must compute them again, outside this block.
     """
     speculation = Speculation()
     token = _speculation.set(speculation)
@@ -33,13 +35,18 @@ def speculating() -> Iterator[Speculation]:
         _speculation.reset(token)
 
 
-def unless(rare: Bool, usual: tuple[Value, ...], careful: Callable[[], tuple[Value, ...]]) -> tuple[Any, ...]:
-    """The `usual` results, except that a branch to `careful` replaces them where `rare` holds."""
-    if speculation := _speculation.get():
-        speculation.failed = rare if speculation.failed is None else speculation.failed | rare
+def provided(
+    conditions: Sequence[Bool], usual: Sequence[Value], careful: Callable[[], Sequence[Value]]
+) -> Sequence[Any]:
+    """The `usual` results where all the conditions hold. Elsewhere, a branch to `careful` replaces them."""
+    speculation = _speculation.get()
+    earlier = [] if speculation is None or speculation.held is None else [speculation.held]
+    held = functools.reduce(operator.and_, [*earlier, *conditions])  # in this order, each comparison absorbs its `&`
+    if speculation:
+        speculation.held = held
         return usual
     results = [value.to_variable() for value in usual]
-    with branch_scope(rare.trace, rare):
+    with branch_scope(held.trace, ~held):
         for result, value in zip(results, careful(), strict=True):
             result.set(value)
-    return tuple([result.get() for result in results])
+    return [result.get() for result in results]

@@ -11,6 +11,7 @@ from warpsmith.isa.operands import R, Reg
 from warpsmith.origin import Origin, describe
 from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, copy, fresh
 
+_BUILDER = (__package__, f"{__package__}.maths")
 _PLUMBING = ("contextlib", "functools")
 
 Word = Ref | int | Reg
@@ -31,7 +32,7 @@ class Trace:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._root:
             names = frame.f_globals
-            if names.get("__package__") != __package__ and names.get("__name__") not in _PLUMBING:
+            if names.get("__package__") not in _BUILDER and names.get("__name__") not in _PLUMBING:
                 stack.append((frame.f_code, frame.f_lasti))
             frame = frame.f_back
         return tuple(stack)

@@ -1,7 +1,7 @@
 """Bob's kernels as library entries. Their sizes are launch parameters, so the keys choose only the grid."""
 
 from warpsmith.isa.chips import Chip
-from warpsmith.kernels import adam, bigram, record
+from warpsmith.kernels import bigram, record
 from warpsmith.kernels.bigram import BYTES, ROWS_PER_BLOCK, SCORE_BLOCKS
 from warpsmith.kernels.library import require_range
 from warpsmith.kernels.realization import Policy, Realization
@@ -33,12 +33,6 @@ def score_pairs(chip: Chip) -> Realization:
 def sample_bytes(chip: Chip) -> Realization:
     """Draws a text from the table."""
     return Realization(bigram.sample_bytes, (1, 1, 1), _SMALL, {"table": _TABLE})
-
-
-def adam_step(chip: Chip) -> Realization:
-    """Updates the table with Adam."""
-    elements = dict.fromkeys(("weights", "means", "variances", "gradient"), _TABLE)
-    return Realization(adam.adam_step, (_TABLE // adam.ELEMENTS_PER_BLOCK, 1, 1), _SMALL, elements)
 
 
 def record_mean(chip: Chip) -> Realization:

@@ -22,11 +22,12 @@ _ENTRIES = {
     "bigram-loss-gradient": "reference.bigram_loss_gradient:realize",
     "cross-entropy": "cross_entropy.entries:cross_entropy",
     "count-targets": "cross_entropy.entries:count_targets",
+    "pointwise-state": "adamw_entries:state",
+    "pointwise-adamw": "adamw_entries:update",
     "bob-draw-batch": "bob_entries:draw_batch",
     "bob-sum-by-context": "bob_entries:sum_by_context",
     "bob-score-pairs": "bob_entries:score_pairs",
     "bob-sample-bytes": "bob_entries:sample_bytes",
-    "bob-adam-step": "bob_entries:adam_step",
     "bob-record-mean": "bob_entries:record_mean",
 }
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpsmith.kernels import adam, bigram
+from warpsmith.kernels import bigram
+from warpsmith.kernels.adamw import AdamW, linear_decay
 from warpsmith.kernels.bigram import BYTES, ROWS_PER_BLOCK
 from warpsmith.kernels.cross_entropy import launch_cross_entropy
 from warpsmith.kernels.record import record_mean
@@ -40,7 +41,7 @@ class Bob:
     def _plan_step(self, text: Buffer, steps: int, batch: int, seed: int) -> Plan:
         plan, table = Plan(self.device), self._table
         step = plan.buffer("step", 1, np.uint32)
-        moments = [plan.buffer(name, table.shape, np.float32) for name in ("means", "variances")]
+        means, variances = (plan.buffer(name, table.shape, np.float32) for name in ("means", "variances"))
         logits = plan.scratch("logits", (batch, BYTES), np.float32)
         contexts, targets = (plan.scratch(name, batch, np.uint8) for name in ("contexts", "targets"))
         table_gradient = plan.scratch("table gradient", table.shape, np.float32)
@@ -49,8 +50,10 @@ class Bob:
         plan.launch(bigram.draw_batch, *drawn, grid=-(-batch // ROWS_PER_BLOCK))
         losses, gradient = _cross_entropy(plan, logits, targets, scale=1 / batch)
         plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES)
-        update = (table, *moments, table_gradient, step, BYTES**2, steps, LEARNING_RATE)
-        plan.launch(adam.adam_step, *update, grid=BYTES**2 // adam.ELEMENTS_PER_BLOCK)
+        optimizer = AdamW(linear_decay(LEARNING_RATE, steps), beta2=0.99)
+        optimizer.record(
+            plan, plan.buffer("schedule", AdamW.SLOTS, np.float64), table, means, variances, table_gradient
+        )
         plan.launch(record_mean, self._losses, step, losses, batch, batch, LOG_SLOTS, grid=1)
         return plan
 

@@ -2,6 +2,7 @@
 
 from warpsmith.ops.cross_entropy import cross_entropy
 from warpsmith.ops.linear_step import linear_step
+from warpsmith.ops.pointwise import pointwise
 from warpsmith.ops.transpose import transpose
 
-__all__ = ["cross_entropy", "linear_step", "transpose"]
+__all__ = ["cross_entropy", "linear_step", "pointwise", "transpose"]

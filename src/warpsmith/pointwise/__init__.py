@@ -2,7 +2,7 @@
 
 from warpsmith.build.narrow import Flag
 from warpsmith.pointwise.derivatives import derivative_of
-from warpsmith.pointwise.evaluation import Evaluator, Observer
+from warpsmith.pointwise.evaluation import Evaluator
 from warpsmith.pointwise.expression import Expr
 from warpsmith.pointwise.graph import ELEMENTS, Element, Node
 from warpsmith.pointwise.program import Parameter, Program, trace
@@ -14,7 +14,6 @@ __all__ = [
     "Expr",
     "Flag",
     "Node",
-    "Observer",
     "Parameter",
     "Program",
     "derivative_of",

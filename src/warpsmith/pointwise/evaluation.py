@@ -7,10 +7,10 @@ import numpy as np
 
 from warpsmith.build import U32, Bool, Builder, Value
 from warpsmith.build.narrow import Flag
-from warpsmith.pointwise.graph import CONSTANT, INPUT, Element, Node
+from warpsmith.pointwise.graph import CAST, CONSTANT, INPUT, Element, Node
 from warpsmith.pointwise.program import Program
 
-Observer = Callable[[Builder, Node, Any], None]
+Observer = Callable[[Node, Any], None]
 """Is shown each float when it is loaded or computed, and each constant when it is used. It may emit code."""
 
 
@@ -34,8 +34,8 @@ class Evaluator:
                 if key not in self._known:
                     self._known[key] = self._compute(node)
                 self._values[node] = self._known[key]
-            if self._observe and node.name != CONSTANT and not node.is_condition:
-                self._observe(self._k, node, self._values[node])
+            if self._observe and node.name not in (CONSTANT, CAST) and not node.is_condition:
+                self._observe(node, self._values[node])
         written = [self._as(node, program.parameters[at].element) for at, node in program.writes.items()]
         return written + [self._as(node, element) for node, element in zip(program.results, elements, strict=True)]
 
@@ -62,7 +62,7 @@ class Evaluator:
             with np.errstate(over="ignore"):
                 constant = self._k.const(element, float(element.dtype.type(node.constant)))
             if self._observe:
-                self._observe(self._k, node, constant)
+                self._observe(node, constant)
             return constant
         if node.is_condition:
             return self._k.const(element, 1.0).selected(self._k.const(element, 0.0), self._condition(node))

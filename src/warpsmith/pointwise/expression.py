@@ -210,7 +210,9 @@ def _power(base: Expr, exponent: Expr) -> Expr:
         return maths.exp2(exponent)
     power = exponent.node.constant
     if exponent.node.name != CONSTANT or not (power.is_integer() or abs(power) == 0.5):
-        _refused("general power", "an exponent must be a constant whole number or a half; write exp(y * log(x))")()
+        _refused(
+            "general power", "an exponent must be a constant: whole, 0.5 or -0.5; otherwise write exp(y * log(x))"
+        )()
     if abs(power) == 0.5:
         return maths.sqrt(base) if power > 0 else maths.rsqrt(base)
     result = base if power else expression(1.0)

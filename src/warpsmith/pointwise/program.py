@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from warpsmith.build import F32
+from warpsmith.build import F32, F64
 from warpsmith.build.narrow import Flag
 from warpsmith.errors import BuildError
 from warpsmith.isa.chips import MAX_REGISTERS
@@ -50,6 +50,15 @@ class Program:
         return [at for at, node in enumerate(self.inputs) if node in used]
 
     @cached_property
+    def arrays(self) -> list[int]:
+        """The parameters that are read or written, and are not numbers."""
+        return [at for at in sorted({*self.reads, *self.writes}) if at not in self.numbers]
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [at for at in self.reads if self.parameters[at].is_number]
+
+    @cached_property
     def result_elements(self) -> list[Element]:
         """A result made only of numbers takes the type of the arrays."""
         default = promoted(node.element for node in self.inputs) or F32
@@ -70,7 +79,8 @@ class Program:
     def admit(self, realization: str, operations: Collection[str] | None = None) -> None:
         """Refuses, before any code is emitted, what this realization cannot compute or no thread can hold."""
         for node in self.nodes:
-            if operations is not None and node.name not in (*operations, INPUT, CONSTANT, CAST):
+            is_free = node.name in (INPUT, CONSTANT) or (node.name == CAST and node.element is F64)
+            if operations is not None and not is_free and node.name not in operations:
                 raise BuildError(f"{self.name} uses {node.name}, but {realization} has only {', '.join(operations)}")
         pointers = sum(not each.is_number for each in self.parameters) + len(self.results)
         if (needed := self.registers + 2 * pointers + _WORKING_REGISTERS) > MAX_REGISTERS:

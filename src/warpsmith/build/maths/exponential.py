@@ -3,11 +3,11 @@
 import math
 
 from warpsmith.build.floats import F32, F, Float
-from warpsmith.build.maths.arithmetic import maximum, minimum
 from warpsmith.build.maths.coefficients import ATANH, ERF, ERFC, EXP, TANH
 from warpsmith.build.maths.polynomials import nearest_whole, odd_polynomial, polynomial
 from warpsmith.build.maths.primitive import Primitive
 from warpsmith.build.quotient import near_inverse
+from warpsmith.isa.families.floating import FFMA
 
 _LOG2_E, _LN_2 = 1.4426950408889634, 0.6931471805599453
 _LOG2_E_BEYOND_FLOAT32, _LN_2_BEYOND_FLOAT64 = 1.925963033500011e-08, 2.3190468138462996e-17
@@ -17,9 +17,11 @@ _LOG2_E_BEYOND_FLOAT32, _LN_2_BEYOND_FLOAT64 = 1.925963033500011e-08, 2.31904681
 def exp(x: Float) -> Float:
     """Within 2.5 ulp."""
     if isinstance(x, F32):
-        # Where the power of two is clamped, what is left over makes the special function overflow or underflow.
+        # Saturation keeps the power of two from -126 to 127. Beyond, what is left over overflows or underflows.
+        slope, offset = (x.like(each / 253).operand() for each in (_LOG2_E, 126))
+        share = x.made_of(x.trace.compute(FFMA(sat=True), a=x.operand(), b=slope, c=offset))
         shifter = 1.5 * 2**23 + x.bias
-        shifted = minimum(maximum(x.fma(_LOG2_E, shifter), shifter - 126), shifter + 127)
+        shifted = share.fma(253.0, shifter - 126)
         rest = x.fma(_LOG2_E_BEYOND_FLOAT32, x.fma(_LOG2_E, shifter - shifted))
         return rest.special("EX2") * x.with_top(shifted.top() << 23)
     x = _clamped(x, 750.0)

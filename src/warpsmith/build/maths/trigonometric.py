@@ -8,7 +8,7 @@ from warpsmith.build.integers import I32, U32
 from warpsmith.build.maths.coefficients import COS, SIN, TWO_OVER_PI
 from warpsmith.build.maths.polynomials import nearest_whole, odd_polynomial, polynomial
 from warpsmith.build.maths.primitive import Primitive
-from warpsmith.build.rare import unless
+from warpsmith.build.rare import provided
 from warpsmith.build.wide import U64
 
 # By the bytes of the type: pi / 2 as a sum of three floats, and the argument up to which that is enough.
@@ -47,7 +47,7 @@ def _reduced(x: F) -> tuple[I32, F]:
     angle = x
     for part in _QUARTER_TURN[x.dtype.itemsize]:
         angle = whole.fma(-part, angle)
-    quadrant, angle = unless(x > _MODEST[x.dtype.itemsize], (quadrant, angle), lambda: _reduced_exactly(x))
+    quadrant, angle = provided([x <= _MODEST[x.dtype.itemsize]], (quadrant, angle), lambda: _reduced_exactly(x))
     return quadrant, angle
 
 
@@ -66,7 +66,7 @@ def _reduced_exactly(x: F) -> tuple[I32, F]:
         left = left.fma(2.0**32, word.to(F64))
     high, below, _ = (part * 2.0 ** (2 - 32 * len(window)) for part in _QUARTER_TURN[8])
     angle = left.fma(high, left * below).to(type(x))
-    return (first.bitcast(I32) - turns) >> 30, x.fma(0.0, angle)  # infinity gives NaN
+    return (first.bitcast(I32) - turns) >> 30, x.fma(0.0, angle)  # NaN, if x is not finite
 
 
 def _bits_of_table(skipped: U32, most: int, words: int) -> list[U32]:

@@ -39,7 +39,7 @@ def launch_pointwise(
     """
     given = [*args, *(outs or ())]
     views = _views(function, given, len(args), keywords)
-    specs = tuple([spec_of(views[at]) if at in views else _number_spec(each) for at, each in enumerate(given)])
+    specs = tuple([spec_of(views[at]) if at in views else number_spec(each) for at, each in enumerate(given)])
     reorders = can_reorder(given[next(iter(views))])
     choice = function.choose(specs[: len(args)], keywords, None if outs is None else specs[len(args) :], reorders)
     if outs is None:
@@ -67,7 +67,7 @@ def can_reorder(array: object) -> bool:
     return hasattr(array, "permute") or hasattr(array, "strides")
 
 
-def _number_spec(value: object) -> Spec:
+def number_spec(value: object) -> Spec:
     return bool if isinstance(value, bool | np.bool_) else float
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from warpsmith.build import F64, Kernel
 from warpsmith.build.narrow import Flag
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.pointwise.kernel import make_kernel, used_by
+from warpsmith.kernels.pointwise.kernel import make_kernel
 from warpsmith.kernels.pointwise.layout import Array, plan_layout
 from warpsmith.pointwise import ELEMENTS, Element, Parameter, Program, trace
 from warpsmith.pointwise.program import argument_names, name_of
@@ -75,7 +75,7 @@ class Function:
         shape = self.broadcast_shape({names[at]: spec.shape for at, spec in given.items()})
         written = [*program.writes, *range(len(specs), len(names))]
         leaders = [given[at] for at in written if at in given]
-        order = _order(shape, leaders or list(given.values()) * reorders)
+        order = memory_order(shape, leaders or list(given.values()) * reorders)
         results = list(outs or _new_results(program.result_elements, shape, order if reorders else sorted(order)))
         given |= enumerate(results, len(specs))
         for at in written:
@@ -87,8 +87,7 @@ class Function:
         if 0 in shape:
             return Choice(program, shape, order, results, None, [], (), 0)
 
-        arrays, numbers = used_by(program)
-        arrays += range(len(specs), len(names))
+        arrays = [*program.arrays, *range(len(specs), len(names))]
         walked = [
             Array(
                 tuple([_broadcast_strides(given[at], shape)[axis] for axis in order]),
@@ -101,7 +100,7 @@ class Function:
         ]
         layout, sizes, grid = plan_layout([shape[a] for a in order], walked, program.registers, len(program.nodes))
         kernel = self._kernel(program, elements, layout)
-        return Choice(program, shape, order, results, kernel, arrays + numbers, sizes, grid)
+        return Choice(program, shape, order, results, kernel, arrays + program.numbers, sizes, grid)
 
     def _element(self, spec: Spec, name: str) -> Element:
         if not isinstance(spec, ArraySpec):
@@ -132,7 +131,7 @@ def _broadcast_strides(spec: ArraySpec, shape: Sequence[int]) -> list[int]:
     return [0] * (len(shape) - len(own)) + own
 
 
-def _order(shape: Sequence[int], candidates: Sequence[ArraySpec]) -> tuple[int, ...]:
+def memory_order(shape: Sequence[int], candidates: Sequence[ArraySpec]) -> tuple[int, ...]:
     """That of the first array which is not broadcast. Axes of length 1 stay where they are."""
     long = [axis for axis, length in enumerate(shape) if length > 1]
     for spec in candidates:

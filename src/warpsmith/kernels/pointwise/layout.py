@@ -13,8 +13,11 @@ NARROW_LIMIT = 2**31 - 2**16
 """Positions and offsets under this, which leaves room for a last block, take 32 bits."""
 FEW_ELEMENTS = 2**15
 """Up to here, the GPU has a thread to spare for every element, and the shortest thread is fastest."""
-_MANY_BYTES = 2**21
+_SHORT_RUN, _ENOUGH_FOR_LONG_RUNS = 4, 2**19
+"""A longer run leaves threads idle in a small array, and spreads a warp's separate loads over too many cache lines."""
+_MANY_BYTES = 2**23
 _BYTES_IN_FLIGHT = 32  # a thread's loads, enough to cover the memory's latency
+_SIDES, _MOST_STAGED_BYTES = (32, 64), 2**14
 _MOST_ELEMENTS, _MOST_REGISTERS, _MOST_OPERATIONS = 16, 96, 600
 
 
@@ -27,6 +30,8 @@ class Walk(Enum):
     """Contiguous along the last axis."""
     REPEATED = auto()
     """Constant along the last axis."""
+    COLUMNS = auto()
+    """Contiguous along the axis before the last, and read a square at a time."""
     STEPPED = auto()
 
     @property
@@ -64,41 +69,117 @@ class Layout(NamedTuple):
     """How many of those it takes. With none, every thread takes a single element."""
     straddles: bool
     """Whether a run may end in the row after the one that it starts in."""
+    side: int
+    """Of the square that a block takes, or 0 if it takes a stretch of positions."""
 
 
-def plan_layout(
-    shape: Sequence[int], arrays: Sequence[Array], registers: int, operations: int
-) -> tuple[Layout, tuple[int, ...], int]:
-    """The layout, the kernel's last parameters and its grid, for a program of this size."""
+class Launching(NamedTuple):
+    layout: Layout
+    sizes: tuple[int, ...]
+    """The kernel's last parameters."""
+    grid: int
+
+
+def plan_layout(shape: Sequence[int], arrays: Sequence[Array], registers: int, operations: int) -> Launching:
+    """For a program with this many registers and operations for each element."""
     lengths, strides = merged_axes(shape, [array.strides for array in arrays])
-    count = math.prod(lengths)
-    walks = [_walk(lengths, own) for own in strides]
-    reach = max(sum((length - 1) * abs(step) for length, step in zip(lengths, own, strict=True)) for own in strides)
-    is_wide, is_strided = max(count, reach) >= NARROW_LIMIT, any(walk.is_strided for walk in walks)
-
-    def is_vector(at: int, run: int) -> bool:
-        rows_line_up = walks[at] is Walk.ROWS and not any(each % run for each in (lengths[-1], *strides[at][:-1]))
-        return (walks[at] is Walk.DENSE or rows_line_up) and not arrays[at].misalignment % (run * arrays[at].itemsize)
-
     most = max(1, min(_MOST_ELEMENTS, _MOST_REGISTERS // max(registers, 1), _MOST_OPERATIONS // operations))
-    streamed = [array for array, own in zip(arrays, strides, strict=True) if all(own)]
-    widest = max((array.itemsize for array in streamed), default=VECTOR_BYTES)
-    run = _power_of_two(min(VECTOR_BYTES // widest, most, lengths[-1]))
-    # Separate loads of a run meet in the L1 cache, but separate stores would each go out as a part of a sector.
-    while run > 1 and not all(is_vector(at, run) for at, array in enumerate(arrays) if array.is_written):
-        run //= 2
-    loaded = run * sum(array.itemsize for array in streamed if array.is_read)
-    wanted = _BYTES_IN_FLIGHT if count * widest >= _MANY_BYTES else VECTOR_BYTES // 2
-    runs = _power_of_two(min(most // run, -(-wanted // max(loaded, run * widest))))
-    if count <= FEW_ELEMENTS:
-        run, runs = 1, 0
+    axis = _crossing_axis(lengths, strides, arrays) if most >= _SIDES[0] ** 2 // THREADS else None
+    if axis is not None:
+        lengths, *strides = [[*own[:axis], *own[axis + 1 : -1], own[axis], own[-1]] for own in (lengths, *strides)]
+    placed = [array._replace(strides=tuple(own)) for array, own in zip(arrays, strides, strict=True)]
+    return _Planner(lengths, placed, most, is_square=axis is not None).launching()
 
-    accesses = tuple(Access(walk, run > 1 and is_vector(at, run)) for at, walk in enumerate(walks))
-    layout = Layout(accesses, len(lengths), is_wide, run, runs, is_strided and lengths[-1] % run != 0)
-    tiles, left = divmod(count, THREADS * run * runs) if runs else (0, count)
-    divisions = [number for length in lengths[1:] for number in (length, *inverse_of(length, 64 if is_wide else 32))]
-    steps = [step for walk, own in zip(walks, strides, strict=True) if walk.is_strided for step in own]
-    return layout, (count, tiles, *divisions, *steps), tiles + -(-left // THREADS)
+
+def _crossing_axis(lengths: Sequence[int], strides: Sequence[Sequence[int]], arrays: Sequence[Array]) -> int | None:
+    """An axis other than the last along which an input is contiguous, if both are long enough for squares."""
+    for array, own in zip(arrays, strides, strict=True):
+        if not array.is_written and abs(own[-1]) > 1 and 1 in own:
+            is_long = min(lengths[own.index(1)], lengths[-1]) >= _SIDES[0] // 2
+            if is_long and math.prod(lengths) > FEW_ELEMENTS:
+                return own.index(1)
+    return None
+
+
+class _Planner:
+    def __init__(self, lengths: Sequence[int], arrays: Sequence[Array], most: int, is_square: bool) -> None:
+        """`most` is how many elements a thread may take."""
+        self.lengths, self.arrays, self.most, self.is_square = lengths, arrays, most, is_square
+        self.count = math.prod(lengths)
+        self.walks = [self._walk(array) for array in arrays]
+        self.streamed = [array for array in arrays if all(array.strides)]
+        self.widest = max((array.itemsize for array in self.streamed), default=VECTOR_BYTES)
+        self.is_large = self.count * self.widest >= _MANY_BYTES
+
+    def launching(self) -> Launching:
+        lengths, side = self.lengths, self._side()
+        run = self._run(min(self.most, side * side // THREADS) if side else self.most)
+        runs = side * side // THREADS // run if side else self._runs(run)
+        spans = [[(n - 1) * abs(step) for n, step in zip(lengths, each.strides, strict=True)] for each in self.arrays]
+        is_wide = max(self.count, *map(sum, spans)) >= NARROW_LIMIT
+        accesses = [Access(walk, run > 1 and self._is_vector(at, run)) for at, walk in enumerate(self.walks)]
+        straddles = len(lengths) > 1 and lengths[-1] % run != 0
+        layout = Layout(tuple(accesses), len(lengths), is_wide, run, runs, straddles, side)
+
+        sizes = [number for length in lengths[1:] for number in divisor_of(length, is_wide)]
+        for array, walk in zip(self.arrays, self.walks, strict=True):
+            sizes += array.strides * walk.is_strided
+        if side:
+            down, across = (-(-length // side) for length in lengths[-2:])
+            sizes += lengths[-2], *divisor_of(across, is_wide), *divisor_of(down, is_wide)
+            return Launching(layout, tuple(sizes), math.prod(lengths[:-2]) * down * across)
+        tiles, left = divmod(self.count, THREADS * run * runs) if runs else (0, self.count)
+        return Launching(layout, (*sizes, self.count, tiles), tiles + -(-left // THREADS))
+
+    def _walk(self, array: Array) -> Walk:
+        if not any(array.strides):
+            return Walk.CONSTANT
+        if array.strides == dense_strides(self.lengths):
+            return Walk.DENSE
+        crosses = self.is_square and array.strides[-2] == 1 and not array.is_written
+        return {0: Walk.REPEATED, 1: Walk.ROWS}.get(array.strides[-1], Walk.COLUMNS if crosses else Walk.STEPPED)
+
+    def _is_vector(self, at: int, run: int) -> bool:
+        array, walk = self.arrays[at], self.walks[at]
+        if array.misalignment % (run * array.itemsize) or run * array.itemsize > VECTOR_BYTES:
+            return False
+        if walk in (Walk.ROWS, Walk.COLUMNS):
+            others, along = list(array.strides), -1 if walk is Walk.ROWS else -2
+            others[along] = self.lengths[along]
+            return not any(each % run for each in others)
+        return walk is Walk.DENSE
+
+    def _side(self) -> int:
+        if not self.is_square:
+            return 0
+        small, large = _SIDES
+        staged = sum(each.itemsize for each, walk in zip(self.arrays, self.walks, strict=True) if walk is Walk.COLUMNS)
+        fits = self.most >= large**2 // THREADS and staged * large**2 <= _MOST_STAGED_BYTES
+        return large if fits and self.is_large and min(self.lengths[-2:]) > 2 * large else small
+
+    def _run(self, most: int) -> int:
+        if self.count <= FEW_ELEMENTS:
+            return 1
+        run = _power_of_two(min(VECTOR_BYTES // self.widest, most, self.lengths[-1]))
+        is_gathered = any(
+            walk is not Walk.REPEATED and walk.is_strided and not self._is_vector(at, run)
+            for at, walk in enumerate(self.walks)
+        )
+        if is_gathered or self.count < _ENOUGH_FOR_LONG_RUNS:
+            run = min(run, _SHORT_RUN)
+        if self.is_square:
+            run = math.gcd(run, self.lengths[-1])
+        # Separate loads of a run meet in the L1 cache, but separate stores would each go out as a part of a sector.
+        while run > 1 and not all(self._is_vector(at, run) for at, each in enumerate(self.arrays) if each.is_written):
+            run //= 2
+        return run
+
+    def _runs(self, run: int) -> int:
+        if self.count <= FEW_ELEMENTS:
+            return 0
+        loaded = max(self.widest, sum(array.itemsize for array in self.streamed if array.is_read))
+        wanted = _BYTES_IN_FLIGHT if self.is_large else VECTOR_BYTES // 2
+        return _power_of_two(min(self.most // run, -(-wanted // (run * loaded))))
 
 
 def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
@@ -113,18 +194,10 @@ def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple
     return lengths, merged
 
 
-def _walk(lengths: Sequence[int], strides: Sequence[int]) -> Walk:
-    if not any(strides):
-        return Walk.CONSTANT
-    if tuple(strides) == dense_strides(lengths):
-        return Walk.DENSE
-    return {0: Walk.REPEATED, 1: Walk.ROWS}.get(strides[-1], Walk.STEPPED)
-
-
-def inverse_of(length: int, bits: int) -> tuple[int, int]:
-    """m and s such that n // length = n * m >> bits + s, for n under 2**(bits - 1) and a length of 2 or more."""
-    shift = (length - 1).bit_length() - 1
-    return -(-(1 << bits + shift) // length), shift
+def divisor_of(length: int, is_wide: bool) -> tuple[int, int, int]:
+    """The length, m and s, such that n // length is the upper half of 2 n m, shifted down by s."""
+    shift = (length - 1).bit_length()
+    return length, -(-(1 << (63 if is_wide else 31) + shift) // length), shift
 
 
 def _power_of_two(limit: int) -> int:

@@ -7,12 +7,12 @@ import operator
 from typing import Any
 
 from warpsmith.blocks.reduce import tree
-from warpsmith.build import I64, U32, U64, Builder, Kernel, Ptr
+from warpsmith.build import I64, Builder, Kernel, Ptr
 from warpsmith.build.signature import Parameter
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.pointwise.addressing import Divisor
 from warpsmith.kernels.pointwise.dispatch import Empty
-from warpsmith.kernels.pointwise.layout import THREADS, inverse_of
+from warpsmith.kernels.pointwise.layout import THREADS, divisor_of
 from warpsmith.pointwise import Element
 
 _TERMS = 32
@@ -27,7 +27,6 @@ def make_fold(source: Element, target: Element) -> Kernel:
         k.exit_if(position >= count)
         divisor = Divisor(*width)
         row, column = divisor.split(position)
-        row, column = k.select(divisor.length == 1, position, row), k.select(divisor.length == 1, 0, column)
         pointer, left, values = terms + row * length + column, length - column, []
         for _ in range(_TERMS):
             values.append(k.load_if(left > 0, pointer, -0.0))
@@ -35,8 +34,8 @@ def make_fold(source: Element, target: Element) -> Kernel:
         k.store(out + position, tree(operator.add, values).to(target))
 
     arrays = [Parameter("out", Ptr, target, ()), Parameter("terms", Ptr, source, ())]
-    sizes = {"count": I64, "length": I64, "width": I64, "multiplier": U64, "shift": U32}
-    numbers = [Parameter(name, None, kind, ()) for name, kind in sizes.items()]
+    sizes = [("count", I64), ("length", I64), *Divisor.parameters("width", is_wide=True)]
+    numbers = [Parameter(name, None, kind, ()) for name, kind in sizes]
     return Kernel(fold, THREADS, None, None, None, None, parameters=arrays + numbers)
 
 
@@ -65,7 +64,7 @@ def launch_sum(
             is_last = rows * width == math.prod(to)
             element = target if is_last else source
             out = empty(to if is_last else (rows, width), element.dtype)
-            sizes = (rows * width, length, width, *inverse_of(max(width, 2), 64))
+            sizes = (rows * width, length, *divisor_of(width, is_wide=True))
             launch(make_fold(source, element), out, terms, *sizes, grid=-(-rows * width // THREADS))
             terms = out
     return terms
