@@ -187,3 +187,9 @@ def test_products_keep_their_spacing_and_the_fence_waits_for_their_registers():
 def test_a_load_is_awaited_inside_a_subroutine_and_before_its_return():
     text = "LDG.E R0, [R2]\nCALL.REL.NOINC routine\nEXIT\nroutine: MOV R1, R0\nLDS R4, [R5]\nRET.REL.NODEC R20 0x0"
     assert list(waits(text)) == [3, 5]
+
+
+@pytest.mark.parametrize("fence", ["DEPBAR {5,4,3,2,1,0}", "{&0 &1 &2 &3 &4 &5} NOP"])
+def test_a_wait_for_every_scoreboard_still_covers_an_atomic_whose_result_is_unused(fence):
+    atomic, wait = rescheduled(f"ATOMG.E.EXCH.STRONG.GPU PT, RZ, [R6], R9\n{fence}")
+    assert atomic.ctl.write in wait.ctl.wait

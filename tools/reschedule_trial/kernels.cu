@@ -24,6 +24,8 @@ template <class T, class F> DEVICE void sum_of(T* out, const T* x, int n, F f) {
 #define MAP(name, T, formula) KERNEL(name##_##T, T, sum_of(out, x, n, [](T a, T b) -> T { return formula; }))
 #define REAL(name, formula) MAP(name, float, formula) MAP(name, double, formula)
 #define WHOLE(name, formula) MAP(name, int, formula) MAP(name, u32, formula) MAP(name, i64, formula) MAP(name, u64, formula)
+#define SIZED(name, T, U) KERNEL(name##_##T##_##U, T, name<U>(out, x, n))
+#define TYPES(name, U) SIZED(name, float, U) SIZED(name, double, U) SIZED(name, int, U)
 
 #if PART == 0
 REAL(exp, exp(a)) REAL(log, log(fabs(a))) REAL(sin, sin(a * 40)) REAL(tan, tan(a)) REAL(erf, erf(a + b))
@@ -115,8 +117,6 @@ template <int U, class T> DEVICE void tiles(T* out, const T* x, int n) {
   for (int i = 0; i < U * U; i++) total += sum[i / U][i % U] * T(i + 1);
   out[THREAD] = total;
 }
-#define SIZED(name, T, U) KERNEL(name##_##T##_##U, T, name<U>(out, x, n))
-#define TYPES(name, U) SIZED(name, float, U) SIZED(name, double, U) SIZED(name, int, U)
 TYPES(stream, 1) TYPES(stream, 4) TYPES(stream, 8) TYPES(stream, 16) SIZED(stream, short, 8) SIZED(stream, u64, 4)
 TYPES(stencil, 2) TYPES(stencil, 6) TYPES(stencil, 16) TYPES(stencil, 40)
 TYPES(shuffles, 1) TYPES(shuffles, 2) TYPES(shuffles, 8) TYPES(tiles, 2) TYPES(tiles, 4) TYPES(tiles, 8)
@@ -173,4 +173,70 @@ template <class Block, int U, class T, class F> DEVICE void collective(T* out, c
   CUB(sort, T, U, n / 8, block.Sort(v), BlockRadixSort<T, 128, U>)
 COLLECTIVES(float, 1) COLLECTIVES(float, 4) COLLECTIVES(float, 8) COLLECTIVES(int, 2) COLLECTIVES(int, 8)
 COLLECTIVES(double, 2) COLLECTIVES(double, 4) COLLECTIVES(u64, 1) COLLECTIVES(u64, 4) COLLECTIVES(short, 4) COLLECTIVES(u32, 16)
+#elif PART == 4
+// A ring of bulk copies that complete on mbarriers.
+template <int STAGES, class T> DEVICE void bulk(T* out, const T* x, int n) {
+  __shared__ __align__(128) T ring[STAGES][128];
+  __shared__ u64 full[STAGES];
+  if (threadIdx.x < STAGES) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(SHARED(full + threadIdx.x)));
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+  T total = 0;
+  for (int k = 1 - STAGES; k < n; k++) {
+    if (int next = k + STAGES - 1; threadIdx.x == 0 && next < n)
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %3;"
+                   "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
+                   ::"r"(SHARED(full + next % STAGES)), "r"(SHARED(ring[next % STAGES])), "l"(x + AT(next)), "n"(sizeof(T) * 128) : "memory");
+    if (k < 0) continue;
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
+                 ::"r"(SHARED(full + k % STAGES)), "r"(k / STAGES & 1) : "memory");
+    total += ring[k % STAGES][threadIdx.x] * ring[k % STAGES][threadIdx.x ^ 5];
+    __syncthreads();
+  }
+  ring[0][threadIdx.x] = total;
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+  if (threadIdx.x == 0)
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+                 ::"l"(out + THREAD), "r"(SHARED(ring[0])), "n"(sizeof(T) * 128) : "memory");
+}
+// Warpgroup products with `a` in registers that each round computes afresh.
+template <int ROUNDS, class T> DEVICE void warpgroup(T* out, const T* x, int n) {
+  __shared__ __align__(128) u32 b[128];
+  b[threadIdx.x] = ((const u32*)x)[THREAD];
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncthreads();
+  float d[8] = {};
+  for (int k = 0; k < n; k += ROUNDS) {
+    uint4 a[ROUNDS];
+    for (int j = 0; j < ROUNDS; j++) a[j] = ((const uint4*)x)[AT(k + j) & 0x3ffff], a[j].x ^= k, a[j].w ^= j;
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    for (int j = 0; j < ROUNDS; j++)
+      asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, 1, 1, 1, 0;"
+                   : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
+                   : "r"(a[j].x), "r"(a[j].y), "r"(a[j].z), "r"(a[j].w), "l"(SHARED(b) >> 4 & 0x3fff | 8ull << 16 | 16ull << 32));
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    for (float& each : d) asm volatile("" : "+f"(each));
+    for (float& each : d) each *= 0.5f;
+  }
+  out[THREAD] = d[0] + 2 * d[1] + 3 * d[2] + 4 * d[3] + 5 * d[4] + 6 * d[5] + 7 * d[6] + 8 * d[7];
+}
+template <class T> __device__ __noinline__ T step(T a, const T* x, int i) { return a > x[AT(i)] ? a - x[AT(i + 1)] : a + x[AT(i + 2)]; }
+template <int U, class T> DEVICE void calls(T* out, const T* x, int n) {
+  T total = 0;
+  for (int i = 0; i < n; i += U)
+    for (int j = 0; j < U; j++) total = step(total, x, i + j) + x[AT(j)];
+  out[THREAD] = total;
+}
+template <int U, class T> DEVICE void search(T* out, const T* x, int n) {
+  T total = 0;
+  for (int i = 0; i < n; i += U)
+    for (int j = 0; j < 4 * U; j++) {
+      if (x[AT(i + j)] < x[THREAD]) break;
+      total += x[AT(j)];
+    }
+  out[THREAD] = total;
+}
+TYPES(bulk, 2) TYPES(bulk, 4) SIZED(warpgroup, float, 1) SIZED(warpgroup, float, 2) SIZED(warpgroup, float, 4)
+TYPES(calls, 1) TYPES(calls, 4) TYPES(search, 1) TYPES(search, 4)
 #endif

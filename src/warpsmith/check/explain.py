@@ -146,7 +146,8 @@ def _other_needs(program: Program, at: int) -> list[tuple[int, str]]:
                 break
             earlier = program.steps[before].instruction.variant
             distance += program.steps[before].cycles * (before < at)
-            busy = dict(pipe_of(earlier, timing).occupies).get(pipe, 0)
+            name, cycles = pipe_of(earlier, timing)
+            busy = cycles * (name == pipe)
             needs.append((busy - distance, f"the {pipe} pipe is busy with {place(before)} (speed only)"))
             spacing = gap(earlier, after.instruction.variant)
             needs.append((spacing - distance, f"the next instruction must come {spacing} cycles after {place(before)}"))

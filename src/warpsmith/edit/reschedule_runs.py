@@ -57,7 +57,7 @@ def _keep_counting(instructions: Sequence[Instruction], issues: list[Issue]) -> 
             groups.add(board)
     loads = {issue.counted.board for issue in issues if issue.counted and issue.counted.pending} - groups
     for issue, instruction in zip(issues, instructions, strict=True) if groups or loads else ():
-        issue.wait = board_set(instruction.ctl.wait & groups)
+        issue.wait |= board_set(instruction.ctl.wait & groups)
         if issue.writes and instruction.ctl.write in loads:
             issue.write_board = instruction.ctl.write
 
@@ -74,6 +74,8 @@ def _issue_of(instruction: Instruction) -> Issue:
         match instruction.operands:
             case (Scoreboard() as board, int(pending), Boards(drained)):
                 issue.counted = Counted(board, pending, drained)
+    elif variant.op is NOP and len(instruction.ctl.wait) == len(Scoreboard):  # how ptxas ends a fence
+        issue.drains, issue.wait = True, board_set(instruction.ctl.wait)
     elif variant.op.effect is Effect.CALL and _distance(instruction) is None:
         issue.drains = True
     if any([type(each) is Const and (each.index or each.handle) for each in instruction.operands]):

@@ -116,7 +116,7 @@ def duties(variant: Variant) -> Duties:
         sum(bit for bit, written in firsts if written),
         sum(bit for bit, written in firsts if not written),
         sum(1 << at for at, row in enumerate(FENCES) if row.second(variant)),
-        variant.op.effect in (Effect.JUMP, Effect.RETURN) or bool(_named("USETMAXREG")(variant)),
+        variant.op.effect in (Effect.JUMP, Effect.RETURN) or variant.op.name.startswith(("USETMAXREG", "DEPBAR.drain")),
         bool(_named("ERRBAR USETMAXREG.DEALLOC")(variant)),
         max((row.cycles(variant) for row in GAPS if row.first(variant)), default=0),
     )

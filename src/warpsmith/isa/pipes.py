@@ -12,22 +12,23 @@ from warpsmith.isa.timing import Timing, Unit
 
 class Pipe(NamedTuple):
     name: str
-    occupies: tuple[tuple[str, int], ...]
-    """The pipes that are busy after it, and for how many cycles."""
+    cycles: int
 
 
-_MULTIPLIER = "integer multiplier"
-_SHARERS = {Unit.VOTE: Unit.ALU, Unit.CLOCK: Unit.ALU, Unit.F16_OTHER: Unit.F16, Unit.MMA_SHORT: Unit.MMA}
-_SPACING = {
-    **dict.fromkeys((Unit.ALU, Unit.VOTE, Unit.CLOCK, Unit.UALU, Unit.F64, Unit.F16, Unit.F16_OTHER, Unit.F16_MMA), 2),
-    Unit.MMA_SHORT: 4,
-    Unit.MMA: 6,
+_SHARERS = {
+    **dict.fromkeys((Unit.VOTE, Unit.UVOTE, Unit.CLOCK), Unit.ALU),
+    **dict.fromkeys((Unit.MMA_TINY, Unit.MMA_SHORT), Unit.MMA),
+    **dict.fromkeys((Unit.SHARED, Unit.SHUFFLE, Unit.SPECIAL), Unit.GLOBAL),
+    Unit.F16_OTHER: Unit.F16,
+    Unit.UMOVE: Unit.UALU,
 }
 
 
 def pipe_of(variant: Variant, timing: Timing) -> Pipe:
     unit = variant.unit
     if unit is Unit.WIDE or (unit is Unit.FMA and variant.slots[0].kind is not kinds.F32):
-        return Pipe(_MULTIPLIER, ((_MULTIPLIER, 4 if unit is Unit.WIDE else 2),))
-    name, cycles = _SHARERS.get(unit, unit).name, _SPACING.get(unit, 1)
-    return Pipe(name, ((name, cycles),) if cycles > 1 else ())
+        # Where floats have two pipes, and so need no spacing, integers use only one of them.
+        return Pipe("FMA" if Unit.FMA in timing.spacing else "integer multiplier", 4 if unit is Unit.WIDE else 2)
+    if unit not in timing.spacing:
+        return Pipe(unit.name, 1)
+    return Pipe(_SHARERS.get(unit, unit).name, timing.spacing[unit])

@@ -141,6 +141,8 @@ class Timing:
     """How long a warp's instruction occupies its unit, where more than 1. Only speed depends on it."""
     typical_cycles: Mapping[Unit, int]
     """How long a scoreboarded result usually takes. Only speed depends on it."""
+    spacing: Mapping[Unit, int]
+    """What the stalls leave between a warp's instructions in one pipe. See `pipes`."""
     word_cycles: int = _WORD_CYCLES
     margins: bool = True
 
@@ -264,6 +266,12 @@ _HOPPER = Timing(
         **dict.fromkeys((_U.XU, _U.MMA_TINY, _U.MMA_SHORT), 8),
         _U.MMA: 16,
     },
+    # Spacing the queued units too, as ptxas does, was no faster on an H100.
+    spacing={
+        **dict.fromkeys((_U.ALU, _U.VOTE, _U.UVOTE, _U.CLOCK, _U.UALU, _U.F64, _U.F16, _U.F16_OTHER, _U.F16_MMA), 2),
+        **dict.fromkeys((_U.MMA_TINY, _U.MMA_SHORT), 4),
+        _U.MMA: 6,
+    },
     typical_cycles={
         _U.XU: 20,
         _U.SHARED: 28,
@@ -285,9 +293,17 @@ _HOPPER = Timing(
 _AMPERE = replace(
     _HOPPER,
     completions={**_LATE, _U.F64: Completion.IN_ORDER, _U.R2UR: Completion.SCOREBOARD},
+    spacing={
+        **_HOPPER.spacing,
+        **dict.fromkeys((_U.F64, _U.GLOBAL, _U.SHARED, _U.SHUFFLE, _U.SPECIAL), 4),
+        **dict.fromkeys((_U.XU, _U.MMA, _U.R2UR, _U.CONSTANT, _U.USPECIAL), 8),
+        _U.UMOVE: 2,
+        _U.MMA_F64: 16,
+    },
     word_cycles=0,  # ptxas makes no use of them there
 )
+_A100 = replace(_AMPERE, spacing={**_AMPERE.spacing, _U.FMA: 2})
 
-TIMINGS: Mapping[Chip, Timing] = {SM80: _AMPERE, SM86: _AMPERE, SM89: _AMPERE, SM90: _HOPPER, SM90A: _HOPPER}
-_FLOORS = {each: replace(each, word_cycles=_WORD_CYCLES, margins=False) for each in (_AMPERE, _HOPPER)}
+TIMINGS: Mapping[Chip, Timing] = {SM80: _A100, SM86: _AMPERE, SM89: _AMPERE, SM90: _HOPPER, SM90A: _HOPPER}
+_FLOORS = {each: replace(each, word_cycles=_WORD_CYCLES, margins=False) for each in TIMINGS.values()}
 FLOORS: Mapping[Chip, Timing] = {chip: _FLOORS[timing] for chip, timing in TIMINGS.items()}

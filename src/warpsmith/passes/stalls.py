@@ -91,8 +91,7 @@ def _space_out(run: Run, recent: list[_Recent], followers: list[Issue], timing: 
             start, cause = _earliest(issue, recent, now, timing)
             if start > now:
                 now, recent = _hold_back(run, at, issue, recent, now, start, cause, timing)
-            for name, cycles in own.pipe.occupies:
-                free[name] = now + cycles
+            free[own.pipe.name] = now + own.pipe.cycles
         issue.time = now
         guard = abs(issue.lanes)
         if own.fixed:
