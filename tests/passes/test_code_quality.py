@@ -138,9 +138,9 @@ def test_a_source_read_twice_in_a_row_is_reused(build):
     assert sum(".reuse" in text for text in texts(build(body))) >= 2
 
 
-@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
-def test_stalls_are_tight(arch):
-    """Nearly every stall is one that the checker misses if it is a cycle shorter."""
+def test_stalls_are_tight():
+    """Nearly every stall is one that the checker misses if it is a cycle shorter. Other chips keep ptxas's margins."""
+    arch = "sm_90"
     built = random_kernel(4).build(arch)
     chip, needed = built.program.image.chip, []
     words = [encode(each, chip) for each in built.instructions]
