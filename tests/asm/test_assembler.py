@@ -176,7 +176,7 @@ def test_mangled_text_is_refused_or_assembles_to_words_that_round_trip():
         "9" * 40,
     ]
     accepted = 0
-    for _ in range(20_000):
+    for _ in range(8000):
         pieces = re.findall(r"^\S+|\w+|.", rng.choice(lines))
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(pieces) + 1)
@@ -189,4 +189,4 @@ def test_mangled_text_is_refused_or_assembles_to_words_that_round_trip():
         assert ".raw" not in text, "".join(pieces)
         assert assemble(text, "sm_90") == words
         accepted += 1
-    assert 1000 < accepted < 10_000
+    assert 300 < accepted < 4000

@@ -52,7 +52,8 @@ def _modelled_forms(variant):
         forms = variant.on(CHIP).layouts.items()
     except EncodingError:  # a modifier of another chip
         return []
-    return [(shapes, layout) for shapes, layout in forms if not {"cx[UR][]", "c[][UR]"} & set(shapes)]
+    indirect = {"cx[UR][]", "c[][UR]"}
+    return [(shapes, layout) for shapes, layout in forms if not layout.tied and not indirect & set(shapes)]
 
 
 def groups():

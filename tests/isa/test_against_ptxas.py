@@ -2,28 +2,35 @@
 
 import pytest
 
-from support.corpus import BUILDS, TARGETS, compiled
+from support.corpus import BUILDS, FEATURES, TARGETS, code_words, compiled
 from support.forms import FORMS, form_text
 from support.printing import mismatches
 from support.sass import code
-from warpsmith.cubin import read_cubin
+from support.vendor import nvcc
 from warpsmith.isa.chips import CHIPS
-from warpsmith.isa.codec import decode, decode_all, encode, words_of
+from warpsmith.isa.codec import decode, decode_all, encode
 from warpsmith.isa.operands import shape_of
 
 
 def emitted_words(arch):
     cubins = [compiled(*build) for build in BUILDS if build[0] == arch]
-    return [word for cubin in cubins for kernel in read_cubin(cubin) for word in words_of(kernel.code)]
+    return [word for cubin in cubins for word in code_words(cubin)]
 
 
 @pytest.mark.parametrize("arch", dict(BUILDS))
 def test_emitted_words(arch):
-    chip, words = CHIPS[arch], emitted_words(arch)
-    known = [word for word in dict.fromkeys(words) if decode(word, chip)]
-    assert sum(decode(word, chip) is None for word in words) < len(words) / 100
-    assert [encode(decode(word, chip), chip) for word in known] == known
-    assert mismatches(known, chip) == []
+    assert_lossless(emitted_words(arch), CHIPS[arch])
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_89", "sm_90a"])
+def test_the_rarer_instructions(arch):
+    assert_lossless(list(code_words(nvcc(FEATURES.read_text(), arch))), CHIPS[arch])
+
+
+def assert_lossless(words, chip):
+    distinct = list(dict.fromkeys(words))
+    assert mismatches(distinct, chip) == []
+    assert [encode(decode(word, chip), chip) for word in distinct] == distinct
 
 
 def form_of(instruction):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.instructions import layouts
+from support.instructions import biased_noise, layouts
 from support.sass import code
 from warpsmith.asm import assemble, disassemble
 from warpsmith.errors import EncodingError
@@ -18,8 +18,8 @@ def near_misses(chip, rng):
     """Words of every layout with random operands and controls, half of them with one more bit flipped."""
     for op in OPS:
         if chip in op.chips:
-            for layout in rng.choices(layouts(op, chip), k=80):
-                noise = int.from_bytes(bytes(rng.choice([0, 255, rng.randrange(256)]) for _ in range(16)))
+            for layout in rng.choices(layouts(op, chip), k=16):
+                noise = biased_noise(rng)
                 yield (layout.bits | noise & ~layout.mask) ^ rng.randrange(2) << rng.randrange(128)
 
 

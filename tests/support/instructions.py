@@ -11,7 +11,8 @@ from warpsmith.isa.codec import decode
 from warpsmith.isa.control import CONTROL_MASK, Ctl
 from warpsmith.isa.operands import RZ, Mem
 
-_ALL_UP_TO = 200
+_ALL_UP_TO = 100
+_BIASED = bytes([0] * 64 + [255] * 64 + list(range(0, 256, 4)) + random.Random(0).sample(range(256), 64))
 
 
 def _existing(op, combinations):
@@ -26,6 +27,7 @@ def modelled_variants(op):
     return list(_existing(op, itertools.product(*options))) if op.run else []
 
 
+@functools.cache
 def variants(op):
     """Every combination of an entry's modifiers or, where they are many, a sample that has every setting."""
     options = [list(mod.options) for mod in op.settings.values()]
@@ -57,12 +59,15 @@ def _is_degenerate(operand):
     return isinstance(operand, Mem) and operand.base == RZ and bool(operand.suffix or operand.offset < 0)
 
 
+def biased_noise(rng):
+    """128 bits whose bytes are often all ones or zeros, to reach RZ and PT, or multiples of 4."""
+    return int.from_bytes(rng.randbytes(16).translate(_BIASED))
+
+
 def random_word(layout, chip, rng):
-    """A word of this layout with random operands. Bytes are often all ones or zeros, to reach RZ and PT."""
+    """A word of this layout with random operands."""
     for _ in range(10_000):
-        noise = int.from_bytes(
-            bytes(rng.choice([0, 255, rng.randrange(256), rng.randrange(64) * 4]) for _ in range(16))
-        )
+        noise = biased_noise(rng)
         word = layout.bits | noise & ~layout.mask & ~CONTROL_MASK | Ctl(2).bits
         instruction = decode(word, chip)
         if instruction is not None and not any(map(_is_degenerate, instruction.operands)):

@@ -6,28 +6,19 @@ import random
 from collections import Counter
 from pathlib import Path
 
+from support.corpus import code_words
 from support.printing import mismatches
 from support.vendor import nvdisasm
-from warpsmith.cubin import elf
 from warpsmith.isa.chips import Chip
-from warpsmith.isa.codec import code_of, decode, encode, words_of
+from warpsmith.isa.codec import code_of, decode, encode
 from warpsmith.isa.control import CONTROL_MASK
 
 REQUIRED_SHARE = 0.999
 _REGISTERS = 0xFF << 64 | 0xFFFFFFF << 12 | 15 << 122  # where most instructions have their guard, registers and reuse
 
 
-def words_in(folder: Path) -> Counter[int]:
-    counts: Counter[int] = Counter()
-    for cubin in sorted(folder.glob("*.cubin")):
-        for section in elf.read_elf(cubin.read_bytes())[1]:
-            if section.name.startswith(".text."):
-                counts.update(words_of(section.data))
-    return counts
-
-
 def report(folder: Path, chip: Chip, sample_size: int, cache: Path) -> bool:
-    counts = words_in(folder)
+    counts = Counter(word for cubin in sorted(folder.glob("*.cubin")) for word in code_words(cubin.read_bytes()))
     decoded = {word: decode(word, chip) for word in counts}
     unknown = Counter({word: counts[word] for word, instruction in decoded.items() if instruction is None})
     changed = [word for word, instruction in decoded.items() if instruction and encode(instruction, chip) != word]

@@ -30,8 +30,11 @@ def parse_mnemonic(mnemonic: str, chip: Chip) -> list[Variant]:
         return variants
     if errors:
         raise errors[0]
-    known = [op.mnemonic for op in family or OPS if chip in op.chips]
-    nearest = difflib.get_close_matches(mnemonic if family else mnemonic.split(".")[0], known, 1, 0 if family else 0.6)
+    if family:
+        nearest = difflib.get_close_matches(mnemonic, [op.mnemonic for op in family], n=1, cutoff=0)
+    else:
+        known = [word for word, ops in _by_first_word().items() if any(chip in op.chips for op in ops)]
+        nearest = difflib.get_close_matches(mnemonic.partition(".")[0], known, n=1)
     raise EncodingError(f"unknown instruction {mnemonic}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
 
 

@@ -152,6 +152,8 @@ def _match(variant: Variant, texts: _Texts, chip: Chip) -> Reading:
     for at, slot in enumerate(variant.slots):
         allowed = dict.fromkeys(form[at] for form in forms)
         offered = shapes_for(_shape_of(texts[taken]), slot, chip) if taken < len(texts) else ()
+        if "[R]" in offered and all(layouts[form].tied for form in forms if form[at] == offered[0]):
+            offered = ("[R]",)  # a descriptor that depends on another operand is never implied
         if shape := next((shape for shape in offered if shape in allowed), None):
             count = len(slot.kind.floats) if shape == "immediate" else 1
             places.append(slice(taken, taken + count) if count > 1 else taken)

@@ -29,10 +29,10 @@ def encode(instruction: Instruction, chip: Chip) -> int:
     if instruction.ctl.batch and not variant.takes_batch:
         raise EncodingError(f"{variant.op.name} has reuse flags where a batch mark would go")
     if layout.clash and word & layout.clash == layout.clash:
-        first, second = variant.op.one_sign
-        raise EncodingError(f"{variant.op.name} cannot have a sign on both {first} and {second}; swap one with c")
+        both = " and ".join(variant.op.one_sign)
+        raise EncodingError(f"{variant.op.name} cannot have a sign on both {both}; swap one with c")
     if layout.tied and Pattern(variant, layout).operands(word) != operands:
-        raise EncodingError(f"the register operands of {variant.op.name} share a field, so they must be equal")
+        raise EncodingError(f"the register operands of {variant.op.name} share a field, so they must agree")
     if instruction.ctl.write is not None and not variant.takes_write_scoreboard:
         raise EncodingError(f"{variant.op.name} has no result, so it cannot set a write scoreboard")
     return word

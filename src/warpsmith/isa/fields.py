@@ -302,6 +302,8 @@ class MemField(Field):
     descriptor: int | None = None
     policy: bool = False
     """Ampere has a bit for a descriptor that carries a cache policy, which we write `desc[UR4.POLICY]`."""
+    bare_uniform: bool = False
+    """Whether `[UR4]` stands for `[RZ.64+UR4]`."""
 
     @property
     def shape(self) -> str:
@@ -313,6 +315,8 @@ class MemField(Field):
         return registers | self.offset.mask | union(self.suffixes.values()) | self.policy * _POLICY_BIT
 
     def encode(self, operand: Mem[Reg], slot: Slot) -> int:
+        if self.bare_uniform and operand.base == RZ and not operand.suffix:
+            operand = replace(operand, suffix="64")
         if operand.suffix not in self.suffixes:
             wanted = " or ".join(f"`R0.{suffix}`" if suffix else "`R0`" for suffix in self.suffixes)
             raise EncodingError(f"the base register must be written like {wanted}")
@@ -324,7 +328,7 @@ class MemField(Field):
         if self.descriptor:
             if operand.uniform is not None:
                 raise EncodingError("an address cannot have both a descriptor and a uniform register")
-            bits |= _index(operand.descriptor, UR, 2) << self.descriptor
+            bits |= self._descriptor_bits(operand.descriptor) << self.descriptor
             if mark := operand.descriptor and operand.descriptor.halves:
                 if mark != _POLICY or not self.policy:
                     raise EncodingError(f"`.{mark}` is not allowed here")
@@ -333,14 +337,33 @@ class MemField(Field):
 
     def decode(self, word: int, slot: Slot) -> Mem[Reg]:
         suffix = _named(self.suffixes, word & union(self.suffixes.values()))
-        descriptor = _register_at(word, self.descriptor, UR, 2) if self.descriptor else None
+        descriptor = self._descriptor_in(word >> self.descriptor) if self.descriptor else None
+        base = _register_at(word, self.base, R, base_width(suffix, slot)) if self.base else RZ
         return Mem(
-            _register_at(word, self.base, R, base_width(suffix, slot)) if self.base else RZ,
+            base,
             self.offset.get_signed(word),
             _register_at(word, self.uniform, UR, slot.width) if self.uniform else None,
             replace(descriptor, halves=_POLICY) if descriptor and self.policy and word & _POLICY_BIT else descriptor,
-            suffix,
+            "" if self.bare_uniform and base == RZ and suffix == "64" else suffix,
         )
+
+    def _descriptor_bits(self, descriptor: Reg | None) -> int:
+        return _index(descriptor, UR, 2)
+
+    def _descriptor_in(self, word: int) -> Reg:
+        return _register_at(word, 0, UR, 2)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FollowingDescriptorField(MemField):
+    """The descriptor is the pair after the uniform register that another operand has in the same bits."""
+
+    def _descriptor_bits(self, descriptor: Reg | None) -> int:
+        # Not UR4, which the text leaves out on Ampere: without a descriptor, it stands for another form.
+        return _fit("descriptor", _index(descriptor, UR, 1), 5, UR.count - 2) - 1
+
+    def _descriptor_in(self, word: int) -> Reg:
+        return UR[self._descriptor_bits(Reg(UR, (word & UR.count) + 1)) + 1]
 
 
 def base_width(suffix: str, slot: Slot) -> int:

@@ -264,7 +264,7 @@ class Layout:
     clash: int
     """Sign bits that must not all be set."""
     tied: bool
-    """Whether two operands share a field, and so must be equal."""
+    """Whether two operands share a field, and so must agree."""
 
 
 @dataclass(frozen=True, slots=True)

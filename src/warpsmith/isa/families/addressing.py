@@ -55,10 +55,12 @@ def global_forms(
 ) -> list[Form]:
     """Through a descriptor, as ptxas does it; from a register pair alone; and from a uniform base."""
     uniform |= UNIFORM_BIT
+    based = MemField({"U32": 0, "64": 1 << pair_bit}, uniform=uniform_at)
     return [
         *described(uniform | 1 << pair_bit | 1 << descriptor_bit, MemField({"64": 0}, descriptor=uniform_at)),
         plain,
-        at(uniform, MemField({"U32": 0, "64": 1 << pair_bit}, uniform=uniform_at)),
+        Form(uniform, {"address": replace(based, bare_uniform=True)}, AMPERE),
+        Form(uniform, {"address": based}, HOPPER),
     ]
 
 

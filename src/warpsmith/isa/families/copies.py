@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import EVICT, GLOBAL, OPERATIONS, PREFETCHES, UNSCALED, described
-from warpsmith.isa.fields import MemField, OptionalRegField, bits_at
+from warpsmith.isa.fields import FollowingDescriptorField, MemField, OptionalRegField, bits_at
 from warpsmith.isa.kinds import SHARED_ADDRESS
 from warpsmith.isa.meaning import memory
 from warpsmith.isa.modifiers import choice, flag, unmodelled, word
@@ -15,6 +15,8 @@ from warpsmith.isa.timing import Unit
 
 _TO = MemField(UNSCALED, base=16, offset=bits_at(44, 20))
 _FROM = MemField({"64": 0}, offset=bits_at(32, 12))
+_INDEXED_TO = replace(_TO, uniform=64)
+_AFTER = FollowingDescriptorField(_FROM.suffixes, offset=_FROM.offset, descriptor=64)
 _PAIR_BIT = 1 << 70
 
 _MAP = register("map", UR, 24, 2, text="[{}]")
@@ -54,7 +56,8 @@ LDGSTS = Op(
         *described(0x200 | _PAIR_BIT | 1 << 76, replace(_FROM, descriptor=64)),
         Form(0x200 | _PAIR_BIT | UR.count << 64, {"address": _FROM}, HOPPER),
         Form(0x200, {"address": replace(_FROM, suffixes={"U32": 0, "64": _PAIR_BIT}, uniform=64)}),
-        Form(_PAIR_BIT, {"to": replace(_TO, uniform=64), "address": _FROM}),
+        Form(_PAIR_BIT, {"to": _INDEXED_TO, "address": _FROM}),
+        *(replace(form, fields={**form.fields, "to": _INDEXED_TO}) for form in described(_PAIR_BIT | 1 << 76, _AFTER)),
     ],
     slots=[Slot("to", SHARED_ADDRESS, _TO), GLOBAL, pred_src("valid", default=PT, optional=True)],
     mods=[

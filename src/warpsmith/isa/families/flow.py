@@ -6,7 +6,7 @@ from warpsmith.isa.chips import AMPERE, HOPPER
 from warpsmith.isa.fields import RegField, Signs, TargetField, bits_at, name_field
 from warpsmith.isa.kinds import BITS, SYMBOL
 from warpsmith.isa.meaning import flow
-from warpsmith.isa.modifiers import choice, flag, unmodelled, word
+from warpsmith.isa.modifiers import Setting, choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import PT, UP, UR, B, R
 from warpsmith.isa.slots import (
@@ -52,7 +52,7 @@ _STATES = name_field(
     first_code=16,
 )
 _STATE_FIELDS = RegField(B, 24), _STATES
-_BARRIER_MODES = {
+_BARRIER_MODES: dict[Setting, int] = {
     "SYNC.DEFER_BLOCKING": 64,
     "SYNC": 0,
     "ARV": 8,
