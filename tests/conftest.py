@@ -1,21 +1,13 @@
 import pytest
 
-from warpsmith.runtime import emulate, gpu_present, open_device
+pytest_plugins = ["warpsmith.pytest_plugin", "pytester"]  # ours by name too, for a checkout that is not installed
 
 
 @pytest.fixture
-def gpu():
-    """The first GPU. Without one, the test is skipped."""
-    if not gpu_present():
-        pytest.skip("there is no GPU")
-    return open_device("cuda")
+def gpu(ws_gpu):
+    return ws_gpu
 
 
-@pytest.fixture(params=["sm_86", "sm_90", *["cuda"] * gpu_present()])
-def device(request):
-    """Each emulated chip, on which host arrays then run too, and the GPU if there is one."""
-    if request.param == "cuda":
-        yield open_device("cuda")
-    else:
-        with emulate(request.param) as emulator:
-            yield emulator
+@pytest.fixture
+def device(ws_device):
+    return ws_device

@@ -45,6 +45,7 @@ from warpsmith.edit.assembly import assemble_cubin
 from warpsmith.edit.export import disassemble_cubin
 from warpsmith.edit.half_format import HalfFormatError
 from warpsmith.edit.reschedule import reschedule
+from warpsmith.emu import debug
 from warpsmith.errors import (
     AssemblyError,
     BuildError,
@@ -142,6 +143,7 @@ __all__ = [
     "blocks",
     "check",
     "custom_op",
+    "debug",
     "disassemble",
     "disassemble_cubin",
     "emulate",

@@ -11,7 +11,7 @@ CEILING = "copy"
 
 @dataclass
 class Result:
-    """Lower is better, for ours and the peers."""
+    """Where there are peers, lower is better."""
 
     benchmark: str
     case: str

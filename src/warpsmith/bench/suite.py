@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.bench import building, cross_entropy, linear_step, pointwise, training, transpose
+from warpsmith.bench import building, cross_entropy, emulator, linear_step, pointwise, training, transpose
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.measure import Result
 from warpsmith.bench.warming import warm_inductor
@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "build": Benchmark(building.measure_build),
     "launch": Benchmark(lambda: building.measure_launch(_operations()), needs_gpu=True),
     "bob": Benchmark(training.measure_bob),
+    "emulator": Benchmark(emulator.measure_emulator),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
     "pointwise": pointwise.COMPARISON,

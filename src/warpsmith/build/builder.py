@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from warpsmith.build.memory import Memory
 from warpsmith.build.opcodes import Asm
 from warpsmith.build.pointers import Usage
+from warpsmith.build.printing import Printing
 from warpsmith.build.threads import Threads
 from warpsmith.build.trace import Trace
 from warpsmith.build.values import V
@@ -13,7 +14,7 @@ from warpsmith.isa.operands import Const, Reg
 from warpsmith.passes.ir import Virtual
 
 
-class Builder(Memory, Threads):
+class Builder(Memory, Printing, Threads):
     """Lower-case methods pick instructions. Each method of `k.asm` is exactly one, under NVIDIA's name."""
 
     def __init__(self, trace: Trace, threads: tuple[int, int, int]) -> None:

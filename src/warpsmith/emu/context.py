@@ -27,13 +27,16 @@ class Context:
     rng: random.Random
     tools: Sequence[Tool]
 
+    def origin(self, pc: int) -> Origin:
+        return self.origins[pc] if pc < len(self.origins) else ()
+
     def place(self, pc: int) -> str:
         """The instruction at `pc` with its offset, then the Python that it came from."""
         pc = min(pc, len(self.program.instructions) - 1)
         if pc < 0:
             return "the kernel has no code"
         line = f"{pc * WORD_BYTES:#06x}  {self.program.text(pc)}"
-        origin = self.origins[pc] if pc < len(self.origins) else ()
+        origin = self.origin(pc)
         return f"{line}\n  from {describe(origin)}" if origin else line
 
     def who(self, block: int, thread: int) -> str:

@@ -14,6 +14,7 @@ from warpsmith.emu.context import Context
 from warpsmith.emu.grid import Dim3, block_layout, constant_bank
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Memory
+from warpsmith.emu.printing import Printer, prints
 from warpsmith.emu.program import program_of
 from warpsmith.emu.wave import Wave
 from warpsmith.origin import Origin
@@ -57,7 +58,7 @@ def run(
         image.shared_bytes + shared_bytes,
         DEFAULT_FUEL if fuel is None else fuel,
         random.Random(seed),
-        [*(fresh_checks() if checks else ()), *watch],
+        [*(fresh_checks() if checks else ()), *[Printer] * prints(origins), *watch],
     )
     with np.errstate(all="ignore"):
         _finish(_waves(context))

@@ -50,7 +50,7 @@ class _Simplifier:
                 node.rename(self.same_as)
             if not self.known.keys().isdisjoint(node.uses):
                 self._fill_in_constants(node)
-            if type(node.guard) is Reg:
+            if type(node.guard) is Reg and not (node.chosen and node.guard.sign):
                 if node.guard.sign:
                     continue
                 node.guard, node.merges = None, False

@@ -1,0 +1,80 @@
+"""A line for each instruction that one thread or warp runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warpsmith.emu.debug.focus import Follower, Index, register_values
+from warpsmith.emu.lanes import ranges
+from warpsmith.emu.program import Step
+from warpsmith.isa import kinds
+from warpsmith.isa.chips import WORD_BYTES
+from warpsmith.isa.instruction import Instruction
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.operands import Reg, register_of
+from warpsmith.origin import source_lines
+
+if TYPE_CHECKING:
+    from warpsmith.emu.wave import Wave
+
+_SASS_COLUMNS = 44
+
+
+class Trace(Follower):
+    """Gives `out` the Python line and SASS of each instruction, what it read, and after `->` what it wrote."""
+
+    def __init__(
+        self,
+        *,
+        block: Index = 0,
+        thread: Index | None = None,
+        warp: int | None = None,
+        out: Callable[[str], object] = print,
+    ) -> None:
+        super().__init__(block, thread, warp)
+        self._out = out
+        self._heading = ""
+
+    def visit(self, wave: Wave, warp: int, lanes: Array, step: Step) -> None:
+        context, pc = wave.context, wave.pc
+        instruction = context.program.instructions[pc] if pc < len(context.program.instructions) else None
+        if instruction is None or not instruction.variant.runs(instruction.operands):
+            step(wave)  # a fault, which says all that there is to say
+            return
+        line = next(iter(source_lines(context.origin(pc))), None)
+        if (heading := f"{line}  {line.text}" if line else self._heading) != self._heading:
+            self._out(heading)
+            self._heading = heading
+        if (guard := instruction.guard) is not None:
+            holds = True if guard.is_constant else register_values(wave, guard, warp, lanes)
+            lanes = lanes[np.broadcast_to(holds != bool(guard.sign), lanes.shape)]
+        text = f"  {pc * WORD_BYTES:#06x}  {context.program.text(pc):{_SASS_COLUMNS}}"
+        if not len(lanes):
+            self._out(f"{text} skipped")
+            step(wave)
+            return
+
+        def shown(registers: Iterable[int]) -> list[str]:
+            named = (each for each in map(register_of, dict.fromkeys(registers)) if each.file in wave.registers)
+            return [f"{each}={_format(register_values(wave, each, warp, lanes), instruction, each)}" for each in named]
+
+        parts = [text, *[f"lanes {ranges(lanes)}:"] * self.whole_warp, *shown(instruction.reads())]
+        try:
+            step(wave)
+            if results := shown(instruction.writes()):
+                parts += ["->", *results]
+        finally:
+            self._out(" ".join(parts).rstrip())
+
+
+def _format(values: Array, instruction: Instruction, register: Reg) -> str:
+    pairs = zip(instruction.variant.slots, instruction.operands, strict=True)
+    is_float = any(slot.kind is kinds.F32 and getattr(each, "name", "") == register.name for slot, each in pairs)
+    if values.dtype == bool:
+        texts = [str(int(each)) for each in values]
+    else:
+        texts = [str(each) for each in values.view(np.float32)] if is_float else [f"{each:#x}" for each in values]
+    return texts[0] if len(set(texts)) == 1 else f"[{' '.join(texts)}]"
