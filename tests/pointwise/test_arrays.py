@@ -32,7 +32,7 @@ def assert_equal(found, expected):
 @pytest.fixture
 def tiles(monkeypatch):
     """Small arrays take the paths of large ones."""
-    for limit in ("FEW_ELEMENTS", "_ENOUGH_FOR_LONG_RUNS", "_MANY_BYTES"):
+    for limit in ("FEW_ELEMENTS", "_ENOUGH_FOR_LONG_RUNS", "_MANY_BYTES", "_LONG_AXIS"):
         monkeypatch.setattr(layout, limit, 0)
 
 
@@ -88,11 +88,11 @@ def test_random_layouts(one_device, tiles, monkeypatch, seed):
 
 @pytest.mark.parametrize("dtype", [BF16, np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(136, 200), (131, 133), (33, 3, 48), (20, 2, 3, 17)])
-def test_arrays_that_run_along_different_axes(one_device, tiles, shape, dtype):
+def test_arrays_that_run_along_different_axes(device, tiles, shape, dtype):
     def function(x, across, bias):
         x += bias / across
 
-    memory, exact = Memory(one_device), np.float64 if dtype is np.float64 else np.float32
+    memory, exact = Memory(device), np.float64 if dtype is np.float64 else np.float32
     x, across, bias = values(shape, dtype), values(shape[::-1], dtype, 1).T, values(shape[-1], dtype, 2)
     across[3::7, ..., 5::11] = np.inf
     expected = (x.astype(exact) + bias.astype(exact) / across.astype(exact)).astype(dtype)

@@ -51,9 +51,8 @@ class Bob:
         losses, gradient = _cross_entropy(plan, logits, targets, scale=1 / batch)
         plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES)
         optimizer = AdamW(linear_decay(LEARNING_RATE, steps), beta2=0.99)
-        optimizer.record(
-            plan, plan.buffer("schedule", AdamW.SLOTS, np.float64), table, means, variances, table_gradient
-        )
+        schedule = plan.buffer("schedule", AdamW.SLOTS, np.float64)
+        optimizer.record(plan, schedule, table, means, variances, table_gradient)
         plan.launch(record_mean, self._losses, step, losses, batch, batch, LOG_SLOTS, grid=1)
         return plan
 

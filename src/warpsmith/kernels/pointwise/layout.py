@@ -18,6 +18,7 @@ _SHORT_RUN, _ENOUGH_FOR_LONG_RUNS = 4, 2**19
 _MANY_BYTES = 2**23
 _BYTES_IN_FLIGHT = 32  # a thread's loads, enough to cover the memory's latency
 _SIDES, _MOST_STAGED_BYTES = (32, 64), 2**14
+_LONG_AXIS = 1024  # along a shorter one, too much of the last large square is beyond the edge
 _MOST_ELEMENTS, _MOST_REGISTERS, _MOST_OPERATIONS = 16, 96, 600
 
 
@@ -155,7 +156,7 @@ class _Planner:
         small, large = _SIDES
         staged = sum(each.itemsize for each, walk in zip(self.arrays, self.walks, strict=True) if walk is Walk.COLUMNS)
         fits = self.most >= large**2 // THREADS and staged * large**2 <= _MOST_STAGED_BYTES
-        return large if fits and self.is_large and min(self.lengths[-2:]) > 2 * large else small
+        return large if fits and self.is_large and min(self.lengths[-2:]) >= _LONG_AXIS else small
 
     def _run(self, most: int) -> int:
         if self.count <= FEW_ELEMENTS:
