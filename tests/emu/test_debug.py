@@ -28,10 +28,11 @@ def line_of(text):
 
 
 def watched(*tools, turns=2):
-    out, x = np.zeros(192, np.float32), np.arange(192, dtype=np.float32)
-    with ws.emulate(watch=tools):
-        triple.launch(out, x, turns, grid=3)
-    assert (out == x * 3**turns).all()
+    x = np.arange(192, dtype=np.float32)
+    with ws.emulate(watch=tools) as device:
+        out = device.allocate(192, np.float32)  # aligned, unlike NumPy's arrays, so that sectors can be counted
+        triple.launch(out, device.upload(x), turns, grid=3)
+    assert (out.read() == x * 3**turns).all()
 
 
 def test_a_thread_is_traced_under_its_python_lines(monkeypatch):
