@@ -46,7 +46,7 @@ ONLY_37 = "ISETP.EQ.AND P0, PT, R1, 0x25, PT\n"
     ],
 )
 def test_the_one_thread_at_fault_is_blamed(body, expected):
-    message = fault(ONLY_37 + body, grid=2, shared=20)
+    message = fault(ONLY_37 + body, grid=2, shared=20, origins=[()])
     assert expected in message
     assert "block (1, 0, 0), thread (5, 0, 0)" in message
 

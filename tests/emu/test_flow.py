@@ -211,3 +211,8 @@ def test_the_clock_counts_the_instructions_of_its_own_warp():
         IADD3 R4, R4, -R5, RZ
     """
     assert each_thread(body, block=64).tolist() == [2] * 32 + [3] * 32
+
+
+def test_compiled_code_may_use_uniform_registers_in_a_diverged_warp():
+    body = "MOV R4, RZ\nISETP.NE.AND P0, PT, R0, 0x3, PT\n@P0 BRA end\nUMOV UR4, 0x7\nMOV R4, UR4\nend:"
+    assert each_thread(body).tolist() == [7 * (thread == 3) for thread in range(32)]

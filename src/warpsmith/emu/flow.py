@@ -140,7 +140,8 @@ class Flow:
         return self.blocks[block], thread
 
     def require_convergence(self) -> None:
-        if self._diverged:
+        """A rule of the builder's. ptxas runs uniform code in diverged warps, on registers that it knows are free."""
+        if self._diverged and self.context.origins:
             parted = self.active & (self._masks != self._alive)[self.rows, None]
             if parted.any():
                 self.fault(parted, "a uniform instruction runs while the lanes of its warp are diverged")
