@@ -96,3 +96,17 @@ def test_atomics_and_warp_reductions(device):
     totals, tickets = run(device, tally, np.zeros(3, np.int32), np.zeros(192, np.int32), grid=3)
     assert totals.tolist() == [192, -91, sum(range(192))]
     assert sorted(tickets) == list(range(192))
+
+
+@pytest.mark.parametrize("kind", [ws.U8, ws.F16])
+@pytest.mark.parametrize("step", [1, -1])
+def test_narrow_values_are_repacked_only_if_they_move(device, kind, step):
+    x = np.arange(16 // kind.dtype.itemsize).astype(kind.dtype)
+
+    @ws.kernel(threads=1)
+    def move(k, out: Ptr[kind], source: Ptr[kind]):
+        k.store_vec(out, k.load_vec(source, len(x))[::step])
+
+    out, _ = run(device, move, np.zeros_like(x), x, grid=1)
+    np.testing.assert_array_equal(out, x[::step])
+    assert ("PRMT" in move.build("sm_90").listing()) == (step == -1)

@@ -41,6 +41,8 @@ class Narrow(Value):
         """One word with the values side by side, the first lowest."""
         size = cls.dtype.itemsize
         word, picks = values[0].whole_word(), [values[0].first_byte + at for at in range(size)]
+        if all(value.whole_word() == word and value.first_byte == at * size for at, value in enumerate(values)):
+            return word
         for value in values[1:]:
             picks += [4 + value.first_byte + at for at in range(size)]
             selector = sum(pick << 4 * at for at, pick in enumerate(picks))
