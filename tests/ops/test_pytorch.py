@@ -8,25 +8,13 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
+from support.tensors import WHERE, close, compiled, randn, torch
 from warpsmith import F32, U32, Builder, Ptr
-
-torch = pytest.importorskip("torch")
-WHERE = "cuda" if ws.gpu_present() else "cpu"
-BACKEND = "inductor" if ws.gpu_present() else "aot_eager"
-close = torch.testing.assert_close
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def randn(*shape, **options):
-    return torch.randn(shape, device=WHERE, **options)
-
-
-def compiled(function, **options):
-    return torch.compile(function, fullgraph=True, backend=BACKEND, **options)
 
 
 @ws.kernel(threads=64)
@@ -145,16 +133,15 @@ def test_a_bare_launch_breaks_the_graph():
         launch_multiply(out, x + 1, x, 2.0)
         return out + 1
 
-    x = randn(5)
-    close(torch.compile(doubled_square, backend="eager")(x), 2 * (x + 1) * x + 1)
+    x, traced = randn(5), torch.compile(doubled_square, backend="eager")
+    for function in (doubled_square, traced):
+        close(function(x), 2 * (x + 1) * x + 1)
 
 
 def test_pytorch_can_be_imported_after_us_and_our_first_use_be_compiled():
     script = f"""
 import sys; sys.path[:] = {sys.path}
 import warpsmith as ws
-if sys.argv[1:]:
-    ws.ops
 assert "torch" not in sys.modules
 import torch
 loss_of = torch.compile(lambda x, t: ws.ops.cross_entropy(x, t)[0], fullgraph=True, backend="aot_eager")
@@ -202,3 +189,12 @@ def test_cupy_arrays_give_cupy_results(gpu):
     loss, _ = ws.ops.cross_entropy(cupy.zeros((2, 4), np.float32), cupy.zeros(2, np.int64))
     assert isinstance(loss, cupy.ndarray)
     assert loss.tolist() == pytest.approx([math.log(4)] * 2)
+
+
+def test_what_would_be_silently_lost_is_refused():
+    x, targets = randn(2, 4), torch.zeros(2, dtype=torch.int64, device=WHERE)
+    ws.ops.cross_entropy(torch.complex(x, x).imag, targets)
+    with pytest.raises(ws.LaunchError, match="logits is a lazily conjugated or negated view"):
+        ws.ops.cross_entropy(torch.complex(x, x).conj().imag, targets)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ws.LaunchError, match="no forward-mode derivative"):
+        ws.ops.cross_entropy(torch.autograd.forward_ad.make_dual(x, x), targets)

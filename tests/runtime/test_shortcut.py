@@ -1,12 +1,18 @@
 """Warm launches on CUDA tensors, through a mock driver."""
 
+import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from support import mock_driver
 from support.text_kernels import U32, TextKernel, add, echo, gather, shape_of_matrix, source
 from warpsmith.errors import LaunchError
-from warpsmith.runtime import Launcher, Scalar, launching
+from warpsmith.runtime import Buffer, Launcher, Scalar, launching
+from warpsmith.runtime.binding import bind
+from warpsmith.runtime.cuda import gpu
 
 torch = pytest.importorskip("torch")
 
@@ -91,3 +97,25 @@ def test_a_thread_with_another_context_can_launch(driver, x):
     launcher.launch((x, x, x, 2), 1)
     assert x[:3].tolist() == [0, 2, 2]
     assert not driver.context_is_current
+
+
+def test_threads_that_launch_at_once_keep_their_own_arguments(driver, x):
+    launcher = warm(add, x, x, x, 1)
+    driver.before_reading = threading.Barrier(2, timeout=30).wait
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda own: launcher.launch((own, own, own, 1), 1), [x[1:], x[2:]]))
+    assert x[:4].tolist() == [0, 2, 4, 3]
+
+
+def test_a_plan_gives_the_driver_each_launchs_own_parameters(driver):
+    device, kernel = gpu(mock_driver.ORDINAL), echo(Scalar("s", U32), [0])
+    out, seen = Buffer(device, (1,), U32, 2**40, None), []
+
+    def add_node(graph, after, count, node):
+        table = (ctypes.c_void_p * 2).from_address(int(node.kernelParams))
+        seen.append((ctypes.c_uint64.from_address(table[0]).value, ctypes.c_uint32.from_address(table[1]).value))
+        return 0, 0
+
+    driver.cuGraphAddKernelNode = add_node
+    device.record([bind(kernel.program(device.chip), device, (out, s), 1, None, 0) for s in (5, 6)], [[], [0]])
+    assert seen == [(2**40, 5), (2**40, 6)]

@@ -24,7 +24,7 @@ class MockDriver:
     def __init__(self, bindings):
         self._bindings, self._images, self.storages = bindings, [], {}
         self.stream, self.context_is_current = 0, True
-        self.launches = []
+        self.launches, self.before_reading = [], lambda: None
         self.entry = ctypes.cast(_LaunchKernelEx(self._launch), ctypes.CFUNCTYPE(ctypes.c_int))  # untyped, as it is
 
     def __getattr__(self, name):
@@ -53,6 +53,7 @@ class MockDriver:
     def _launch(self, config, handle, table, _):
         if not self.context_is_current:
             return self._bindings.CUresult.CUDA_ERROR_INVALID_CONTEXT
+        self.before_reading()
         image, memory = self._images[handle - _HANDLES], emu.Memory()
         read = self._bindings.CUlaunchConfig(_ptr=config)
         assert read.numAttrs == 0
@@ -80,7 +81,7 @@ def install(monkeypatch):
     monkeypatch.setattr(cuda, "find_driver", lambda: driver)
     monkeypatch.setattr(cuda, "launch_entry", lambda: driver.entry)
     monkeypatch.setattr(cuda, "_opened", {})
-    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True), raising=False)
     monkeypatch.setattr(torch.Tensor, "data_ptr", noted_address, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: driver.stream, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: ORDINAL, raising=False)

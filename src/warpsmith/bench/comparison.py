@@ -76,8 +76,8 @@ class Comparison(Generic[Case]):
 
         mine, theirs = self.contest(case), self.contest(case)
         ours, expected = mine.ours(*mine.inputs), (theirs.reference or theirs.eager)(*theirs.inputs)
-        several = isinstance(mine.tolerance, list)
-        checks = zip(ours, expected, mine.tolerance, strict=True) if several else [(ours, expected, mine.tolerance)]
+        limits = mine.tolerance
+        checks = [*zip(ours, expected, limits, strict=True)] if isinstance(limits, list) else [(ours, expected, limits)]
         try:
             for actual, wanted, tolerance in checks:
                 torch.testing.assert_close(actual, wanted, **tolerance)

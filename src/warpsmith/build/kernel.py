@@ -82,7 +82,8 @@ class Kernel:
 
     def launch(self, /, *args: Any, grid: Dims) -> None:
         """Runs where the arrays are: on their GPU and current stream, or for host arrays in the emulator."""
-        self._launcher.launch(args, grid)
+        if not self._launcher.shortcut(args, grid, None, 0):
+            self._launcher.launch(args, grid)
 
     def emulate(self, *args: Any, grid: Dims, arch: str | Chip = "sm_90") -> None:
         """Runs on host arrays in the emulator, even where there is a GPU."""

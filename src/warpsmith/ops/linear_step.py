@@ -1,17 +1,37 @@
 """`ws.ops.linear_step`."""
 
+import operator
 from typing import Any, TypeVar, cast
 
 from warpsmith.kernels.linear_step import Order, launch_linear_step
 from warpsmith.ops.operation import Operation
+from warpsmith.ops.pointwise import pointwise
 from warpsmith.runtime import Replayer
 
 Array = TypeVar("Array")
+
+_add_scaled = pointwise(lambda a, b, c: a + b * c)
+_product = pointwise(operator.mul)
+
+
+def _backward(upstream: tuple[Any, ...], y: Any, w: Any, x: Any, t: Any, eta: float) -> tuple[Any, Any, Any]:
+    def times(matrix: Any, vector: Any) -> Any:
+        return linear_step(matrix, vector, vector.new_zeros(matrix.shape[0]), 0.0, order="tree")[0]
+
+    by_y, by_loss, by_dw, by_new_w = upstream
+    error, by_dw = _add_scaled(y, t, -1.0), _add_scaled(by_dw, by_new_w, -eta)
+    by_error = _add_scaled(times(by_dw, x), by_loss, error)
+    by_y = _add_scaled(by_y, by_error, 1.0)
+    by_x = _add_scaled(times(w.T, by_y), times(by_dw.T, error), 1.0)
+    return _add_scaled(by_new_w, by_y[:, None], x), by_x, _product(by_error, -1.0)
+
 
 _LINEAR_STEP = Operation(
     "linear_step",
     Replayer(launch_linear_step).run,
     outputs=lambda w, *_: [(shape, w.dtype) for shape in (w.shape[:1], (), w.shape, w.shape)],
+    backward=_backward,
+    saved=lambda results, w, x, t, eta, _: (results[0], w, x, t, eta),
 )
 
 

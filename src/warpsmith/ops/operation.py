@@ -55,7 +55,7 @@ class Operation:
             from warpsmith.ops.torch_graph import call_by_key
 
             return call_by_key(self.key, *args)
-        involved = torch._C._len_torch_dispatch_stack()
+        involved = torch._C._len_torch_dispatch_stack() or torch.autograd.forward_ad._current_level >= 0
         for arg in args:
             if type(arg) is torch.Tensor:
                 involved = involved or arg.requires_grad

@@ -1,6 +1,7 @@
 """`ws.ops.pointwise`."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from warpsmith.build import Kernel
 from warpsmith.errors import InputError, LaunchError
 from warpsmith.kernels.pointwise import Function, launch_backward, launch_pointwise
 from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.ops.pointwise_operation import operation_for
 from warpsmith.pointwise import Expr, derivative_of
 from warpsmith.runtime import Plan, empty_like
 from warpsmith.runtime.arrays import library_of
@@ -21,13 +23,14 @@ class Pointwise:
             raise InputError(f"pointwise takes a function, such as `lambda x, y: x * y + 1`; got {function!r}")
         functools.update_wrapper(self, function, updated=())
         self.function = Function(function)
+        self._operation = operation_for(self.function)
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         """Runs where the arrays are. `out` is an array, or a tuple of them, to take what the function returns."""
-        given, outs = [*args, *named.values()], _several(out)
-        if any(isinstance(each, Expr) for each in given):  # one pointwise function is calling another
-            return self.function.function(*args, **named)
-        return launch_pointwise(Kernel.launch, _beside([*given, *(outs or ())]), self.function, given, (*named,), outs)
+        for each in (*args, *named.values()):
+            if isinstance(each, Expr):  # one pointwise function is calling another
+                return self.function.function(*args, **named)
+        return _call(self._operation.call, args, named, out)
 
     def record(self, plan: Plan, /, *args: Any, out: Any = None, **named: Any) -> Any:
         """Adds the same call to a plan. Without `out`, the results are the plan's scratch."""
@@ -56,7 +59,22 @@ def pointwise(function: Callable[..., Any]) -> Pointwise:
     The result takes arrays that broadcast together, and Python numbers, which can change without a new build.
     The function returns values, or assigns to its arguments with `x[...] = ` and `x += `, or both.
     """
-    return Pointwise(function)
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.compiler.is_dynamo_compiling():
+        return Pointwise(function)
+    from warpsmith.ops.torch_graph import call_by_key, pointwise_key
+
+    call = functools.partial(call_by_key, pointwise_key(function))
+    return lambda *args, out=None, **named: _call(call, args, named, out)  # type: ignore[return-value]
+
+
+def _call(call: Callable[..., Any], args: Sequence[Any], named: dict[str, Any], out: Any) -> Any:
+    """Puts the arguments as `operation_for` takes them."""
+    if out is None and not named:
+        return call("0", *args)
+    outs = _several(out) or ()
+    results = call(" ".join([str(len(outs)), *named]), *args, *named.values(), *outs)
+    return out if outs else results
 
 
 def _several(arrays: Any) -> Sequence[Any] | None:

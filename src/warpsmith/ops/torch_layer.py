@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from warpsmith.errors import LaunchError
 from warpsmith.ops.operation import Operation, listed
@@ -25,6 +26,8 @@ _SCHEMA_TYPES = {
 
 def call(operation: Operation, args: Sequence[Any]) -> Any:
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if forward_ad._current_level >= 0 and any([forward_ad.unpack_dual(each).tangent is not None for each in tensors]):
+        raise LaunchError(f"{operation.name} has no forward-mode derivative; use backward()")
     direct = not tensors or (not torch._C._len_torch_dispatch_stack() and all(map(has_memory, tensors)))
     if not (torch.is_grad_enabled() and any([each.requires_grad for each in tensors])):
         return operation.run(args) if direct else _call_operator(operation, args)

@@ -1,13 +1,21 @@
 """`ws.ops.transpose`."""
 
-import functools
 from typing import TypeVar, cast
 
-from warpsmith.build import Kernel
 from warpsmith.kernels.transpose import launch_transpose
-from warpsmith.runtime import empty_like
+from warpsmith.kernels.transpose.layout import swapped
+from warpsmith.ops.operation import Operation
+from warpsmith.runtime import Replayer
 
 Array = TypeVar("Array")
+
+_TRANSPOSE = Operation(
+    "transpose",
+    Replayer(launch_transpose).run,
+    outputs=lambda x: (swapped(tuple(x.shape)) if x.ndim > 1 else x.shape, x.dtype),  # the launch refuses the second
+    backward=lambda upstream: transpose(upstream),
+    saved=lambda result, x: (),
+)
 
 
 def transpose(x: Array) -> Array:
@@ -15,4 +23,4 @@ def transpose(x: Array) -> Array:
 
     `x` may have any shape and strides, and any type of 1, 2, 4 or 8 bytes. Every bit is kept, NaN payloads included.
     """
-    return cast(Array, launch_transpose(Kernel.launch, functools.partial(empty_like, x), x))
+    return cast(Array, _TRANSPOSE.call(x))

@@ -75,6 +75,8 @@ class _Torch(Library):
                 f"is a {type(array).__name__}, which has no memory of its own; "
                 "pass a plain tensor, or for torch.compile put the launch in a ws.custom_op"
             )
+        if array.is_conj() or array.is_neg():
+            raise LaunchError("is a lazily conjugated or negated view; call .resolve_conj().resolve_neg() on it")
         device, dtype = self._device(array), dtype_of(array.dtype)
         return ArrayView(device, tuple(array.shape), array.stride(), dtype, array.data_ptr())
 
@@ -214,6 +216,10 @@ def dtype_of(dtype: Any) -> np.dtype[Any]:
     """NumPy's form of a dtype that is given as NumPy's, as PyTorch's or by name."""
     by_name = isinstance(dtype, str) or type(dtype).__module__ == "torch"
     return dtype_named(str(dtype).removeprefix("torch.")) if by_name else np.dtype(dtype)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def has_memory(tensor: Any) -> bool:

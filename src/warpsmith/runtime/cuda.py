@@ -13,7 +13,7 @@ from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
 from warpsmith.runtime.driver import error_for, find_driver, launch_entry
-from warpsmith.runtime.function import Function, packed
+from warpsmith.runtime.function import Function, packed, writer_for
 from warpsmith.runtime.geometry import Geometry
 from warpsmith.runtime.program import Program
 
@@ -33,7 +33,7 @@ class CudaDevice(Device):
         cu = self._cu = find_driver()
         if cu is None:
             raise DeviceError("there is no NVIDIA GPU, or no driver for it; use the emulator instead")
-        self._running: dict[str, None] = {}
+        self.running: dict[str, None] = {}
         """The names of the kernels started since the device was last seen to be well."""
         self._modules: dict[bytes, Any] = {}
         self._functions: dict[tuple[bytes, str], Function] = {}
@@ -79,18 +79,20 @@ class CudaDevice(Device):
         return self._starter(self.function(program), program.number_layout)
 
     def _starter(self, function: Function, layout: str) -> Callable[..., None]:
-        name, lock, submit, running = function.name, function.lock, function.submit, self._running
-        write = function.writer(layout)
+        name, block, running, write = function.name, function.block, self.running, writer_for(layout)
 
         def start(*values: object) -> None:
-            with lock:
-                write(*values)
-                running[name] = None
-                # Our context is nearly always current already, and to ask costs more than to be refused.
-                if submit():
-                    self._call(f"launch {name}", lambda: (self._cu.CUresult(submit()),))
+            memory, submit = block.ends
+            write(memory, 0, *values)
+            running[name] = None
+            if submit():
+                self.resubmit(name, submit)
 
         return start
+
+    def resubmit(self, name: str, submit: Callable[[], int]) -> None:
+        """After a refusal. Our context is nearly always current already, and to ask costs more than to be refused."""
+        self._call(f"launch {name}", lambda: (self._cu.CUresult(submit()),))
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         cu, action = self._cu, "build a CUDA graph"
@@ -102,29 +104,28 @@ class CudaDevice(Device):
         names = dict.fromkeys(call.program.name for call in calls)
 
         def replay() -> None:
-            self._running.update(names)
+            self.running.update(names)
             self._call("replay a plan", cu.cuGraphLaunch, ready.handle, DEFAULT_STREAM)
 
         return replay
 
     def _add_node(self, graph: Any, call: Call, after: list[Any]) -> Any:
         function, node = self.function(call.program), self._cu.CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.kernelParams = function.handle, function.table_address
+        node.func, node.kernelParams = function.handle, function.block.table_address
         node.gridDimX, node.gridDimY, node.gridDimZ = call.geometry.grid
         node.blockDimX, node.blockDimY, node.blockDimZ = call.geometry.block
         node.sharedMemBytes = call.geometry.shared_bytes
         self._allow_shared(function, call.geometry.shared_bytes)
-        with function.lock:
-            function.params.raw = call.params
-            action = f"add {function.name} to a CUDA graph"
-            return self._call(action, self._cu.cuGraphAddKernelNode, graph, after, len(after), node)
+        function.block.params.raw = call.params
+        action = f"add {function.name} to a CUDA graph"
+        return self._call(action, self._cu.cuGraphAddKernelNode, graph, after, len(after), node)
 
     def _allow_shared(self, function: Function, shared_bytes: int) -> None:
         if shared_bytes <= function.dynamic_shared_limit:
             return
         limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         action = f"give {function.name} {shared_bytes} bytes of shared memory"
-        with function.lock:
+        with function.limit_lock:
             if shared_bytes > function.dynamic_shared_limit:
                 self._call(action, self._cu.cuFuncSetAttribute, function.handle, limit, shared_bytes)
                 function.dynamic_shared_limit = shared_bytes
@@ -143,7 +144,7 @@ class CudaDevice(Device):
 
     def _wait(self) -> None:
         self._call(f"wait for {self.name}", self._cu.cuCtxSynchronize)
-        self._running.clear()
+        self.running.clear()
 
     def _own(self, handle: Any, release: Callable[..., Any]) -> _Resource:
         return _Resource(handle, functools.partial(self._in_context, release))
@@ -163,7 +164,7 @@ class CudaDevice(Device):
 
     def _result(self, action: str, returned: tuple[Any, ...]) -> Any:
         if returned[0]:
-            raise error_for(returned[0], action, self._running)
+            raise error_for(returned[0], action, self.running)
         return returned[-1]
 
 

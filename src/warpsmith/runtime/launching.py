@@ -20,15 +20,16 @@ class Launcher:
 
     def __init__(self, kernel: Launchable) -> None:
         self._kernel = kernel
-        self._shortcut: Shortcut = decline
+        self.shortcut: Shortcut = decline
+        """A caller in a hurry may try it before `launch`."""
 
     def launch(self, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         torch = sys.modules.get("torch")
         if torch and torch.compiler.is_dynamo_compiling():
             # Breaks the graph, and keeps Dynamo out of the builder and the emulator.
             torch.compiler.disable(self.launch)(args, grid, block, shared)
-        elif not self._shortcut(args, grid, block, shared):
-            self._shortcut = shortcut_for(self._kernel, args)
+        elif not self.shortcut(args, grid, block, shared):
+            self.shortcut = shortcut_for(self._kernel, args)
             launch(self._kernel, args, grid, block, shared)
 
 

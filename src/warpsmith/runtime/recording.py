@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from warpsmith.runtime.arrays import empty_like, library_of, torch_stream_getter, view_of
+from warpsmith.runtime.arrays import empty_like, is_tensor, library_of, torch_stream_getter, view_of
 from warpsmith.runtime.contract import ArrayParam
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.geometry import Dims, geometry_for
@@ -55,10 +55,8 @@ class Replayer:
             self._replays[likeness] = recorder.replay(results, self._updated(*args))
         else:
             results = self._function(_launch, functools.partial(empty_like, like), *args)
-        if torch := sys.modules.get("torch"):  # so that autograd knows if what it saved has changed
-            torch.autograd.graph.increment_version(
-                [*filter(torch.is_tensor, [args[at] for at in self._updated(*args)])]
-            )
+        if any(map(is_tensor, args)) and (changed := [args[at] for at in self._updated(*args) if is_tensor(args[at])]):
+            sys.modules["torch"].autograd.graph.increment_version(changed)  # autograd may have saved them
         return results
 
 
@@ -79,6 +77,7 @@ def _likeness(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
             try:
                 values.append(address := arg.data_ptr())
                 likeness += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % ALLOCATION_ALIGNMENT
+                likeness += arg.is_conj(), arg.is_neg()
             except RuntimeError:  # sparse or nested, as the function will say
                 return (), []
         elif kind is float:
@@ -94,7 +93,7 @@ def _likeness(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
 
 def _on_current_gpu(args: Sequence[Any]) -> bool:
     torch = sys.modules["torch"]
-    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    tensors = [*filter(is_tensor, args)]
     return bool(tensors) and all([each.is_cuda and each.get_device() == torch._C._cuda_getDevice() for each in tensors])
 
 

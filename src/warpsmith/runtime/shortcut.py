@@ -15,6 +15,7 @@ from warpsmith.errors import LaunchError
 from warpsmith.runtime.arrays import torch_dtype, torch_stream_getter
 from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Scalar
 from warpsmith.runtime.cuda import CudaDevice, gpu
+from warpsmith.runtime.function import writer_for
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.program import Launchable, Program
 
@@ -24,13 +25,18 @@ Shortcut: TypeAlias = Callable[[Sequence[object], Dims, Dims | None, int], bool]
 _REMEMBERED_GEOMETRIES = 1024
 # RuntimeError is torch's, for a sparse tensor, and ValueError is for a wrong number of arguments.
 _DECLINED = (LaunchError, TypeError, ValueError, RuntimeError, OverflowError, struct.error)
+# `CudaDevice.starter` is written out here too, as a call would add a tenth to the time.
 _SOURCE = """
 def shortcut(args, grid, block, shared):
     try:
         [{names}] = args
-        if {tests}:
-            if geometry := geometry_of(grid, block, shared):
-                start(geometry, stream({ordinal}), {values})
+        if not is_compiling() and {tests}:
+            if geometry := geometry_of(grid) if block is None and shared == 0 else geometry_of(grid, block, shared):
+                memory, submit = own_block.ends
+                write(memory, 0, geometry, stream({ordinal}), {values})
+                running[{name!r}] = None
+                if submit():
+                    resubmit({name!r}, submit)
             return True
     except DECLINED:
         pass
@@ -66,8 +72,8 @@ def _compile(program: Program, device: CudaDevice) -> Shortcut:
     """Writes the checks out as one expression, as a loop over the parameters takes several times as long."""
     torch = sys.modules["torch"]
 
-    @functools.lru_cache(_REMEMBERED_GEOMETRIES, typed=True)
-    def geometry_of(grid: Dims, block: Dims | None, shared: int) -> bytes | None:
+    @functools.lru_cache(_REMEMBERED_GEOMETRIES)
+    def geometry_of(grid: Dims, block: Dims | None = None, shared: int = 0) -> bytes | None:
         geometry = geometry_for(program.image, grid, block, shared)
         return None if geometry.empty else device.configure(program, geometry)
 
@@ -75,8 +81,12 @@ def _compile(program: Program, device: CudaDevice) -> Shortcut:
         "DECLINED": _DECLINED,
         "PLAIN": (torch.Tensor, torch.nn.Parameter),
         "geometry_of": geometry_of,
+        "is_compiling": torch.compiler.is_dynamo_compiling,
         "number": _python_number,
-        "start": device.starter(program),
+        "resubmit": device.resubmit,
+        "running": device.running,
+        "own_block": device.function(program).block,
+        "write": writer_for(program.number_layout),
         "stream": torch_stream_getter(),
     }
     names = [f"arg{at}" for at in range(len(program.params))]
@@ -101,8 +111,12 @@ def _compile(program: Program, device: CudaDevice) -> Shortcut:
                 values.append(f"shape_{arg}[0], shape_{arg}[1]")
             if isinstance(param, MatrixParam) or not param.strided:
                 tests.append(f"{arg}.is_contiguous()")
+            else:
+                tests.append(f"not {arg}.is_neg()")  # such a view is every other element of a complex tensor
+            if param.dtype.kind == "c":
+                tests.append(f"not {arg}.is_conj()")
     parts = {"names": ", ".join(names), "tests": " and ".join(tests), "values": ", ".join(values)}
-    exec(_SOURCE.format(ordinal=device.ordinal, **parts), scope)
+    exec(_SOURCE.format(name=program.name, ordinal=device.ordinal, **parts), scope)
     return cast(Shortcut, scope["shortcut"])
 
 
