@@ -81,6 +81,11 @@ def test_hex_is_trusted_over_text_with_a_warning():
         assert codes(CUOBJDUMP.replace("LDG.E R2", "LDG.E R4")) == codes(CUOBJDUMP)
 
 
+def test_a_nan_without_its_hex_gets_a_warning():
+    with pytest.warns(ws.ListingWarning, match="line 2: this NaN may have had a payload"):
+        codes(f"{NOP}\nFSEL R0, R0, +QNAN, P0\nEXIT", "sm_86")
+
+
 def test_targets_follow_the_offset_comments_when_lines_are_inserted():
     edited = CUOBJDUMP.replace("        /*0010*/", f"{NOP}\n/*0010*/")
     assert codes(edited)["load"].startswith(ws.assemble(f"{LOAD}\n{NOP}\n[B------:R-:W-:Y:S00] BRA 0x0", "sm_86"))
@@ -171,6 +176,8 @@ def test_what_a_listing_leaves_out_is_guessed_or_named():
         (f"{NOP}\n/* never closed\n{NOP}", "line 2: this comment is never closed"),
         ("\t/*0000*/ FMLU R0, R1, R2 ;", r"(?s)line 1, column 11: unknown instruction FMLU.*valid form is `FMUL"),
         ("  FFMA R0, R1, P2, R3 ;", r"(?s)line 1, column 16: .*\n {17}\^\n  The nearest valid form is `FFMA"),
+        (f"$ cuobjdump -sass k.cubin\n{CUOBJDUMP}", "line 1: this comes before the header of the first function"),
+        (f"\x1b[32m{NOP}", "line 1: .* is a control character"),
         ("// nothing", "the listing has no instructions"),
     ],
 )

@@ -13,6 +13,7 @@ sys.path[1:1] = [str(Path(__file__).parents[2] / folder) for folder in ("src", "
 
 import compiled
 import libraries
+from rebuilding import rebuilds
 from report import report
 
 from warpsmith.isa.chips import CHIPS
@@ -31,6 +32,7 @@ def main() -> None:
     compiled.build(seen, cache)
     folder = unseen if options.unseen else seen
     verdicts = [report(folder / arch, CHIPS[arch], options.words, cache) for arch in options.arch]
+    verdicts += [rebuilds(folder / arch) for arch in options.arch]
     sys.exit(not all(verdicts))
 
 

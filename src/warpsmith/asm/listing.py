@@ -127,6 +127,11 @@ class _Reader:
             elif (end := {"/*": "*/", "(*": "*)"}.get(comment[:2])) and not comment.endswith(end, 2):
                 self.comment_end, self.comment_line = end * (self.data is None), self.number
         if text:
+            if not text.isprintable():
+                stray = next(character for character in text if not character.isprintable())
+                raise EncodingError(
+                    f"{stray!r} is a control character; save the listing as plain text, without colours"
+                )
             self._require_whole_word()
             self._statement(text, origin)
         for half in halves:
@@ -199,6 +204,9 @@ class _Reader:
         return True
 
     def _start(self, name: str, *, header: bool = True) -> Routine:
+        if header and not self.has_headers and self.listing.routines and (lines := self.listing.routines[0].lines):
+            self.number = lines[0]
+            raise EncodingError("this comes before the header of the first function; delete it, or make it a comment")
         self.routine, self.data, self.in_banner = Routine(plain_name(name), self.number, self.arch), None, False
         self.listing.routines.append(self.routine)
         self.has_headers |= header

@@ -35,7 +35,8 @@ class _Unit:
             table, start
         )
         self.table, self.start, self.sequences = table, start, sequences
-        self.at, self.end = start + _HEADER_LENGTH_END + header_length, start + 4 + length
+        self.at: int = start + _HEADER_LENGTH_END + header_length
+        self.end: int = start + 4 + length
 
     def copy_to(self, new: bytearray, positions: dict[int, int]) -> int:
         """Returns where the next unit starts."""

@@ -12,7 +12,7 @@ from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.cubin.writer import write_cubin
 from warpsmith.edit.addresses import follow_addresses
 from warpsmith.edit.container import fingerprint, unpack
-from warpsmith.edit.encoding import encode_routine, warn_of_ignored_edits, with_parameter_offsets
+from warpsmith.edit.encoding import encode_routine, warn_of_ignored_edits, warn_of_lost_payloads, with_parameter_offsets
 from warpsmith.edit.export import USER_CONSTANTS, require_target
 from warpsmith.edit.inference import DataSections, completed, with_descriptors
 from warpsmith.edit.names import allocate_names, has_names
@@ -101,6 +101,7 @@ def _translated(listing: Listing, routine: Routine, old: KernelImage, size: int 
         routine = allocate_names(listing, routine, chip, budget)
     if not listing.container:
         routine = replace(routine, texts=with_descriptors(routine, chip))
+        warn_of_lost_payloads(routine)
     warn_of_ignored_edits(routine, chip)
     try:
         code, moves = encode_routine(listing, routine, chip, size)

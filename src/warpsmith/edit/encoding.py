@@ -121,6 +121,19 @@ def _places(routine: Routine) -> dict[int, int]:
     return places
 
 
+def warn_of_lost_payloads(routine: Routine) -> None:
+    """NVIDIA's text prints every NaN alike, yet one may be half of a double or an integer's bits."""
+    texts = enumerate(routine.texts)
+    lines = [routine.lines[at] for at, text in texts if at not in routine.words and "QNAN" in text.upper()]
+    _warn(lines, "this NaN may have had a payload, which the text does not show; write its bits, as in `0f7fffffff`")
+
+
+def _warn(lines: Sequence[int], problem: str) -> None:
+    if lines:
+        others = f" and {len(lines) - 1} more" * (len(lines) > 1)
+        warnings.warn(f"line {lines[0]}{others}: {problem}", ListingWarning, stacklevel=3)
+
+
 def warn_of_ignored_edits(routine: Routine, chip: Chip) -> None:
     """Hex is trusted over text, so a change to the text alone does nothing."""
     lines = []
@@ -130,7 +143,4 @@ def warn_of_ignored_edits(routine: Routine, chip: Chip) -> None:
             decoded = format_instruction(instruction, chip, origin).upper()
             if _UNSHOWN.sub("", decoded) != _UNSHOWN.sub("", text):
                 lines.append(routine.lines[at])
-    if lines:
-        others = f" and {len(lines) - 1} more" * (len(lines) > 1)
-        problem = f"line {lines[0]}{others}: the text is not what the hex encodes, and the hex was used"
-        warnings.warn(f"{problem}; to change an instruction, delete both halves of its hex", ListingWarning, 2)
+    _warn(lines, "the text is not what the hex encodes, and the hex was used; delete the hex to use the text")

@@ -16,7 +16,7 @@ from warpsmith.isa.codec import decode_all
 from warpsmith.isa.families.flow import NOP
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
-from warpsmith.isa.operands import UP, UR, File, P, R, Reg, Target
+from warpsmith.isa.operands import UP, UR, File, P, R, Reg
 from warpsmith.origin import Origin
 from warpsmith.passes.allocate import allocate
 from warpsmith.passes.ir import Arg, Block, Function, Node, Scope, Virtual
@@ -65,7 +65,7 @@ def allocate_names(listing: Listing, routine: Routine, chip: Chip, budget: int) 
 
 class _Names:
     def __init__(self, routine: Routine) -> None:
-        self.kernel = routine.name
+        self.kernel, self.declared = routine.name, 0
         self.words: dict[str, list[Virtual]] = {}
         self.pinned: dict[tuple[File, int], Virtual] = {}
         for line, directive, value in routine.directives:
@@ -83,6 +83,9 @@ class _Names:
         for offset, word in enumerate(group if count > 1 else ()):
             word.group, word.offset = group, offset
         self.words[name] = group[:count]
+        self.declared += count
+        if self.declared > MAX_INSTRUCTIONS:
+            raise AssemblyError(f"a kernel can name at most {MAX_INSTRUCTIONS} registers", line)
 
     def with_stand_ins(self, text: str, line: int) -> tuple[str, dict[tuple[File, int], _Word]]:
         """The text with aligned registers in place of each name, so that it can be encoded, and what each means."""
@@ -128,7 +131,8 @@ class _Names:
                 raise AssemblyError(f"{name} spans {width} registers here; declare it as {name}[{at + width}]", line)
             return self.words[name][at : at + width]
 
-        args: list[Arg] = [0 if isinstance(each, Target) else each for each in instruction.operands]
+        # The allocator reads only `defs` and `uses`, and of the operands, a branch's target.
+        args: list[Arg] = [0] * len(instruction.operands)
         node = Node(instruction.variant, args, self._origin(line), instruction.guard)
         guards = [(instruction.guard, 1)] if instruction.guard else []
         node.defs = [word for group in instruction.result_groups() for word in virtuals(*group)]
