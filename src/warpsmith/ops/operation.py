@@ -18,6 +18,7 @@ Output: TypeAlias = tuple[Sequence[int], Any]
 
 OPERATIONS: weakref.WeakValueDictionary[str, "Operation"] = weakref.WeakValueDictionary()
 """By key, which is how a compiled graph refers to one."""
+_NOT_ARRAYS = frozenset([float, int, str, type(None)])  # quicker to ask than whether they are tensors
 _serials = itertools.count()
 
 
@@ -59,7 +60,7 @@ class Operation:
         for arg in args:
             if type(arg) is torch.Tensor:
                 involved = involved or arg.requires_grad
-            elif type(arg) is not float and type(arg) is not int and isinstance(arg, torch.Tensor):
+            elif type(arg) not in _NOT_ARRAYS and isinstance(arg, torch.Tensor):
                 involved = True
         return _torch_layer().call(self, args) if involved else self.run(args)
 
