@@ -104,3 +104,14 @@ def test_pointwise_compiles_once_for_changing_sizes_and_integers():
             result, positive = fast(x, size + 2)
             close((result, positive), (x * (size + 2), x > 0))
             close(torch.autograd.grad(result.sum(), x)[0], torch.full_like(x, size + 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_tracing_is_refused_and_not_silently_wrong():
+    with pytest.raises(ws.LaunchError, match=r"use torch\.compile"):
+        torch.jit.trace(lambda x: ws.ops.transpose(x), torch.ones(2, 3))
+
+
+def test_an_integer_too_large_for_a_float_is_refused():
+    with pytest.raises(ws.LaunchError, match="too large"):
+        ws.ops.pointwise(lambda x, y: x * y)(torch.ones(2), 10**400)

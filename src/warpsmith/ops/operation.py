@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from warpsmith.errors import LaunchError
 from warpsmith.runtime.recording import nothing_updated
 
 Output: TypeAlias = tuple[Sequence[int], Any]
@@ -56,6 +57,8 @@ class Operation:
             from warpsmith.ops.torch_graph import call_by_key
 
             return call_by_key(self.key, *args)
+        if torch._C._is_tracing():
+            raise LaunchError(f"torch.jit.trace would not record {self.name}; use torch.compile")
         involved = torch._C._len_torch_dispatch_stack() or torch.autograd.forward_ad._current_level >= 0
         for arg in args:
             if type(arg) is torch.Tensor:

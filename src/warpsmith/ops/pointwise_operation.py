@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from warpsmith.errors import LaunchError
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.pointwise import Function, launch_backward, launch_pointwise
 from warpsmith.kernels.pointwise.dispatch import Empty, number_spec
@@ -28,14 +29,21 @@ def operation_for(function: Function) -> Operation:
     )
     return Operation(
         function.name,
-        # An integer is a float to the kernel, and as a float it can change from one replay to the next.
-        lambda args: replayer.run([float(each) if type(each) is int else each for each in args]),
+        lambda args: replayer.run([_as_float(each) if type(each) is int else each for each in args]),
         outputs=functools.partial(_outputs, function),
         backward=functools.partial(_backward, gradients),
         needs_zeros=False,
         updated=updated,
         order=functools.partial(_order, function),
     )
+
+
+def _as_float(number: int) -> float:
+    """An integer is a float to the kernel, and as a float it can change from one replay to the next."""
+    try:
+        return float(number)
+    except OverflowError:
+        raise LaunchError("an integer argument is too large for float64") from None
 
 
 def _split(form: str, given: Sequence[Any]) -> tuple[Sequence[Any], tuple[str, ...], Sequence[Any] | None]:
