@@ -81,3 +81,16 @@ def test_bulk_stores_are_covered_by_their_group():
 def test_a_fence_takes_effect_only_when_it_is_awaited(fence, user):
     assert found(f"{{w0}} {fence}\n{{&0}} {user}") == []
     assert found(f"{{w0}} {fence}\n{user}") == [(FENCE, 0, 0x10)]
+
+
+def test_a_wait_on_a_product_itself_is_too_late():
+    text = f"{{r0}} STG.E [R2], R24\n{{%s}} WARPGROUP.ARRIVE\n{{%s}} {FIRST}"
+    assert found(text % ("&0", "")) == []
+    [finding] = findings(text % ("", "&0"))
+    assert finding.fix == "add wait=[SB0] at the WARPGROUP.ARRIVE before 0x0020."
+
+
+@pytest.mark.parametrize(("writer", "least"), [("UMOV UR8, 0x0", 3), ("VOTEU.ANY UP0, P0", 7)])
+def test_a_bulk_copy_needs_its_operands_sooner_than_other_accesses_do(writer, least):
+    assert found(f"{{s{least}}} {writer}\n@UP0 {COPY}") == []
+    assert found(f"{{s{least - 1}}} {writer}\n@UP0 {COPY}") == [(RAW, 0, 0x10)]

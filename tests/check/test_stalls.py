@@ -134,3 +134,9 @@ def test_no_distance_is_beyond_its_reach(timing):
         if not timing.is_late(first) and file in timing.written_files(first):
             assert timing.write_after_write(file, first, second) <= timing.reach(first, file)
             assert timing.read_after_write(file, first, second, guard=file in (P, UP)) <= timing.reach(first, file)
+
+
+def test_an_access_may_not_follow_a_deferred_barrier_at_once():
+    text = "{s1} BAR.SYNC.DEFER_BLOCKING 0x0\n{s%d} MOV R0, R1\nLDS R2, [R3]"
+    assert found(text % 5) == []
+    assert found(text % 4) == [("ineffective-wait", 0, 0x20)]

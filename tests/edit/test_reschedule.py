@@ -193,3 +193,8 @@ def test_a_load_is_awaited_inside_a_subroutine_and_before_its_return():
 def test_a_wait_for_every_scoreboard_still_covers_an_atomic_whose_result_is_unused(fence):
     atomic, wait = rescheduled(f"ATOMG.E.EXCH.STRONG.GPU PT, RZ, [R6], R9\n{fence}")
     assert atomic.ctl.write in wait.ctl.wait
+
+
+def test_a_store_has_read_an_accumulator_before_the_fence_of_the_product_that_overwrites_it():
+    text = "STG.E [R2], R24\nWARPGROUP.ARRIVE\nHGMMA.64x8x16.F32 R24, gdesc[UR4], RZ, !UPT"
+    assert waits(text, "sm_90a") == {1: [0]}

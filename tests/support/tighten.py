@@ -10,6 +10,7 @@ from warpsmith.check.checker import hazards_in, programs
 from warpsmith.check.program import Program
 from warpsmith.isa.codec import code_of
 from warpsmith.isa.control import CONTROL_MASK, MAX_STALL, Ctl, decode_control
+from warpsmith.isa.families.warpgroup import WARPGROUP_ARRIVE
 from warpsmith.isa.op import Effect
 
 
@@ -27,6 +28,7 @@ def _tightened(program):
         # The checker follows registers, so a wait that orders memory is not its to judge.
         if step.pipe.effect is not Effect.FENCE:
             waits[at].clear()
+    arrivals = [at for at, step in program.steps.items() if step.instruction.variant.op is WARPGROUP_ARRIVE]
     while True:
         controls = [
             Ctl(stall, wait=wait, read=ctl.read, write=ctl.write).bits
@@ -40,13 +42,15 @@ def _tightened(program):
         for finding in findings:
             # A fix may mend the findings that overlap it too, so those wait for the next round.
             if (finding.other_offset or 0) >= mended:
-                _apply(finding, stalls, waits, old)
+                _apply(finding, stalls, waits, arrivals)
                 mended = finding.offset
 
 
-def _apply(finding, stalls, waits, old):
-    if wait := re.match(r"add wait=\[SB(\d)\]", finding.fix):
+def _apply(finding, stalls, waits, arrivals):
+    if wait := re.match(r"add wait=\[SB(\d)\] at 0x", finding.fix):
         waits[finding.offset // 16].add(int(wait[1]))
+    elif wait := re.match(r"add wait=\[SB(\d)\] at the WARPGROUP", finding.fix):
+        waits[max(at for at in arrivals if at < finding.offset // 16)].add(int(wait[1]))
     elif stall := re.match(r"set stall=(\d+) at (\w+)", finding.fix):
         stalls[int(stall[2], 16) // 16] = int(stall[1])
     else:  # one stall cannot do it, so ptxas must have used several

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from warpsmith.check.fences import unawaited_fences
 from warpsmith.check.finding import Finding, HazardError, Kind
+from warpsmith.check.gaps import short_gaps
 from warpsmith.check.paths import Layout
 from warpsmith.check.products import unfinished_products
 from warpsmith.check.program import Program
@@ -73,6 +74,7 @@ def _hazards(program: Program) -> Iterator[Finding]:
         yield program.obstacle
         return
     yield from short_stalls(program)
+    yield from short_gaps(program)
     yield from missing_waits(program)
     yield from ineffective_waits(program)
     yield from unawaited_fences(program)

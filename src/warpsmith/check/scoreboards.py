@@ -52,7 +52,7 @@ class _Claims:
         unwritten, watched = _summary(claims)
         for at in block:
             step = steps[at]
-            if step.waits and claims:
+            if step.waits and claims and not step.pipe.grouped:
                 if self.ended is not None:
                     _note_ends(self.ended.setdefault(at, {}), claims, step)
                 claims = {claim: trail for claim, trail in claims.items() if not claim.released_by & step.waits}
@@ -67,7 +67,8 @@ class _Claims:
             elif step.signals:  # a barrier passes through the queue of shared memory
                 claims = self._issue(claims, at)
         if at in self.program.paths.departures:
-            for claim, trail in claims.items():
+            # ptxas gives no scoreboard to a result that nothing reads, such as an unused stack pointer.
+            for claim, trail in [each for each in claims.items() if each[0].released_by]:
                 self.findings.setdefault(
                     (at, trail.start, Kind.UNFINISHED), _unfinished(self.program, at, trail, claim)
                 )
@@ -150,11 +151,12 @@ def _summary(claims: Facts[_Claim]) -> tuple[int, int]:
 
 def _fix(program: Program, at: int, trail: Trail, claim: _Claim) -> str:
     ctl = program.steps[trail.start].instruction.ctl
+    where = f"the WARPGROUP.ARRIVE before {place(at)}" if program.steps[at].pipe.grouped else place(at)
     own = [board for board in (None if claim.results else ctl.read, ctl.write) if board is not None]
     if boards := own or [SCOREBOARDS[bit % BOARDS] for bit in members(claim.released_by)]:
-        return f"add wait=[{boards[0]}] at {place(at)}."
+        return f"add wait=[{boards[0]}] at {where}."
     role = "write" if claim.results else "read"
-    return f"set a {role} scoreboard at {place(trail.start)}, and wait on it at {place(at)}."
+    return f"set a {role} scoreboard at {place(trail.start)}, and wait on it at {where}."
 
 
 def _unfinished(program: Program, at: int, trail: Trail, claim: _Claim) -> Finding:

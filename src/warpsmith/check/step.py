@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.codec import decode
 from warpsmith.isa.control import CONTROL_MASK, SCOREBOARDS, Scoreboard, decode_control
-from warpsmith.isa.families.flow import BAR
+from warpsmith.isa.families.flow import B2R, B2R_RESULT, BAR
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect, Variant
 from warpsmith.isa.operands import UP, UR, Boards, P, R, Reg
@@ -92,8 +92,9 @@ def _pipe(variant: Variant, chip: Chip) -> Pipe:
     unit, op, timing = variant.unit, variant.op, FLOORS[chip]
     late_files = sum(registers for file, registers in DATA_FILES.items() if timing.reads_late(file, unit))
     source_queue = timing.source_queue(unit, loads=op.loads is not None or op.effect is Effect.COMMIT)
-    if op is BAR:
-        source_queue = Unit.SHARED
+    result_queue = timing.result_queue(unit)
+    if op in (BAR, B2R, B2R_RESULT):  # ptxas counts a block's barriers in this queue
+        source_queue = result_queue = Unit.SHARED
     early = DATA_FILES[P] if tests_address(variant) else 0
     grouped = timing.completion(unit) is Completion.GROUP
     return Pipe(
@@ -103,7 +104,7 @@ def _pipe(variant: Variant, chip: Chip) -> Pipe:
         grouped,
         late_files,
         source_queue,
-        timing.result_queue(unit),
+        result_queue,
         early,
         duties(variant),
     )

@@ -76,6 +76,8 @@ class Gap(NamedTuple):
     first: Test
     second: Test
     cycles: Callable[[Variant], int]
+    reason: str = ""
+    """Why less is wrong, where an H100 has shown that it is. The other rows are not checked."""
 
 
 def _product_cycles(variant: Variant) -> int:
@@ -84,6 +86,12 @@ def _product_cycles(variant: Variant) -> int:
 
 
 GAPS = (
+    Gap(
+        lambda variant: _mnemonic(variant).endswith("DEFER_BLOCKING"),
+        lambda variant: variant.op.loads or variant.op.stores,
+        lambda _: 6,
+        "The barrier blocks the warp only that much later, so an earlier access slips past it",
+    ),
     Gap(_warpgroup_product, _warpgroup_product, _product_cycles),
     Gap(_warpgroup_product, _named("WARPGROUP.DEPBAR"), lambda _: 3),
     Gap(_named("WARPGROUP.ARRIVE"), _warpgroup_product, lambda _: 6),
@@ -125,3 +133,8 @@ def duties(variant: Variant) -> Duties:
 @functools.cache
 def gap(first: Variant, second: Variant) -> int:
     return max((row.cycles(first) for row in GAPS if row.first(first) and row.second(second)), default=0)
+
+
+@functools.cache
+def required_gaps(first: Variant) -> list[Gap]:
+    return [row for row in GAPS if row.reason and row.first(first)]

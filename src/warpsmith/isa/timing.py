@@ -126,7 +126,6 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
 # fmt: on
 _GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
 _LONGEST_OVERWRITE = 7
-_UVOTE_GUARD_DISTANCE = 5
 # What ptxas adds to a read after a write, by the reader's unit.
 _MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 3, (UR, _U.BRANCH): 1}
 _PRODUCTS = (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA)
@@ -200,7 +199,7 @@ class Timing:
         row = _READ_AFTER_WRITE[file, writer]
         if guard or (file is P and reader in (_U.VOTE, _U.UVOTE)):
             if file is UP and writer is _U.UVOTE:
-                return _UVOTE_GUARD_DISTANCE
+                return 7 if reader is _U.BULK or (self.margins and self.is_late(reader)) else 5
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
@@ -208,6 +207,8 @@ class Timing:
             reader = _U.ALU
         elif reader is _U.F64 and writer is _U.F16_MMA and self.is_late(reader):
             reader = _U.XU
+        elif reader is _U.BULK and writer is _U.UMOVE and not self.margins:
+            return 3
         margin = _MARGINS.get((file, reader), writer is _U.UVOTE) if self.margins else 0
         return row[reader] - self.word_cycles * (ready_early or needed_late) + margin
 

@@ -28,14 +28,14 @@ def work_out(runs: Sequence[Run], timing: Timing) -> None:
 
 
 def _fence_products(runs: Sequence[Run]) -> None:
-    """WARPGROUP.ARRIVE orders only finished writes before the products that follow, so it counts as their reader."""
-    registers, product = 0, Unit.WARPGROUP
+    """What a product depends on must finish before its WARPGROUP.ARRIVE: a wait on the product itself is too late."""
+    reads, writes, product = 0, 0, Unit.WARPGROUP
     for run in reversed(runs):
         for issue in reversed(run.issues):
             if issue.variant.unit is product:
-                registers |= (issue.reads | issue.writes) & FILE_MASKS[R]
+                reads, writes = reads | issue.reads & FILE_MASKS[R], writes | issue.writes
             elif issue.variant.op is WARPGROUP_ARRIVE:
-                issue.reads, registers = registers, 0
+                issue.reads, issue.reserves, reads, writes = reads | writes, writes, 0, 0
 
 
 def set_control_codes(function: Function) -> None:

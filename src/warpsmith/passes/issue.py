@@ -37,6 +37,8 @@ class Issue:
     stall: int
     addend: int = 0
     """The 64-bit addend of a wide multiply, less any register that is also a factor."""
+    reserves: int = 0
+    """Registers that it does not write, but that no late instruction may still be reading."""
     indices: int = 0
     """The uniform registers that select a constant, which are read early."""
     counted: Counted | None = None

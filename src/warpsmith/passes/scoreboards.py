@@ -164,7 +164,11 @@ class _Walk:
 def _touches(issue: Issue, timing: Timing) -> tuple[_Class, int, int]:
     """Its class, what conflicts with any claim, and what conflicts with one on results."""
     own = _class_of(issue.variant, timing)
-    return own, _ANYTHING if issue.drains else issue.writes | own.awaits, issue.reads | abs(issue.lanes)
+    return (
+        own,
+        _ANYTHING if issue.drains else issue.writes | issue.reserves | own.awaits,
+        issue.reads | abs(issue.lanes),
+    )
 
 
 def _blocks(claim: Claim, issue: Issue, own: _Class, writes: int, reads: int, apart: dict[Claim, int]) -> bool:
