@@ -77,7 +77,7 @@ class Gap(NamedTuple):
     second: Test
     cycles: Callable[[Variant], int]
     reason: str = ""
-    """Why less is wrong, where an H100 has shown that it is. The other rows are not checked."""
+    """Why less is wrong. Only rows with a reason are checked: without them an H100 gave wrong results."""
 
 
 def _product_cycles(variant: Variant) -> int:
@@ -88,18 +88,19 @@ def _product_cycles(variant: Variant) -> int:
 GAPS = (
     Gap(
         lambda variant: _mnemonic(variant).endswith("DEFER_BLOCKING"),
-        lambda variant: variant.op.loads or variant.op.stores,
+        lambda variant: variant.op.loads or variant.op.stores or _named("BAR BRA EXIT")(variant),
         lambda _: 6,
-        "The barrier blocks the warp only that much later, so an earlier access slips past it",
+        "The barrier blocks the warp only that much later, so what comes sooner slips past it",
     ),
     Gap(_warpgroup_product, _warpgroup_product, _product_cycles),
-    Gap(_warpgroup_product, _named("WARPGROUP.DEPBAR"), lambda _: 3),
-    Gap(_named("WARPGROUP.ARRIVE"), _warpgroup_product, lambda _: 6),
+    Gap(_warpgroup_product, _named("WARPGROUP.DEPBAR"), lambda _: 3, "The wait may not yet count that product"),
+    Gap(_named("WARPGROUP.ARRIVE"), _warpgroup_product, lambda _: 6, "The fence may not yet have taken effect"),
+    Gap(_named("WARPGROUP.DEPBAR"), _anything, lambda _: 2, "The wait may not yet have taken effect"),
     Gap(_named("UCGABAR_ARV"), _named("UCGABAR_WAIT"), lambda _: 6),
     Gap(_named("BSSY"), _named("BRA BSSY BSYNC BREAK"), lambda _: 4),
     Gap(_named("BMOV BREAK YIELD NANOSLEEP CCTL ENDCOLLECTIVE BPT"), _anything, lambda _: 5),
     Gap(_named("CGAERRBAR"), _anything, lambda _: 6),
-    Gap(_named("WARPGROUP.DEPBAR STAS REDAS B2R"), _anything, lambda _: 2),
+    Gap(_named("STAS REDAS B2R"), _anything, lambda _: 2),
     Gap(_named("NOP WARPSYNC"), _named("USETMAXREG"), lambda _: 9),
 )
 

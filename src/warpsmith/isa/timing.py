@@ -127,7 +127,9 @@ _READ_AFTER_WRITE: Mapping[tuple[File, Unit], Mapping[Unit, int]] = {
 _GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
 _LONGEST_OVERWRITE = 7
 # What ptxas adds to a read after a write, by the reader's unit.
-_MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 3, (UR, _U.BRANCH): 1}
+_MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 4, (UR, _U.BRANCH): 1}
+TENSOR_MAP_DISTANCE = 4
+"""The least from any write to a bulk copy's tensor map. At 3 an H100 faulted; ptxas was seen to leave 6."""
 _PRODUCTS = (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA)
 _QUEUES = {_U.SHUFFLE: _U.SHARED}
 
@@ -207,8 +209,6 @@ class Timing:
             reader = _U.ALU
         elif reader is _U.F64 and writer is _U.F16_MMA and self.is_late(reader):
             reader = _U.XU
-        elif reader is _U.BULK and writer is _U.UMOVE and not self.margins:
-            return 3
         margin = _MARGINS.get((file, reader), writer is _U.UVOTE) if self.margins else 0
         return row[reader] - self.word_cycles * (ready_early or needed_late) + margin
 
