@@ -122,6 +122,7 @@ BEGIN(clusters)
   PTX("fence.proxy.tensormap::generic.acquire.gpu [%4], 128; stmatrix.sync.aligned.x2.trans.m8n8.shared.b16 [%0], {%1, %2};");
   PTX("red.global.add.noftz.v2.bf16x2 [%4], {%0, %1}; atom.global.add.v4.f32 " FOUR ", [%4], " FOUR ";");
   PTX(".reg .b128 w; mov.b128 w, {%4, %4}; atom.global.cas.b128 w, [%4], w, w; atom.shared.exch.b128 w, [%0], w; mov.b128 {%4, _}, w;");
+  PTX("multimem.ld_reduce.global.min.s32 %0, [%4]; multimem.ld_reduce.global.add.acc::f32.v2.bf16x2 {%1, %2}, [%4];");
   OP2("add.bf16x2"); OP1("tanh.approx.bf16x2"); PTX("cvt.rn.tf32.f32 %0, %5; cvt.rn.bf16.s32 %7, %1; cvt.rzi.s32.bf16 %1, %7;");
   MMA("m16n8k4.row.col.f64.f64.f64.f64", "{%6, %4, %6, %4}", "{%6, %4}", "{%6}");
 END

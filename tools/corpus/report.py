@@ -19,15 +19,19 @@ _REGISTERS = 0xFF << 64 | 0xFFFFFFF << 12 | 15 << 122  # where most instructions
 
 def report(folder: Path, chip: Chip, sample_size: int, cache: Path) -> bool:
     counts = Counter(word for cubin in sorted(folder.glob("*.cubin")) for word in code_words(cubin.read_bytes()))
-    decoded = {word: decode(word, chip) for word in counts}
-    unknown = Counter({word: counts[word] for word, instruction in decoded.items() if instruction is None})
-    changed = [word for word, instruction in decoded.items() if instruction and encode(instruction, chip) != word]
+    unknown: Counter[int] = Counter()
+    changed = 0
+    for word, count in counts.items():
+        if instruction := decode(word, chip):
+            changed += count * (encode(instruction, chip) != word)
+        else:
+            unknown[word] = count
     sample = _varied(list(counts), sample_size)
     wrong = mismatches(sample, chip, _cached_nvdisasm(sample, chip, cache), known_only=True)
     share = 1 - unknown.total() / counts.total()
     print(
         f"{chip}: {share:.4%} of {counts.total():,} instructions decode by name ({unknown.total():,} do not); "
-        f"{len(changed)} encode differently; {len(wrong)} of {len(sample):,} distinct words print differently"
+        f"{changed} encode differently; {len(wrong)} of {len(sample):,} distinct words print differently"
     )
     commonest = [word for word, _ in unknown.most_common(10)]
     for word, text in zip(commonest, nvdisasm(commonest, chip.name), strict=True):

@@ -966,6 +966,20 @@ class Asm(Emitter):
         """p = whether a generic address is in global, local, shared or distributed shared memory"""
         self._emit(OPS_BY_NAME["QSPC"], {"p": p, "d": d, "address": address}, {"space": space}, guard, ctl)
 
+    def GETLMEMBASE(
+        self, d: Operand, *,
+        guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """d = where the warp's local memory starts"""
+        self._emit(OPS_BY_NAME["GETLMEMBASE"], {"d": d}, {}, guard, ctl)
+
+    def SETLMEMBASE(
+        self, a: Operand, *,
+        guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """moves the warp's local memory to a"""
+        self._emit(OPS_BY_NAME["SETLMEMBASE"], {"a": a}, {}, guard, ctl)
+
     def RED(
         self, address: Operand, data: Operand, *,
         operation: Literal["ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR"] = "ADD", evict: Literal["EF", "EN", "EL", "LU", "EU", "NA"] = "EN", type: Literal["U32", "S32", "64", "F32.FTZ.RN", "F16x2.RN", "S64", "F64.RN"] = "U32", order: Literal["WEAK", "CONSTANT.PRIVATE", "CONSTANT.CTA", "CONSTANT.CTA.PRIVATE", "STRONG.SM.PRIVATE", "STRONG.SM", "STRONG.GPU.PRIVATE", "STRONG.GPU", "MMIO.GPU", "CONSTANT.SM", "STRONG.SYS", "CONSTANT.SM.PRIVATE", "MMIO.SYS", "CONSTANT.VC", "CONSTANT.VC.PRIVATE", "CONSTANT.GPU"] = "STRONG.GPU", guard: Bool | Reg | None = None, ctl: Ctl | None = None,
@@ -1029,6 +1043,13 @@ class Asm(Emitter):
         """a compare-and-swap at a generic address"""
         self._emit(OPS_BY_NAME["ATOM.swap"], {"p": p, "d": d, "address": address, "expected": expected, "data": data}, {"operation": operation, "evict": evict, "type": type, "order": order}, guard, ctl)
 
+    def ATOM_count(
+        self, d: Operand, address: Operand, *,
+        p: Operand | None = None, operation: Literal["ARRIVE", "POPC.INC"], evict: Literal["EF", "EN", "EL", "LU", "EU", "NA"] = "EN", type: Literal["32", "64"], order: Literal["WEAK", "CONSTANT.PRIVATE", "CONSTANT.CTA", "CONSTANT.CTA.PRIVATE", "STRONG.SM.PRIVATE", "STRONG.SM", "STRONG.GPU.PRIVATE", "STRONG.GPU", "MMIO.GPU", "CONSTANT.SM", "STRONG.SYS", "CONSTANT.SM.PRIVATE", "MMIO.SYS", "CONSTANT.VC", "CONSTANT.VC.PRIVATE", "CONSTANT.GPU"] = "STRONG.GPU", guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """ATOMS.POPC.INC or ATOMS.ARRIVE at a generic address"""
+        self._emit(OPS_BY_NAME["ATOM.count"], {"p": p, "d": d, "address": address}, {"operation": operation, "evict": evict, "type": type, "order": order}, guard, ctl)
+
     def ATOMS(
         self, d: Operand, address: Operand, data: Operand, *,
         operation: Literal["ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR", "EXCH"] = "ADD", type: Literal["U32", "S32", "64", "128"] = "U32", guard: Bool | Reg | None = None, ctl: Ctl | None = None,
@@ -1056,6 +1077,20 @@ class Asm(Emitter):
     ) -> None:
         """Ampere's arrival at an mbarrier; d = its state before"""
         self._emit(OPS_BY_NAME["ATOMS.ARRIVE.64"], {"d": d, "address": address}, {}, guard, ctl)
+
+    def LDGMC(
+        self, d: Operand, address: Operand, *,
+        operation: Literal["ADD", "MIN", "MAX", "AND", "OR", "XOR"], type: Literal["32", "S32", "64", "S64"], guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """d = the values at a multicast address on every GPU, combined"""
+        self._emit(OPS_BY_NAME["LDGMC"], {"d": d, "address": address}, {"operation": operation, "type": type}, guard, ctl)
+
+    def LDGMC_float(
+        self, d: Operand, address: Operand, *,
+        operation: Literal["ADD", "MIN", "MAX", "F32ADD"], type: Literal["F16x2.RN", "F16x4.RN", "F16x8.RN", "BF16x2.RN", "BF16x4.RN", "BF16x8.RN", "F32.RN", "F32x2.RN", "F32x4.RN", "F64.RN"], guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """LDGMC for floats; F32ADD sums halves in float32"""
+        self._emit(OPS_BY_NAME["LDGMC.float"], {"d": d, "address": address}, {"operation": operation, "type": type}, guard, ctl)
 
     def LDGSTS(
         self, to: Operand, address: Operand, *,
@@ -1490,3 +1525,10 @@ class Asm(Emitter):
     ) -> None:
         """LEPC to a uniform pair"""
         self._emit(OPS_BY_NAME["ULEPC"], {"d": d}, {}, guard, ctl)
+
+    def ULEPC_target(
+        self, d: Operand, target: Operand, *,
+        guard: Bool | Reg | None = None, ctl: Ctl | None = None,
+    ) -> None:
+        """uniform d = the target's address"""
+        self._emit(OPS_BY_NAME["ULEPC.target"], {"d": d, "target": target}, {}, guard, ctl)

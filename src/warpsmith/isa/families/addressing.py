@@ -50,18 +50,22 @@ def described(bits: int, field: MemField) -> list[Form]:
     ]
 
 
+def from_uniform(bits: int, uniform_at: int, pair_bit: int = 90) -> list[Form]:
+    """A uniform pair plus a register or a pair."""
+    field = MemField({"U32": 0, "64": 1 << pair_bit}, uniform=uniform_at)
+    return [
+        Form(bits | UNIFORM_BIT, {"address": replace(field, bare_uniform=True)}, AMPERE),
+        Form(bits | UNIFORM_BIT, {"address": field}, HOPPER),
+    ]
+
+
 def global_forms(
-    plain: Form, uniform: int, uniform_at: int, pair_bit: int = 90, descriptor_bit: int = 76
+    plain: Form | None, uniform: int, uniform_at: int, pair_bit: int = 90, descriptor_bit: int = 76
 ) -> list[Form]:
     """Through a descriptor, as ptxas does it; from a register pair alone; and from a uniform base."""
-    uniform |= UNIFORM_BIT
-    based = MemField({"U32": 0, "64": 1 << pair_bit}, uniform=uniform_at)
-    return [
-        *described(uniform | 1 << pair_bit | 1 << descriptor_bit, MemField({"64": 0}, descriptor=uniform_at)),
-        plain,
-        Form(uniform, {"address": replace(based, bare_uniform=True)}, AMPERE),
-        Form(uniform, {"address": based}, HOPPER),
-    ]
+    bits = uniform | UNIFORM_BIT | 1 << pair_bit | 1 << descriptor_bit
+    through_descriptor = described(bits, MemField({"64": 0}, descriptor=uniform_at))
+    return [*through_descriptor, *([plain] if plain else []), *from_uniform(uniform, uniform_at, pair_bit)]
 
 
 def window_forms(plain: int, uniform: int, uniform_at: int, scales: dict[str, int]) -> list[Form]:

@@ -1,4 +1,4 @@
-"""Atomic operations. Ampere has one opcode for integers and floats; Hopper has one for each."""
+"""Atomic operations and reducing loads. Ampere has one opcode for integers and floats; Hopper has one for each."""
 
 from dataclasses import replace
 
@@ -14,13 +14,14 @@ from warpsmith.isa.families.addressing import (
     STRONG,
     WIDE_ADDRESS,
     at,
+    from_uniform,
     global_forms,
     window_forms,
 )
 from warpsmith.isa.fields import MemField
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import memory
-from warpsmith.isa.modifiers import Modifier, Setting, choice, hopper_only, unmodelled
+from warpsmith.isa.modifiers import Modifier, Setting, choice, hopper_only, unmodelled, word
 from warpsmith.isa.op import Op, Space
 from warpsmith.isa.operands import R
 from warpsmith.isa.slots import RB, UNIFORM_BIT, Form, Slot, dst, pred_dst, register
@@ -80,11 +81,13 @@ _FLOAT_CODES = [
     *("F16x2", "F16x4", "F16x8", "BF16x2", "BF16x4", "BF16x8", None, None, None),
     *("F32.FTZ", "F32x2.FTZ", "F32x4.FTZ", "F32", "F32x2", "F32x4", "F64"),
 ]
+_FLOAT_TYPES = [each and f"{each}.RN" for each in _FLOAT_CODES]
 _FLOATS = _mods(
     unmodelled(choice("operation", 88, ["ADD", "MIN", "MAX"], "ADD", shown=True)),
-    unmodelled(choice("type", 73, [each and f"{each}.RN" for each in _FLOAT_CODES], "F32.FTZ.RN", shown=True)),
+    unmodelled(choice("type", 73, _FLOAT_TYPES, "F32.FTZ.RN", shown=True)),
 )
 _WHOLE_WORDS = choice("type", 73, ["U32", "S32", "64", None, "128"], "U32", only=hopper_only("128"))
+_EVERY_GPU = word("STRONG.SYS", 10 << 77)
 _INDEXED = {"address": MemField(SCALES, uniform=64)}
 _SWAPS: dict[Setting, int] = {"CAS": 0, "CAST": 1, "CAST.SPIN": 3}
 
@@ -147,6 +150,18 @@ ATOM_CAS = replace(
     mods=_mods(choice("operation", 87, _SWAPS), _WHOLE_WORDS),
     examples=["ATOM.E.CAST.SPIN PT, R3, [R10], R2, R3"],
 )
+ATOM_COUNT = replace(
+    ATOM, name="ATOM.count", summary="ATOMS.POPC.INC or ATOMS.ARRIVE at a generic address",
+    forms=from_uniform(0xF8A, 64, pair_bit=70),
+    allows=lambda operation, type: (operation == "ARRIVE") == (type == "64"),
+    slots=lambda type: [pred_dst("p"), _old(type), GLOBAL],
+    mods=[
+        WIDE_ADDRESS, choice("operation", 87, {"ARRIVE": 9, "POPC.INC": 10}, chips=AMPERE),
+        choice("operation", 87, {"ARRIVE": 10, "POPC.INC": 11}, chips=HOPPER), EVICT,
+        choice("type", 73, {"32": 0, "64": 2}), _ORDER,
+    ],
+    examples=["ATOM.E.POPC.INC.32.STRONG.GPU PT, R4, [R8.64+URZ]"],
+)
 ATOMS = Op(
     "ATOMS", "d = shared memory, which is combined with data atomically",
     opcode=0, unit=Unit.SHARED, forms=window_forms(0x38C, 0x98C, 64, SCALES), loads=Space.SHARED, stores=Space.SHARED,
@@ -173,4 +188,24 @@ ATOMS_ARRIVE = replace(
     forms=[Form(9 << 87 | 2 << 73, _INDEXED)],
     slots=[_old("64"), SHARED],
     examples=["ATOMS.ARRIVE.64 R2, [R0+URZ]"],
+)
+LDGMC = Op(
+    "LDGMC", "d = the values at a multicast address on every GPU, combined",
+    opcode=0x9A4, unit=Unit.GLOBAL, chips=HOPPER, loads=Space.GLOBAL,
+    forms=global_forms(None, 0, 64, pair_bit=70, descriptor_bit=71),
+    slots=lambda type: [_old(type), GLOBAL],
+    mods=[
+        WIDE_ADDRESS, choice("operation", 87, ["ADD", "MIN", "MAX", None, None, "AND", "OR", "XOR"]),
+        choice("type", 73, ["32", "S32", "64", "S64"]), _EVERY_GPU,
+    ],
+    run=None,
+    examples=["LDGMC.E.MAX.S32.STRONG.SYS R0, [R2.64+URZ]"],
+)
+LDGMC_FLOAT = replace(
+    LDGMC, name="LDGMC.float", summary="LDGMC for floats; F32ADD sums halves in float32", opcode=0x9A5,
+    mods=[
+        WIDE_ADDRESS, choice("operation", 88, ["ADD", "MIN", "MAX", "F32ADD"]),
+        choice("type", 73, [None if "FTZ" in str(each) else each for each in _FLOAT_TYPES]), _EVERY_GPU,
+    ],
+    examples=["LDGMC.E.F32ADD.BF16x8.RN.STRONG.SYS R4, desc[UR4][R2.64]"],
 )

@@ -30,6 +30,7 @@ _BASE = Slot("base", INT64, None, width=2)
 _ADDRESS = Slot("address", SYMBOL, None)
 _DISPLACEMENT = replace(_ADDRESS, spaced=True, default=0, optional=True)
 _ORIGIN = replace(TARGET, spaced=True)
+_BYTE_TARGET = replace(TARGET, field=TargetField(bits_at(24, 58), unit=1))
 _ABSOLUTE_FORMS = _address_forms(47, signed=False)
 _DISPLACED_FORMS = _address_forms(48, signed=True)
 _NOINC, _NODEC = flag("noinc", 86), flag("nodec", 86)
@@ -118,7 +119,7 @@ LEPC = Op(
 )
 LEPC_TARGET = replace(
     LEPC, name="LEPC.target", summary="d = the target's address", opcode=0x94E, chips=HOPPER,
-    slots=[dst(INT64), replace(TARGET, field=TargetField(bits_at(24, 58), unit=1))],
+    slots=[dst(INT64), _BYTE_TARGET],
     examples=["LEPC R20, 0x40"],
 )
 ULEPC = replace(
@@ -126,6 +127,11 @@ ULEPC = replace(
     guard_file=UP,
     slots=[register("d", UR, 16, 2, writes=True)],
     examples=["ULEPC UR4"],
+)
+ULEPC_TARGET = replace(
+    ULEPC, name="ULEPC.target", summary="uniform d = the target's address", opcode=0x9CE | UNIFORM_BIT,
+    slots=[register("d", UR, 16, 2, writes=True), _BYTE_TARGET],
+    examples=["ULEPC UR4, 0x40"],
 )
 RPCMOV_READ = Op(
     "RPCMOV.32.read", "d = half of the address at which this lane resumes",

@@ -38,7 +38,7 @@ _BULK_TYPES = ["U32", "S32", "U64", "S64", "F16.RN", "F32.RN", "F32.FTZ.RN", "F6
 
 
 def _block(rank: str, leading: int) -> Slot:
-    """The shared address, for a load the mbarrier, and then the coordinates, innermost first."""
+    """For a copy the shared address, for a load the mbarrier, and then the coordinates, innermost first."""
     return register("block", UR, 32, leading + int(rank[0]), text="[{}]")
 
 
@@ -107,14 +107,14 @@ UTMAREDG = replace(
 UTMAPF = Op(
     "UTMAPF.L2", "fetches a tensor's tile into the L2 cache",
     opcode=0x5B8 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GLOBAL,
-    slots=UTMALDG.slots,
+    slots=lambda rank: [_block(rank, 0), _MAP, _POLICY],
     mods=[_RANK],
     run=None,
     examples=["UTMAPF.L2.2D [UR8], [UR4]"],
 )
 UTMAPF_IM2COL = replace(
     UTMAPF, name="UTMAPF.L2.extra", summary="UTMAPF of columns of an image", opcode=0x3B8 | UNIFORM_BIT,
-    slots=UTMALDG_EXTRA.slots,
+    slots=lambda rank: [_block(rank, 0), _MAP, _EXTRA, _POLICY],
     mods=[_RANK, word("IM2COL", 1 << 82)],
     examples=["UTMAPF.L2.3D.IM2COL [UR8], [UR4], UR13"],
 )

@@ -16,6 +16,7 @@ from warpsmith.isa.families.addressing import (
     UNSCALED,
     WIDE_ADDRESS,
     at,
+    from_uniform,
     global_forms,
     window_forms,
     words_in,
@@ -27,7 +28,7 @@ from warpsmith.isa.meaning.memory import SIZE_BYTES
 from warpsmith.isa.modifiers import Setting, choice, hopper_only, unmodelled, word
 from warpsmith.isa.op import Effect, Op, Space
 from warpsmith.isa.operands import PT, UP, UR
-from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, pred_dst, pred_src, predicate_field
+from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, late_src, pred_dst, pred_src, predicate_field
 from warpsmith.isa.timing import Unit
 
 
@@ -171,9 +172,21 @@ ULDC = Op(
 )
 QSPC = Op(
     "QSPC", "p = whether a generic address is in global, local, shared or distributed shared memory",
-    opcode=0x3AA, unit=Unit.GLOBAL, forms=[at(0, PAIR)],
+    opcode=0, unit=Unit.GLOBAL, forms=[at(0x3AA, PAIR), *from_uniform(0x9AA, 32)],
     slots=[pred_dst("p"), dst(BITS), GLOBAL],
     mods=[WIDE_ADDRESS, choice("space", 73, ["G", "L", "S", "D"], only=hopper_only("D"))],
     run=None,
     examples=["QSPC.E.S P0, RZ, [R8]"],
+)
+GETLMEMBASE = Op(
+    "GETLMEMBASE", "d = where the warp's local memory starts",
+    opcode=0x3C0, unit=Unit.SPECIAL, effect=Effect.FENCE,
+    slots=[dst(WORDS, 2)],
+    run=None,
+    examples=["GETLMEMBASE R4"],
+)
+SETLMEMBASE = replace(
+    GETLMEMBASE, name="SETLMEMBASE", summary="moves the warp's local memory to a", opcode=0x3C1,
+    slots=[late_src("a", WORDS, width=2)],
+    examples=["SETLMEMBASE R4"],
 )

@@ -28,6 +28,7 @@ _ACCELERATED = frozenset({SM90A})
 _GROUP = named("group", "gsb0", *[None] * 6, "none", at=(84, 3), default="none")
 _MARKS = {"negA": 1 << 72, "negB": 1 << 63, "tnspA": 1 << 61, "tnspB": 1 << 62}
 _WHOLE_COLUMNS = [8, 16, 24, *range(32, 257, 16)]
+_COUNT = Slot("count", BITS, None)
 _SPARSE = flag("sparse", 73, "SP")
 _RESULT = choice("result", 75, ["F16", "F32"])
 
@@ -151,15 +152,16 @@ WARPGROUP_DEPBAR = replace(
 )
 USETMAXREG_ALLOC = Op(
     "USETMAXREG.TRY_ALLOC.CTAPOOL", "tries to raise each thread's registers to `count`; p = whether it did",
-    opcode=0x9C8 | UNIFORM_BIT | 6 << 72, unit=Unit.SPECIAL, chips=_ACCELERATED, effect=Effect.FENCE, guard_file=UP,
-    slots=[register("p", UP, 81, writes=True), number("count", 32, 10)],
+    opcode=0x1C8 | UNIFORM_BIT | 6 << 72, unit=Unit.SPECIAL, chips=_ACCELERATED, effect=Effect.FENCE, guard_file=UP,
+    forms=[Form(4 << 9, {"count": ImmField(bits_at(32, 10))}), Form(1 << 9, {"count": URB})],
+    slots=[register("p", UP, 81, writes=True), _COUNT],
     run=None,
     examples=["USETMAXREG.TRY_ALLOC.CTAPOOL UP0, 0xe8"],
 )
 USETMAXREG_DEALLOC = replace(
     USETMAXREG_ALLOC, name="USETMAXREG.DEALLOC.CTAPOOL", summary="lowers each thread's registers to `count`",
-    opcode=0x9C8 | UNIFORM_BIT | 5 << 72 | 7 << 81,
-    slots=[number("count", 32, 10)],
+    opcode=0x1C8 | UNIFORM_BIT | 5 << 72 | 7 << 81,
+    slots=[_COUNT],
     examples=["USETMAXREG.DEALLOC.CTAPOOL 0x28"],
 )
 USETSHMSZ = Op(
