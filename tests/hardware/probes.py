@@ -40,7 +40,9 @@ PROBED = [
 def cases(op):
     """For each variant's name, a function that makes the probe for each of its forms."""
     layouts = {variant: forms for variant in modelled_variants(op) if (forms := _modelled_forms(variant))}
-    samples = min(max(3, 256 // sum(map(len, layouts.values()))), 32)
+    # Cache hints change no answer, so they do not thin the samples of the other variants.
+    count = sum(len(forms) for variant, forms in layouts.items() if variant.mods.get("evict", "EN") == "EN")
+    samples = min(max(3, 256 // count), 32)
     return {
         variant.on(CHIP).mnemonic: [functools.partial(_probe, variant, *each, samples) for each in layouts[variant]]
         for variant in layouts
