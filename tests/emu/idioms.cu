@@ -135,3 +135,13 @@ KERNEL double_buffer(uint4* out, const uint4* x, int n) {
   }
   out[THREAD] = total;
 }
+
+// Broken: undefined value
+KERNEL histogram(int* out, const int* x) {
+  __shared__ int counts[128];
+  NEEDED(counts[threadIdx.x] = 0;)
+  __syncthreads();
+  atomicAdd(&counts[x[THREAD]], x[THREAD + 1]);
+  __syncthreads();
+  out[THREAD] = counts[threadIdx.x];
+}

@@ -1,5 +1,6 @@
 """The emulator's speed and memory on library kernels, with its checks off and on."""
 
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,13 +45,13 @@ def measure_emulator() -> Iterator[Result]:
 
 
 def _speed(case: str, work: Work, repeats: int) -> Iterator[Result]:
-    """Of the whole operation, checking its arguments included."""
+    """In CPU time, of the whole operation: checking its arguments counts too."""
     profile = Profile()
     with emulate(watch=[profile]):
         work()
     for checks, label in _CHECKS.items():
         with emulate(checks=checks):
-            rate = profile.total.instructions / median_seconds(work, repeats)
+            rate = profile.total.instructions / median_seconds(work, repeats, time.process_time)
         yield Result("emulator", f"{case}, {label}", "M warp instructions/s", rate / 1e6)
 
 

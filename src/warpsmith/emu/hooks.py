@@ -5,7 +5,7 @@ A feature that touches memory or orders threads calls these hooks on `wave.monit
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -62,11 +62,17 @@ class Monitor:
     def accessed(self, wave: Wave, access: Access) -> None:
         """A legal access is about to take effect."""
 
-    def started(self, wave: Wave, store: Access) -> None:
-        """An asynchronous store has begun, and may change its cells at any time from now."""
+    def started(self, wave: Wave, access: Access) -> None:
+        """An asynchronous load or store has begun, and may touch its cells at any time from now."""
 
-    def landed(self, wave: Wave, store: Access) -> None:
-        """It, or a part of it, has been awaited and is about to take effect."""
+    def landed(self, wave: Wave, access: Access) -> None:
+        """It, or a part of it, has been awaited. A store is about to take effect."""
+
+    def promised(self, wave: Wave, registers: Sequence[int], warps: Array) -> None:
+        """The running instruction will write the registers with these ids, asynchronously."""
+
+    def delivered(self, wave: Wave, registers: Sequence[int], warps: Array) -> None:
+        """The last such write to them has been awaited."""
 
     def released(self, wave: Wave, key: Hashable, warps: Array) -> None:
         """These warps arrive at their block's barrier `key`."""

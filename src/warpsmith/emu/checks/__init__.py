@@ -11,4 +11,4 @@ from warpsmith.emu.hooks import Tool
 
 def fresh_checks() -> list[Tool]:
     """For one launch. Where a mistake trips several, the first gives the most telling message."""
-    return [lambda wave: InFlight(), partial(Races, Past()), Undefined]
+    return [InFlight, partial(Races, Past()), Undefined]

@@ -48,15 +48,15 @@ class Races(Monitor):
         if self._has_shared:
             self._order.meet(masks, self._past.now)
 
-    def started(self, wave: Wave, store: Access) -> None:
-        """It must follow the last readers now. It counts as a write when it lands."""
-        if scope := self._scope(wave, store):
-            touch = self._touch(wave, store)
-            for rivals in self._rivals(wave, store, touch, scope, scope.history.reads):
-                _refuse(wave, store, rivals, _changes(store, rivals), "read")
+    def started(self, wave: Wave, access: Access) -> None:
+        """It must follow those of the other kind now, and counts as an access when it lands."""
+        if access.verb is Verb.LOAD:
+            self.accessed(wave, access)
+        elif access.verb is Verb.STORE and (scope := self._scope(wave, access)):
+            self._refuse_readers(wave, access, self._touch(wave, access), scope)
 
-    def landed(self, wave: Wave, store: Access) -> None:
-        self.accessed(wave, store)
+    def landed(self, wave: Wave, access: Access) -> None:
+        self.accessed(wave, access)
 
     def accessed(self, wave: Wave, access: Access) -> None:
         scope = self._scope(wave, access)
@@ -108,8 +108,7 @@ class Races(Monitor):
         for rivals in self._rivals(wave, access, touch, scope, history.writes, history.reductions):
             _refuse(wave, access, rivals, _changes(access, rivals), "write")
             agreed.append(rivals.positions)
-        for rivals in self._rivals(wave, access, touch, scope, history.reads):
-            _refuse(wave, access, rivals, _changes(access, rivals), "read")
+        self._refuse_readers(wave, access, touch, scope)
         table = history.writes[touch.size_bytes]
         if rivals_now := table.put(touch, scope.ignored_bits):
             positions, numbers, _ = rivals_now
@@ -119,6 +118,10 @@ class Races(Monitor):
             agreed.append(positions[(numbers ^ touch.numbers[positions]) >> _LANE_BITS != 0])
         for positions in agreed:
             table.put_some(touch, positions, touch.stamp(agreed=True), touch.numbers[positions])
+
+    def _refuse_readers(self, wave: Wave, store: Access, touch: Touch, scope: _Scope) -> None:
+        for rivals in self._rivals(wave, store, touch, scope, scope.history.reads):
+            _refuse(wave, store, rivals, _changes(store, rivals), "read")
 
     def _rivals(
         self, wave: Wave, access: Access, touch: Touch, scope: _Scope, *earlier: Tables | Crowd

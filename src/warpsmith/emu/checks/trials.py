@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from warpsmith.emu.checks.shadow import WHOLE
 from warpsmith.emu.checks.uses import Uses
 from warpsmith.emu.lanes import unpack
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
-from warpsmith.isa.operands import FILES, UP, UR, File, P, register_of
+from warpsmith.isa.operands import FILES, UP, File, P, register_of
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
-ALL_BITS = np.uint32(0xFFFFFFFF)
-
 _UNISON = [0, 0xFFFFFFFF]
 _STAGGERED = [0x7F7FFFFE, 0x80000001, 0x55555555, 0xAAAAAAAA, 0xFF7FC3B4, 0x1B9E3C4B]
 """The ends of each order, and mixed bits. Each source starts at another, so that two unknowns differ."""
+_EDGES = np.array([0, 0xFFFFFFFF, 1, 16, 0x7FFFFFFF, 0x80000000, 0x7F800000, 0xFF800000], np.uint32)
+_GUESSES, _SAMPLES = 40, 128
 
 
 class Bench:
@@ -29,8 +31,15 @@ class Bench:
 
     rows = mask = None
 
-    def __init__(self, wave: Wave, active: Array, alive: Array, values: Mapping[int, Array]) -> None:
-        self.chip, self.constant, self.active, self.alive = wave.chip, wave.constant, active, alive
+    def __init__(
+        self,
+        chip: Chip,
+        constant: Callable[[int, int, int], Sequence[Array]],
+        active: Array,
+        alive: Array,
+        values: Mapping[int, Array],
+    ) -> None:
+        self.chip, self.constant, self.active, self.alive = chip, constant, active, alive
         self.registers: dict[File, dict[tuple[int, None], Array]] = {file: {} for file in FILES}
         for register_id, value in values.items():
             register = register_of(register_id)
@@ -59,29 +68,63 @@ def undefined_results(wave: Wave, uses: Uses, warps: Array, active: Array, unkno
 
     All the trials run at once, as so many more warps. A bit that is reported does depend on them.
     """
-    rows = np.searchsorted(wave.warps, warps)
     # Only a copy of the other operand makes a test for equality come out true.
-    copies = [wave.spread(read(wave))[rows].view(np.uint32) for read in uses.compared]
-    copies = [each for each in copies if each.shape[1] == WARP_SIZE]
-    count = len(_UNISON) + len(_STAGGERED) + len(copies)
-    values = {}
+    copies = [wave.spread(read(wave))[np.searchsorted(wave.warps, warps)].view(np.uint32) for read in uses.compared]
+    fixed = len(_UNISON) + len(_STAGGERED) * (not uses.crosses_lanes)  # two show what moves between lanes
+    count, values = fixed + len(copies), {}
     for at, register_id in enumerate(uses.data):
         register = register_of(register_id)
         value = wave.registers[register.file][register.index, warps]
-        trials = np.empty((count, *value.shape), value.dtype)
-        trials[...] = value
         if register_id in unknown:
-            lanes = 1 if register.file in (UR, UP) else WARP_SIZE
-            bits, guesses = unknown[register_id][:, :lanes], np.empty(trials.shape, np.uint32)
-            guesses[: count - len(copies)].T[...] = _UNISON + _STAGGERED[at % 6 :] + _STAGGERED[: at % 6]
-            for place, copy in enumerate(copies, count - len(copies)):
+            lanes, first = value.shape[1], at % len(_STAGGERED)
+            guesses = np.empty((count, *value.shape) if copies else (count, 1, 1), np.uint32)
+            guesses[:fixed].T[...] = (_UNISON + _STAGGERED[first:] + _STAGGERED[:first])[:fixed]
+            for place, copy in enumerate(copies, fixed):
                 guesses[place] = copy[:, :lanes]
-            if register.file in (P, UP):
-                bits, guesses = bits != 0, guesses & 1 != 0
-            trials ^= (trials ^ guesses) & bits
-        values[register_id] = trials.reshape(-1, value.shape[1])
-    alive = unpack(wave.live_masks[warps])
-    bench = Bench(wave, np.tile(active, (count, 1)), np.tile(alive, (count, 1)), values)
-    outcomes = [each.reshape(count, -1, WARP_SIZE) for each in bench.run(uses)]
-    varying = [np.bitwise_or.reduce(each ^ each[0]) for each in outcomes]
-    return [each * ALL_BITS if each.dtype == bool else each for each in varying]
+            values[register_id] = _varied(value, unknown[register_id][:, :lanes], guesses)
+        else:
+            values[register_id] = np.tile(value, (count, 1))
+    lanes_here = [np.tile(each, (count, 1)) for each in (active, unpack(wave.live_masks[warps]))]
+    results = Bench(wave.chip, wave.constant, lanes_here[0], lanes_here[1], values).run(uses)
+    return [_varying(each.reshape(count, -1, WARP_SIZE)) for each in results]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def settled_results(uses: Uses, chip: Chip, unknown: tuple[int, ...]) -> list[int] | None:
+    """The undefined bits of each result of a pure instruction, if they are the same whatever else its sources hold.
+
+    So it is for a sum or a shift by a constant, which then need no trials, and not for a selection.
+    """
+    rng = np.random.default_rng(0)
+
+    def words(*shape: int) -> Array:
+        drawn = rng.integers(2**32, size=shape, dtype=np.uint32)
+        return np.where(rng.random(shape) < 0.5, rng.choice(_EDGES, shape), drawn)
+
+    def source(bits: int = 0, is_predicate: bool = False) -> Array:
+        samples = words(_SAMPLES, 1)
+        return _varied(samples & 1 != 0 if is_predicate else samples, np.array(bits, np.uint32), words(_GUESSES, 1, 1))
+
+    def constant(bank: int, offset: int, size_bytes: int) -> list[Array]:
+        return [source() for _ in range(-(-size_bytes // 4))]
+
+    pairs = zip(uses.data, unknown, strict=True)
+    values = {each: source(bits, register_of(each).file in (P, UP)) for each, bits in pairs}
+    everyone = np.ones((_GUESSES * _SAMPLES, 1), bool)
+    results = Bench(chip, constant, everyone, everyone, values).run(uses)
+    found = [_varying(each.reshape(_GUESSES, _SAMPLES)) for each in results]
+    # No guess meets a test for equality, so "none" is not believed.
+    return [int(each[0]) for each in found] if all(each[0] and (each == each[0]).all() for each in found) else None
+
+
+def _varied(value: Array, bits: Array, guesses: Array) -> Array:
+    """`value` with each guess in turn in its `bits`, one below the other."""
+    if value.dtype == bool:
+        bits, guesses = bits != 0, guesses & 1 != 0
+    trials: Array = value & ~bits | guesses & bits
+    return trials.reshape(-1, value.shape[1])
+
+
+def _varying(outcomes: Array) -> Array:
+    bits: Array = np.bitwise_or.reduce(outcomes) ^ np.bitwise_and.reduce(outcomes)
+    return bits * np.uint32(WHOLE) if bits.dtype == bool else bits

@@ -26,13 +26,17 @@ class Role(Enum):
     OTHER = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Uses:
     """Registers are given by id."""
 
     role: Role
     crosses_lanes: bool
-    guard: int | None
+    only_moves: bool
+    """An access that carries bits between registers and memory, and does nothing else."""
+    exchanges: bool
+    """An atomic that replaces what was there."""
+    guard: tuple[int, ...]
     guard_holds: Reader | None
     addresses: tuple[int, ...]
     conditions: tuple[int, ...]
@@ -82,7 +86,9 @@ def _uses(instruction: Instruction) -> Uses:
     return Uses(
         role,
         variant.op.effect is Effect.LANES,
-        next(iter(_ids(guard)), None),
+        variant.op.effect in (Effect.NONE, Effect.LANES) and not (variant.op.loads and variant.op.stores),
+        variant.mods.get("operation") == "EXCH",
+        tuple(_ids(guard)),
         None if guard is None else predicate_reader(guard),
         tuple(addresses),
         tuple(conditions),

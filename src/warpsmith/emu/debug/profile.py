@@ -83,8 +83,8 @@ class Profile(Monitor):
 
         return counted
 
-    def started(self, wave: Wave, store: Access) -> None:
-        self.accessed(wave, store)
+    def started(self, wave: Wave, access: Access) -> None:
+        self.accessed(wave, access)
 
     def accessed(self, wave: Wave, access: Access) -> None:
         counts, storage, size = self._counts[access.pc], access.piece.storage, access.size_bytes
