@@ -59,6 +59,20 @@ class Shadow(dict[int, Doubt]):
     def first(self, registers: Iterable[int], threads: int) -> int:
         return next(each for each in registers if self[each].threads & threads)
 
+    def patterns(self, registers: Iterable[int], threads: int) -> list[tuple[int, ...]] | None:
+        """Each way in which these registers are undefined in some of `threads`, if each has a single mask."""
+        groups: dict[tuple[int, ...], int] = {(): threads}
+        for undefined, bits, _ in map(self.__getitem__, registers):
+            if not isinstance(bits, int):
+                return None
+            groups = {
+                (*pattern, mask): part
+                for pattern, group in groups.items()
+                for mask, part in ((bits, group & undefined), (0, group & ~undefined))
+                if part
+            }
+        return list(groups)
+
     def lanes(self, threads: int) -> Array:
         return unpack(from_set(threads, self._warp_count))
 

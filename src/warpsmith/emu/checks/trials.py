@@ -90,7 +90,7 @@ def undefined_results(wave: Wave, uses: Uses, warps: Array, active: Array, unkno
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def settled_results(uses: Uses, chip: Chip, unknown: tuple[int, ...]) -> list[int] | None:
+def settled_results(uses: Uses, chip: Chip, unknown: tuple[int, ...]) -> tuple[int, ...] | None:
     """The undefined bits of each result of a pure instruction, if they are the same whatever else its sources hold.
 
     So it is for a sum or a shift by a constant, which then need no trials, and not for a selection.
@@ -114,7 +114,8 @@ def settled_results(uses: Uses, chip: Chip, unknown: tuple[int, ...]) -> list[in
     results = Bench(chip, constant, everyone, everyone, values).run(uses)
     found = [_varying(each.reshape(_GUESSES, _SAMPLES)) for each in results]
     # No guess meets a test for equality, so "none" is not believed.
-    return [int(each[0]) for each in found] if all(each[0] and (each == each[0]).all() for each in found) else None
+    is_settled = all(each[0] and (each == each[0]).all() for each in found)
+    return tuple(int(each[0]) for each in found) if is_settled else None
 
 
 def _varied(value: Array, bits: Array, guesses: Array) -> Array:

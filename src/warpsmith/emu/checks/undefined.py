@@ -87,10 +87,9 @@ class Undefined(Monitor):
         registers, cause = self._registers, self._cause(wave, uses.data, doubtful)
         if uses.role is Role.ARITHMETIC or not uses.results:
             return [Doubt(doubtful, WHOLE, cause)] * len(uses.results)
-        sources = [(registers[each].threads & doubtful, registers[each].bits) for each in uses.data]
-        masks = [bits if threads else 0 for threads, bits in sources if threads in (0, doubtful)]
-        even = tuple([each for each in masks if isinstance(each, int)])
-        if len(even) == len(sources) and not uses.crosses_lanes and (settled := settled_results(uses, wave.chip, even)):
+        patterns = None if uses.crosses_lanes else registers.patterns(uses.data, doubtful)
+        outcomes = {settled_results(uses, wave.chip, each) for each in patterns or ()}
+        if len(outcomes) == 1 and (settled := outcomes.pop()):
             return [Doubt(doubtful, bits, cause) for bits in settled]
         warps = pack(registers.lanes(doubtful)).nonzero()[0]
         unknown = {each: registers.bits(each)[warps] for each in uses.data if each in registers}

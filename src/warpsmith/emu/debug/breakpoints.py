@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from warpsmith.emu.context import Context
-from warpsmith.emu.debug.focus import Follower, Index, register_values
+from warpsmith.emu.debug.focus import Follower, Index, register_values, shown
 from warpsmith.emu.hooks import Monitor
 from warpsmith.emu.program import Step
 from warpsmith.errors import InputError
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Stop:
     """A copy of the state, from just before an instruction. A value is an array of lanes if a warp is followed."""
 
-    where: str
+    text: str
     lanes: Array
     operands: dict[str, Any]
     """The registers that the instruction reads, by name."""
@@ -35,7 +35,7 @@ class Stop:
     """The block's shared memory, as bytes."""
 
     def __str__(self) -> str:
-        return "\n  ".join([self.where, *(f"{name} = {value}" for name, value in self.operands.items())])
+        return self.text
 
 
 def _debugger(stop: Stop) -> None:
@@ -98,7 +98,7 @@ class Breakpoint(Follower):
         read = [register_of(each).name for each in instruction.reads()]
         block, thread = wave.identify(warp * WARP_SIZE + int(lanes[0]))
         shared = wave.shared.data[(block - wave.blocks.start) * wave.shared.stride_bytes :][: context.shared_bytes]
-        where = f"in {context.name}, {context.who(block, thread)}\n  {context.place(wave.pc)}"
-        return Stop(
-            where, lanes, {name: registers[name] for name in read if name in registers}, registers, shared.copy()
-        )
+        where = [f"in {context.name}, {context.who(block, thread)}", context.place(wave.pc)]
+        text = "\n  ".join(where + shown(wave, instruction.reads(), warp, lanes))
+        operands = {name: registers[name] for name in read if name in registers}
+        return Stop(text, lanes, operands, registers, shared.copy())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -14,9 +14,10 @@ from warpsmith.emu.hooks import Monitor
 from warpsmith.emu.lanes import EVERY_LANE, unpack
 from warpsmith.emu.program import Step
 from warpsmith.errors import InputError
+from warpsmith.isa import kinds
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.operands import Reg
+from warpsmith.isa.operands import Reg, register_of
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -66,6 +67,23 @@ class _Visits(Monitor):
 
 def register_values(wave: Wave, register: Reg, warp: int, lanes: Array) -> Array:
     return np.broadcast_to(wave.registers[register.file][register.index, warp], WARP_SIZE)[lanes]
+
+
+def shown(wave: Wave, register_ids: Iterable[int], warp: int, lanes: Array) -> list[str]:
+    """As `R4=0x10`, or as a number if the running instruction takes it for a float32. Lanes that differ make a list."""
+    instruction, parts = wave.context.program.instructions[wave.pc], []
+    assert instruction is not None
+    pairs = zip(instruction.variant.slots, instruction.operands, strict=True)
+    floats = [each.name for slot, each in pairs if slot.kind is kinds.F32 and isinstance(each, Reg)]
+    for register in map(register_of, dict.fromkeys(register_ids)):
+        if register.file in wave.registers:
+            values = register_values(wave, register, warp, lanes)
+            if register.name in floats:
+                texts = list(map(str, values.view(np.float32)))
+            else:
+                texts = [format(int(each), "d" if values.dtype == bool else "#x") for each in values]
+            parts.append(f"{register}={texts[0]}" if len(set(texts)) == 1 else f"{register}=[{' '.join(texts)}]")
+    return parts
 
 
 def _checked(name: str, index: Index) -> list[int]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from warpsmith.emu.debug.focus import Follower, Index, register_values
+from warpsmith.emu.debug.focus import Follower, Index, register_values, shown
 from warpsmith.emu.lanes import ranges
 from warpsmith.emu.program import Step
-from warpsmith.isa import kinds
 from warpsmith.isa.chips import WORD_BYTES
-from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.operands import Reg, register_of
 from warpsmith.origin import source_lines
 
 if TYPE_CHECKING:
@@ -57,24 +54,10 @@ class Trace(Follower):
             step(wave)
             return
 
-        def shown(registers: Iterable[int]) -> list[str]:
-            named = (each for each in map(register_of, dict.fromkeys(registers)) if each.file in wave.registers)
-            return [f"{each}={_format(register_values(wave, each, warp, lanes), instruction, each)}" for each in named]
-
-        parts = [text, *[f"lanes {ranges(lanes)}:"] * self.whole_warp, *shown(instruction.reads())]
+        parts = [text, *[f"lanes {ranges(lanes)}:"] * self.whole_warp, *shown(wave, instruction.reads(), warp, lanes)]
         try:
             step(wave)
-            if results := shown(instruction.writes()):
+            if results := shown(wave, instruction.writes(), warp, lanes):
                 parts += ["->", *results]
         finally:
             self._out(" ".join(parts).rstrip())
-
-
-def _format(values: Array, instruction: Instruction, register: Reg) -> str:
-    pairs = zip(instruction.variant.slots, instruction.operands, strict=True)
-    is_float = any(slot.kind is kinds.F32 and getattr(each, "name", "") == register.name for slot, each in pairs)
-    if values.dtype == bool:
-        texts = [str(int(each)) for each in values]
-    else:
-        texts = [str(each) for each in values.view(np.float32)] if is_float else [f"{each:#x}" for each in values]
-    return texts[0] if len(set(texts)) == 1 else f"[{' '.join(texts)}]"
