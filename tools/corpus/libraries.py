@@ -33,7 +33,7 @@ def install(wheel: str, cache: Path) -> Path:
 def extract(seen: Path, unseen: Path, cache: Path, budget_bytes: int) -> None:
     cache.mkdir(parents=True, exist_ok=True)
     for name, (wheel, held_back) in LIBRARIES.items():
-        done = cache / f"{name}.{budget_bytes}.extracted"
+        done = seen / f".{name}.{budget_bytes}.extracted"
         if done.exists():
             continue
         (library,) = install(wheel, cache).glob(f"nvidia/*/lib/lib{name}.so.*")

@@ -86,6 +86,8 @@ class Signs:
         return bool(slot.sign) << self.sign | slot.abs << self.abs | union(self._selectors(slot).values())
 
     def encode(self, operand: Reg | Const, slot: Slot) -> int:
+        if not (operand.sign or operand.abs or operand.halves or slot.selectors):
+            return 0
         if operand.sign and operand.sign != slot.sign:
             raise EncodingError(f"`{operand.sign}` is not allowed here")
         if operand.abs and not slot.abs:
