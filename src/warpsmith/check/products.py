@@ -83,9 +83,7 @@ def _finding(program: Program, at: int, trail: Trail, product: _Product, kind: K
 def _unfenced(program: Program) -> list[Finding]:
     """Products whose registers another instruction has written since the last WARPGROUP.ARRIVE."""
     findings: dict[int, Finding] = {}
-    watched = 0
-    for step in program.steps.values():
-        watched |= step.sources & DATA_FILES[R] if step.pipe.grouped else 0
+    watched = _unfenced_registers(program)
 
     def through(block: range, written: Facts[int]) -> Facts[int]:
         for at in block:
@@ -107,5 +105,23 @@ def _unfenced(program: Program) -> list[Finding]:
                 )
         return written
 
-    program.propagate(through)
+    if watched:
+        program.propagate(through)
     return list(findings.values())
+
+
+def _unfenced_registers(program: Program) -> int:
+    unfenced = 0
+
+    def through(block: range, written: int) -> int:
+        nonlocal unfenced
+        for at in block:
+            step = program.steps[at]
+            if step.pipe.grouped:
+                unfenced |= written & step.sources
+            else:
+                written = 0 if step.instruction.variant.op is WARPGROUP_ARRIVE else written | step.writes
+        return written
+
+    program.gather(through)
+    return unfenced & DATA_FILES[R]

@@ -92,6 +92,22 @@ class Program:
                             queued.add(target)
                             heapq.heappush(queue, target)
 
+    def gather(self, through: Callable[[range, int], int]) -> dict[int, int]:
+        """`propagate` for facts that are bits and need no trail, which is much faster. Returns each block's first."""
+        known = dict.fromkeys(self.blocks, 0)
+        queue, queued = list(self.blocks), set(self.blocks)
+        while queue:
+            start = heapq.heappop(queue)
+            queued.remove(start)
+            leaving = through(self.blocks[start], known[start])
+            for target in self.successors(self.blocks[start][-1]):
+                if target < self.end and leaving & ~known[target]:
+                    known[target] |= leaving
+                    if target not in queued:
+                        queued.add(target)
+                        heapq.heappush(queue, target)
+        return known
+
     def finding(
         self,
         kind: Kind,

@@ -1,6 +1,5 @@
 """Registers that a kernel does not own, or reads without having written."""
 
-import heapq
 from collections.abc import Iterator
 
 from warpsmith.check.finding import Finding, Kind
@@ -33,7 +32,12 @@ def undeclared_registers(program: Program, declared: int) -> Iterator[Finding]:
 
 
 def unwritten_registers(program: Program) -> Iterator[Finding]:
-    for start, written in _written_on_some_path(program).items():
+    def through(block: range, written: int) -> int:
+        for at in block:
+            written |= program.steps[at].writes
+        return written
+
+    for start, written in program.gather(through).items():
         for at in program.blocks[start]:
             step = program.steps[at]
             if unwritten := step.reads & ~written:
@@ -46,25 +50,6 @@ def unwritten_registers(program: Program) -> Iterator[Finding]:
                     fix="write it first.",
                 )
             written |= step.writes | unwritten
-
-
-def _written_on_some_path(program: Program) -> dict[int, int]:
-    """At the start of each block."""
-    known = dict.fromkeys(program.blocks, 0)
-    queue, queued = list(program.blocks), set(program.blocks)
-    while queue:
-        start = heapq.heappop(queue)
-        queued.remove(start)
-        written = known[start]
-        for at in program.blocks[start]:
-            written |= program.steps[at].writes
-        for target in program.successors(at):
-            if target < program.end and written & ~known[target]:
-                known[target] |= written
-                if target not in queued:
-                    queued.add(target)
-                    heapq.heappush(queue, target)
-    return known
 
 
 def live_registers(program: Program) -> dict[int, int]:

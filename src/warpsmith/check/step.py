@@ -17,7 +17,6 @@ from warpsmith.isa.timing import FLOORS, Completion, Unit
 BOARDS = len(SCOREBOARDS)
 DATA_FILES = {file: (1 << file.count) - 1 << file.first_id for file in (R, UR, P, UP)}
 """Every register of each file, but for convergence barriers, which the hardware interlocks itself."""
-_DATA = sum(DATA_FILES.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +70,7 @@ def step_of(word: int, chip: Chip) -> Step | None:
     if instruction is None:
         return None
     pipe = _pipe(instruction.variant, chip)
-    sources, writes = 0, _set_of(instruction.writes()) & _DATA
-    for first, width in instruction.source_groups():
-        sources |= group(first, min(width, first.file.count - first.index)) & _DATA
+    sources, writes = _data_in(instruction.source_groups()), _data_in(instruction.result_groups())
     guard = lanes = 0
     if instruction.guard is not None:
         if instruction.guard.is_constant:  # `@!PT`
@@ -115,6 +112,13 @@ def _control(bits: int) -> tuple[int, int, int]:
     """The cycles, waits and signals of a control word."""
     ctl = decode_control(bits)
     return ctl.cycles, _set_of(ctl.wait), board_bit(ctl.read) | board_bit(ctl.write)
+
+
+def _data_in(groups: Iterable[tuple[Reg, int]]) -> int:
+    registers = 0
+    for first, width in groups:
+        registers |= (1 << width) - 1 << first.file.first_id + first.index & DATA_FILES.get(first.file, 0)
+    return registers
 
 
 def _counted_waits(instruction: Instruction) -> int:

@@ -18,7 +18,7 @@ from warpsmith.passes.issue import COMMITS, FILE_MASKS, Counted, Issue, Run, boa
 from warpsmith.passes.sharing import Claim, share_boards
 
 _SOURCE_READ_CYCLES = 16
-_MOST_CLAIMS = 96  # beyond this the oldest are waited for, which keeps the cost linear
+_MOST_CLAIMS = 80  # beyond this the oldest are waited for, which keeps the cost linear
 _LOOP_WEIGHT, _DEEPEST_LOOP = 6, 3
 _SHORT_CYCLES = 64
 _ANYTHING = -1
@@ -75,8 +75,8 @@ class _Walk:
         def visit(at: int) -> list[int]:
             leaving, changed = self._through(at, dict(entering[at])), []
             for successor in self.runs[at].successors:
-                if not leaving.keys() <= entering[successor].keys():
-                    entering[successor] = leaving | entering[successor]
+                if news := {claim: due for claim, due in leaving.items() if claim not in entering[successor]}:
+                    entering[successor] |= news
                     changed.append(successor)
             return changed
 
@@ -87,24 +87,26 @@ class _Walk:
 
     def _through(self, at: int, flight: Flight) -> Flight:
         run, touches = self.runs[at], self.touches[at]
-        last = len(touches) - 1
+        automatic, last = not run.exact, len(touches) - 1
         issued: list[Claim] = []
         apart: dict[Claim, int] = {}  # the lanes of claims whose guard is known not to have changed
         unwritten, held = _summary(flight)
         waited = 0
         for place, issue in enumerate(run.issues):
             own, writes, reads = touches[place]
-            if not (
-                own.late or reads & unwritten or writes & held or issue.wait or issue.counted or apart or place == last
-            ):
-                continue
-            ended: list[Claim] = []
-            if not run.exact and (reads & unwritten or writes & held):
-                ended = [claim for claim in flight if _blocks(claim, issue, own, writes, reads, apart)]
-            if flight and place == last and not run.exact:
-                ended += self._better_ended(at, flight)
-            if flight and (ended or issue.wait or issue.counted):
-                waited += self._wait(at, place, ended, flight, issue.time + waited, issued)
+            needed: list[Claim] = []
+            if automatic and len(flight) > _MOST_CLAIMS:
+                # Keeping none at the start of a run stops ever more of them from flowing round its loops.
+                for claim in list(flight)[: -_MOST_CLAIMS // 2 if place else None]:
+                    self._await(claim, issue, at)
+                    del flight[claim]
+            if automatic and (reads & unwritten or writes & held):
+                needed = [claim for claim in flight if _blocks(claim, issue, own, writes, reads, apart)]
+            if automatic and place == last and held & self.hoisted.get(at, 0):
+                # The loop ahead would wait for these on every round, which ties up a scoreboard.
+                needed += [each for each in flight if each.registers & self.hoisted[at] and each.cycles < _SHORT_CYCLES]
+            if flight and (needed or issue.wait or issue.counted):
+                waited += self._wait(at, place, needed, flight, issue.time + waited, issued)
                 unwritten, held = _summary(flight)
             if apart and issue.writes:
                 apart = {claim: lanes for claim, lanes in apart.items() if not abs(lanes) & issue.writes}
@@ -115,49 +117,37 @@ class _Walk:
                 issued.append(claim)
                 held |= claim.registers
                 unwritten |= claim.registers if claim.of_results else 0
-            if len(flight) > _MOST_CLAIMS and not run.exact:
-                oldest = [claim for claim in itertools.islice(flight, _MOST_CLAIMS // 4) if claim.issue is not issue]
-                self._wait(at, place, oldest, flight, issue.time + waited, issued, spare=issue)
         end = issue.time + waited + issue.stall
         return {claim: due - end for claim, due in flight.items()}
 
-    def _better_ended(self, at: int, flight: Flight) -> list[Claim]:
-        """A short claim that the loop ahead would wait for on every round, tying up a scoreboard."""
-        registers = self.hoisted.get(at, 0)
-        return [claim for claim in flight if claim.registers & registers and claim.cycles < _SHORT_CYCLES]
+    def _await(self, claim: Claim, issue: Issue, at: int) -> None:
+        if claim.board is not None:
+            issue.wait |= 1 << claim.board
+        elif not claim.exact:
+            self.lacking[claim] = None
+            claim.weight = max(claim.weight, self.weights[at])
 
-    def _wait(
-        self,
-        at: int,
-        place: int,
-        needed: list[Claim],
-        flight: Flight,
-        now: int,
-        issued: list[Claim],
-        spare: Issue | None = None,
-    ) -> int:
+    def _wait(self, at: int, place: int, needed: list[Claim], flight: Flight, now: int, issued: list[Claim]) -> int:
         """Ends these claims, and all others that the instruction's waits cover. Returns the cycles lost."""
         issue = self.runs[at].issues[place]
         if issue.counted:
             for claim in _counted_out(issue.counted, flight, issued):
                 del flight[claim]
-        needed = [claim for claim in needed if claim in flight]
-        needed = [claim for claim in needed if not any([other.covers(claim, at, place) for other in needed])]
+            needed = [claim for claim in needed if claim in flight]
+        if len(needed) > 1:
+            needed = [claim for claim in needed if not any([other.covers(claim, at, place) for other in needed])]
         for claim in needed:
-            if (board := claim.board) is not None:
-                issue.wait |= 1 << board
-            elif not claim.exact:
-                self.lacking[claim] = None
-                claim.weight = max(claim.weight, self.weights[at])
-        ended = needed + [claim for claim in flight if claim.board is not None and issue.wait >> claim.board & 1]
-        then = max([now, *[flight[claim] for claim in ended]])
-        for claim in list(flight):
-            if claim.issue is not spare and any([each is claim or each.covers(claim, at, place) for each in ended]):
+            self._await(claim, issue, at)
+        ended = {*needed, *[claim for claim in flight if claim.board is not None and issue.wait >> claim.board & 1]}
+        then, runs = max([now, *map(flight.pop, ended)]), {claim.run for claim in ended}
+        for claim in [claim for claim in flight if claim.run in runs]:
+            if any([each.covers(claim, at, place) for each in ended]):
                 del flight[claim]
         if self.pricing:
             for claim, (other, due) in itertools.product(needed, flight.items()):
                 # A long latency is also an uncertain one, so it is a risk even when it should be over.
-                claim.clash(other, self.weights[at] * max(due - then, (other.cycles - claim.cycles) // 8))
+                if (cycles := max(due - then, (other.cycles - claim.cycles) // 8)) > 0:
+                    claim.clash(other, self.weights[at] * cycles)
         return then - now
 
 
