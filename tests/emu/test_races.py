@@ -168,3 +168,39 @@ def test_a_table_that_is_too_small_invents_no_race_and_still_finds_near_ones(mon
     monkeypatch.setattr(history, "TABLE_BITS", 6)
     assert (each_thread("LDG.E R4, [R2]\nIADD3 R4, R4, R1, RZ", grid=40) == np.arange(1280)).all()
     assert "data race" in fault("MOV R4, R1\nISETP.EQ.AND P0, PT, R1, 0x4df, PT\n@P0 STG.E [R2+0x4], R1", grid=40)
+
+
+SIZES = {1: ".U8", 2: ".U16", 4: "", 8: ".64", 16: ".128"}
+
+
+def random_accesses(rng):
+    """SASS in which lane 0 of three warps touches 64 bytes, and whether a plain model finds a race in it."""
+    lines = ["MOV R4, RZ", "CS2R R8, SRZ", "CS2R R10, SRZ", "STS.128 [R0.X16+0x400], R8", "BAR.SYNC 0x0"]
+    earlier, racy = [], False
+    for fill in range(1, 11):
+        if rng.random() < 0.15:
+            lines.append("BAR.SYNC 0x0")
+            earlier.clear()
+        size, warp, writes = int(rng.choice(list(SIZES))), int(rng.integers(3)), rng.random() < 0.3
+        start = int(rng.integers(64 // size)) * size
+        cells = set(range(start, start + size))
+        racy |= any(cells & theirs and warp != other and (writes or wrote) for theirs, other, wrote in earlier)
+        earlier.append((cells, warp, writes))
+        lines += [f"MOV R{at}, {fill * 0x01010101:#x}" for at in range(8, 12)]
+        access = (
+            f"STS{SIZES[size]} [{0x400 + start:#x}], R8" if writes else f"LDS{SIZES[size]} R8, [{0x400 + start:#x}]"
+        )
+        lines += [f"ISETP.EQ.AND P0, PT, R0, {32 * warp:#x}, PT", f"@P0 {access}"]
+    return "\n".join(lines), racy
+
+
+def test_random_accesses_race_exactly_when_a_plain_model_says_so():
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(80):
+        body, racy = random_accesses(rng)
+        verdicts.append(racy)
+        if racy:
+            assert "data race" in fault(body, grid=2, block=96, shared=1536)
+        else:
+            each_thread(body, grid=2, block=96, shared=1536)
+    assert 20 < sum(verdicts) < 60
