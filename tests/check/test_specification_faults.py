@@ -1,23 +1,15 @@
 """The faults of the specification's kernels: in miniature, and in its own listings where they are at hand."""
 
-from pathlib import Path
-
-import pytest
-
+from support.listings import listing_text
 from support.sass import code
 from warpsmith.asm import assemble
 from warpsmith.check import check
 from warpsmith.cubin import KernelImage, write_cubin
 from warpsmith.isa.chips import SM86
 
-LISTINGS = Path(__file__).parents[3] / "shared" / "spec" / "listings"
-
 
 def listing(name):
-    path = LISTINGS / f"{name}.sass"
-    if not path.exists():
-        pytest.skip("the specification's listings are not beside this checkout")
-    return assemble(path.read_text(), "sm_86")
+    return assemble(listing_text(name), "sm_86")
 
 
 def declaring(registers, words):

@@ -1,17 +1,16 @@
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.boundary import across_4_gib
+from support.listings import listing_text
 from warpsmith import emu
 from warpsmith.cubin import KernelImage, ParamSlot
 from warpsmith.kernels.library import realize
 from warpsmith.kernels.reference.bigram_loss_gradient import LN_2, LOG2_E
 
-LISTING = Path(__file__).parents[3] / "shared" / "spec" / "listings" / "bigram_loss_gradient.sass"
 SCALE = 1 / 256
 
 
@@ -55,14 +54,15 @@ def test_it_is_right_across_a_4_gib_boundary(device, monkeypatch, problem, cross
 
 
 def test_it_gives_the_same_bits_as_the_listing(problem):
-    if not LISTING.exists():
-        pytest.skip("the specification's listings are not beside this checkout")
     logits, targets = problem
     memory, gradient, losses = emu.Memory(), np.zeros_like(logits), np.zeros(256, np.float32)
     pointers = [memory.map(each.reshape(-1).view(np.uint8)) for each in (logits, gradient, targets, losses)]
     params = struct.pack("<4Q16x3f", *pointers, LOG2_E, LN_2, SCALE)
     # Its stores hold no scoreboard, which the emulator would report, so every instruction here waits for them.
-    lines = [f"[B012---{line[8:]}".replace(":R-:", ":R2:" if "STG" in line else ":R-:") for line in LISTING.open()]
+    lines = [
+        f"[B012---{line[8:]}".replace(":R-:", ":R2:" if "STG" in line else ":R-:")
+        for line in listing_text("bigram_loss_gradient").splitlines(True)
+    ]
     image = KernelImage("listing", ws.SM86, ws.assemble("".join(lines), "sm_86"), (ParamSlot(0, len(params)),), 32)
     emu.run(image, params, memory, (1, 1, 1), (256, 1, 1))
     with ws.emulate("sm_86") as device:

@@ -1,14 +1,13 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.boundary import across_4_gib
+from support.listings import listing_text
 from warpsmith.kernels.library import realize
 
-LISTINGS = Path(__file__).parents[3] / "shared" / "spec" / "listings"
 KERNELS = [("grouped-transpose", {}), ("tiled-transpose", {"tile": 64}), ("tiled-transpose", {"tile": 128})]
 GUARD = 4096
 
@@ -129,14 +128,10 @@ def test_a_block_that_would_race_is_refused(name, keys, threads):
     ],
 )
 def test_the_instructions_are_those_of_the_listing(name, shape, listing, repaired):
-    path = LISTINGS / f"{listing}.sass"
-    if not path.exists():
-        pytest.skip("the specification's listings are not beside this checkout")
-
     def bare(code):
         return re.sub(r"\[B.*?\] |\.64(?=[]+])", "", ws.disassemble(code, "sm_86")).splitlines()
 
     groups, rows, columns = shape
     built = realize(name, "sm_86", groups=groups, rows=rows, columns=columns).kernel.build("sm_86")
-    pairs = zip(bare(built.program.image.code), bare(ws.assemble(path.read_text(), "sm_86")), strict=True)
+    pairs = zip(bare(built.program.image.code), bare(ws.assemble(listing_text(listing), "sm_86")), strict=True)
     assert [(ours, theirs) for ours, theirs in pairs if ours != theirs and not theirs.startswith(repaired)] == []
