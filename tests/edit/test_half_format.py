@@ -116,6 +116,8 @@ def test_only_the_three_kinds_change(chip):
         "HFMA2.MMA R0, R1, R2, R3",
         "HMNMX2 R0, R1, R2, PT",
         "HADD2.F32 R0, -RZ, -R1.H0_H0",
+        "HADD2.F32 R0, R2.H0_H0, R1.H0_H0",
+        "HADD2.F32.SAT R0, -RZ, R1.H0_H0",
         "HADD2.F32 R0, -RZ, |R1|.H1_H1",
         "HADD2.F32 R0, -RZ, c[0x0][0x210].H0_H0",
     ],

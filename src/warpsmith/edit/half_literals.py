@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from warpsmith.check.program import Facts, Program, Trail
+from warpsmith.cubin import KernelImage
 from warpsmith.edit.half_instructions import Format, format_of, loads_literal
-from warpsmith.isa.chips import Chip
+from warpsmith.isa.chips import MAX_REGISTERS, Chip
 from warpsmith.isa.families.convert import F2FP
 from warpsmith.isa.families.memory import STG
 from warpsmith.isa.instruction import Instruction
@@ -21,7 +22,7 @@ def literal_halves(code: bytes, chip: Chip, half_store_bytes: float) -> tuple[in
 
     Global stores of fewer than `half_store_bytes` are known to store halves.
     """
-    program = Program("", chip, code)
+    program = Program(KernelImage("", chip, code, (), MAX_REGISTERS))
     found: list[tuple[int, int]] = []
 
     def through(block: range, literals: Facts[int]) -> Facts[int]:
