@@ -78,3 +78,8 @@ def test_an_indirect_branch_goes_to_every_target_in_its_table():
 
 def test_a_branch_on_divergence_may_fall_through():
     assert found("{w0} LDS R0, [R2]\nBRA.DIV UR4, out\nMOV R1, R0\nout: EXIT") == [(RAW, 0, 0x20)]
+
+
+def test_a_branch_on_agreement_with_no_predicate_is_always_taken():
+    text = "{w0} LDS R0, [R2]\n%s BRA.U out\nMOV R1, R0\nout: EXIT"
+    assert (found(text % ""), found(text % "@P0")) == ([], [(RAW, 0, 0x20)])

@@ -41,3 +41,7 @@ def test_a_pair_is_kept_in_both_banks():
 
 def test_an_entry_crosses_a_back_edge():
     assert stale("top: FMUL R0, R0.reuse, R1\n@P0 BRA top") == [(0, 0, ("R0",))]
+
+
+def test_an_entry_does_not_last_for_ever():
+    assert stale("FMUL R0, R0.reuse, R1\n" + "NOP\n" * 70 + "FMUL R2, R0, R1") == []

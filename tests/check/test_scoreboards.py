@@ -167,3 +167,15 @@ def test_a_copy_keeps_its_addresses_until_its_group_is_awaited():
 def test_waits_that_the_hardware_would_miss(text, wrong, right, ends):
     assert found(text % right) == []
     assert found(text % wrong) == [("ineffective-wait", *ends)]
+
+
+def test_a_guarded_load_may_be_issued_again_on_its_own_scoreboard():
+    text = "{w0} @P0 LDG.E R0, [R2]\n{w%d} @P0 LDG.E R0, [R4]\n{&0 &1} MOV R1, R0"
+    assert found(text % 0) == []
+    assert found(text % 1) == [(WAW, 0, 0x10)]
+
+
+@pytest.mark.parametrize(("wait", "between", "finished"), [("&1", 40, True), ("&1", 4, False), ("", 40, False)])
+def test_dmma_finishes_some_time_after_it_has_read_its_sources(wait, between, finished):
+    text = f"{{r1 w0}} DMMA.8x8x4 R4, R8, R10, R4\n{{{wait}}} NOP\n" + "NOP\n" * between + "MOV R0, R4"
+    assert (found(text) == []) == finished

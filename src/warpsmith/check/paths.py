@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from warpsmith.check.step import Step, step_of
 from warpsmith.isa.chips import WORD_BYTES, Chip
+from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import PT, UP, UPT, P, Reg, Target
 
@@ -81,7 +82,7 @@ class Paths:
         registers = [each for each in instruction.operands if type(each) is Reg and each not in (PT, UPT)]
         indirect = effect is not Effect.BRANCH and any([each.file not in (P, UP) for each in registers])
         conditions = [each for each in registers if effect is Effect.BRANCH or each.file in (P, UP)]
-        onward = (at + 1,) * bool(instruction.guard or conditions or instruction.variant.op.conditional)
+        onward = (at + 1,) * bool(instruction.guard or conditions or _votes(instruction))
         named = [at + 1 + each.distance // WORD_BYTES for each in instruction.operands if type(each) is Target]
         if effect is Effect.JUMP:
             if at * WORD_BYTES not in self.layout.jump_tables:
@@ -110,3 +111,8 @@ class Paths:
                 if self.steps[at].pipe.effect is Effect.RETURN:
                     found.append(at)
         return found
+
+
+def _votes(instruction: Instruction) -> bool:
+    """Whether it may fall through with no predicate at all. For `.U` the lanes then always agree."""
+    return instruction.variant.op.conditional and instruction.variant.mods.get("mode") != "U"

@@ -35,6 +35,10 @@ class Trail(NamedTuple):
             trail = trail.before
         return crossed[::-1]
 
+    def length(self, end: int) -> int:
+        """How many instructions it passes on its way to this one."""
+        return end - self.start + sum(branch + 1 - target for branch, target in self.branches())
+
 
 Facts: TypeAlias = dict[Fact, Trail]
 

@@ -13,6 +13,7 @@ from warpsmith.isa.fields import REUSE_SHIFT
 from warpsmith.isa.operands import R, Reg
 
 _EVEN = sum(group(register, 1) for register in R[0 : R.count] if register.index % 2 == 0)
+_LONGEST_LIFE = 64  # instructions; NVIDIA's own kernels take an older entry to be gone
 _PORTS = {"a": 0, "b": 1, "c": 2}
 _ODD = DATA_FILES[R] ^ _EVEN
 
@@ -35,7 +36,7 @@ def stale_reuses(program: Program) -> list[Finding]:
                 banks = (registers & _EVEN and _EVEN) | (registers & _ODD and _ODD)
                 for entry in [entry for entry in cache if entry.port == port and entry.registers & banks]:
                     trail = cache.pop(entry)
-                    if entry.stale & registers and at not in findings:
+                    if entry.stale & registers and at not in findings and trail.length(at) <= _LONGEST_LIFE:
                         findings[at] = _finding(program, at, trail, entry.stale & registers)
                     if rest := entry.registers & ~banks:
                         cache[_Entry(port, rest, entry.stale & rest)] = trail

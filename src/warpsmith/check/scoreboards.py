@@ -10,6 +10,7 @@ from warpsmith.isa.control import SCOREBOARDS
 from warpsmith.isa.op import Space
 from warpsmith.isa.timing import Unit
 
+_DMMA_INSTRUCTIONS = 32
 _EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
 
 
@@ -80,6 +81,8 @@ class _Claims:
         step = self.program.steps[at]
         for claim, trail in claims.items():
             if violation := self._violation(claim, step):
+                if _is_tolerated(claim, step, claims, trail, at):
+                    continue
                 kind, registers = violation
                 if (key := (at, trail.start, kind)) not in self.findings:
                     self.findings[key] = _finding(self.program, kind, at, trail, registers, claim)
@@ -123,6 +126,19 @@ class _Claims:
         results, sources, queue, lanes, waits = claim
         waits |= boards | (waits & boards * _EVERY_COUNT) << BOARDS
         return _Claim(results, sources, queue, lanes, waits & self.counted)
+
+
+def _is_tolerated(claim: _Claim, step: Step, claims: Facts[_Claim], trail: Trail, at: int) -> bool:
+    """Two things that NVIDIA's own kernels do without a wait."""
+    if claim.queue is Unit.MMA_F64 and claim.results:
+        # Once DMMA has read its sources, its result follows in a bounded time.
+        unread = any([each.sources and each.queue is Unit.MMA_F64 for each in claims])
+        return not unread and trail.length(at) > _DMMA_INSTRUCTIONS
+    # A guarded load that is issued again, on the same scoreboard, takes the place of the first.
+    again = step.lanes and step.writes == claim.results and not step.reads & claim.results
+    return bool(
+        again and step.pipe.unit is Unit.GLOBAL and claim.released_by == board_bit(step.instruction.ctl.write) != 0
+    )
 
 
 def _note_ends(ended: dict[int, tuple[int, int]], claims: Facts[_Claim], step: Step) -> None:

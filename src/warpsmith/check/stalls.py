@@ -9,9 +9,8 @@ from warpsmith.check.program import Program, Trail, place, subject
 from warpsmith.check.step import DATA_FILES, Step, group, members
 from warpsmith.isa.control import MAX_STALL
 from warpsmith.isa.operands import File, Reg, register_of
-from warpsmith.isa.timing import TENSOR_MAP_DISTANCE, Timing, Unit, Word
+from warpsmith.isa.timing import Timing, Unit, Word
 
-_BULK = Unit.BULK
 _WORDING = {
     Kind.READ_AFTER_WRITE: ("read", "write", "the old value may be read"),
     Kind.WRITE_AFTER_WRITE: ("overwritten", "write", "the earlier result may land last"),
@@ -68,7 +67,7 @@ def _too_close(program: Program, start: int, reach: int, margin: int) -> Iterato
             touched, clobbered = (step.reads | step.writes) & results, step.writes & first.sources
             if (touched or clobbered) and not (lanes and step.lanes == -lanes):
                 unwritten, unread = _unsettled(timing, first.pipe.unit, step.pipe.unit, distance)
-                if touched & (unwritten | step.guard) or clobbered & unread or step.pipe.unit is _BULK:
+                if touched & (unwritten | step.guard) or clobbered & unread:
                     dependences = _dependences(timing, first, step, results)
                     if broken := [each for each in dependences if distance < each.needed]:
                         kind, _, needed = max(broken, key=lambda each: each.needed)
@@ -121,19 +120,12 @@ def _dependences(timing: Timing, first: Step, second: Step, results: int) -> Ite
                 written=word(first, register, writes=True),
                 read=word(second, register, writes=False),
             )
-            if b is _BULK and register & _tensor_map(second):
-                needed = max(needed, TENSOR_MAP_DISTANCE)
             yield _Dependence(Kind.READ_AFTER_WRITE, register, needed)
         if register & results & second.writes:
             needed = timing.write_after_write(file, a, b, rewritten=word(second, register, writes=True))
             yield _Dependence(Kind.WRITE_AFTER_WRITE, register, needed)
         if register & first.sources & second.writes:
             yield _Dependence(Kind.WRITE_AFTER_READ, register, timing.write_after_read(file, a, b))
-
-
-def _tensor_map(step: Step) -> int:
-    pair = step.instruction["map"] if "map" in step.instruction.variant.position else None
-    return group(pair, 2) if isinstance(pair, Reg) else 0
 
 
 def _no_word(step: Step, register: int, *, writes: bool) -> None:

@@ -128,8 +128,6 @@ _GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
 _LONGEST_OVERWRITE = 7
 # What ptxas adds to a read after a write, by the reader's unit.
 _MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 4, (UR, _U.BRANCH): 1}
-TENSOR_MAP_DISTANCE = 4
-"""The least from any write to a bulk copy's tensor map. At 3 an H100 faulted; ptxas was seen to leave 6."""
 _PRODUCTS = (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA)
 _QUEUES = {_U.SHUFFLE: _U.SHARED}
 
@@ -209,6 +207,8 @@ class Timing:
             reader = _U.ALU
         elif reader is _U.F64 and writer is _U.F16_MMA and self.is_late(reader):
             reader = _U.XU
+        elif (file, writer, reader) == (UR, _U.UALU, _U.UMOVE) and not self.margins:
+            return 6  # what an H100 needs, and NVIDIA's hand-scheduled kernels leave
         margin = _MARGINS.get((file, reader), writer is _U.UVOTE) if self.margins else 0
         return row[reader] - self.word_cycles * (ready_early or needed_late) + margin
 
