@@ -52,7 +52,8 @@ def choose_tiling(vocabulary: int, element_bytes: int, vectorizable: bool, chip:
 
 
 def _spread(width: int, ragged: bool, most: int, least: int, vector_bytes: int, chip: Chip) -> Tiling:
-    per_thread = 2 if most <= 2 * WARP_SIZE else 4 if most <= 1024 else 8
+    # A thread's fixed work needs several elements to pay for it; past that, more threads finish a row sooner.
+    per_thread = 8 if width == 1 or most > 1024 else 4 if most > 2 * WARP_SIZE else 2
     threads = min(MAX_THREADS, 1 << (-(-most // per_thread) - 1).bit_length())
     vectors = -(-most // threads)
     if vectors <= 8:
