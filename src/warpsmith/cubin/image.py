@@ -110,8 +110,11 @@ def make_image(
 
 
 def registers_needed(name: str, instructions: Iterable[Instruction]) -> int:
-    used = (each for instruction in instructions for each in instruction.writes() + instruction.reads())
-    highest = max((each for each in used if each < R.count), default=0)
+    highest = 0
+    for instruction in instructions:
+        for first, width in (*instruction.result_groups(), *instruction.source_groups()):
+            if first.file is R and highest < first.index + width and first.index < R.count:
+                highest = min(first.index + width, R.count) - 1
     registers = highest + 1 + RESERVED_REGISTERS
     if registers > MAX_REGISTERS:
         last = R[MAX_REGISTERS - RESERVED_REGISTERS - 1]

@@ -38,6 +38,7 @@ def encode(instruction: Instruction, chip: Chip) -> int:
     return word
 
 
+@functools.lru_cache(maxsize=1 << 14, typed=True)
 def encode_operand(op: Op, slot: Slot, field: Field, operand: Operand) -> int:
     try:
         return field.encode(operand, slot)
