@@ -31,9 +31,9 @@ def _transpose(rows: int, columns: int) -> Work:
 
 _KERNELS = {
     "cross-entropy": (_cross_entropy, (512, 4096), (1, 4096)),
-    "transpose": (_transpose, (4096, 2048), (16, 16)),
+    "transpose": (_transpose, (4352, 2048), (16, 16)),
 }
-"""With a shape that makes a wide grid, and one that makes a single block of 256 threads."""
+"""With a shape for a wide grid, which keeps its kernel at ten times the rows, and one for a block of 256 threads."""
 
 
 def measure_emulator() -> Iterator[Result]:
