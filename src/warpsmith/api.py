@@ -63,8 +63,8 @@ from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A
 from warpsmith.isa.control import SB0, SB1, SB2, SB3, SB4, SB5, Ctl
 from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Special
 from warpsmith.kernels import library
-from warpsmith.ops.custom import custom_op
 from warpsmith.kernels.reference.state import state_kernel
+from warpsmith.ops.custom import custom_op
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device
 from warpsmith.runtime.triton_kernels import patch
 

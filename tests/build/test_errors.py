@@ -108,7 +108,9 @@ def test_running_out_of_registers_lists_what_is_live():
         for at, value in enumerate(values):
             k.store(out + at, value)
 
-    with pytest.raises(ws.BuildError, match=r"(?s)out of registers: 43.*39 from .*: values = .*4 from the kernel's par"):
+    with pytest.raises(
+        ws.BuildError, match=r"(?s)out of registers: 43.*39 from .*: values = .*4 from the kernel's par"
+    ):
         kernel_of(hoard, registers=32).build("sm_90")
     assert kernel_of(hoard, registers=48).build("sm_90").receipt["registers"] <= 48
 
