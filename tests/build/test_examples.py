@@ -156,3 +156,19 @@ def test_groups_of_asynchronous_copies_land_in_order(device):
     x = np.arange(8192, dtype=np.float32).reshape(2, 4096)
     out, _ = run(device, reverse, np.zeros((2, 128), np.float32), x)
     np.testing.assert_array_equal(out, x[:, 127::-1])
+
+
+@pytest.mark.parametrize("keep_order", [False, True])
+def test_nothing_is_scheduled_across_keep_order(device, keep_order):
+    @ws.kernel(threads=32)
+    def mix(k: Builder, out: Ptr[U32], x: Ptr[U32]) -> None:
+        loaded = k.load(x + k.load(x + k.thread_id.x))
+        if keep_order:
+            k.keep_order()
+        k.store(out + k.thread_id.x, loaded + (k.thread_id.x ^ 0x55))
+
+    x = np.arange(32, dtype=np.uint32)
+    out, _ = run(device, mix, np.zeros_like(x), x, grid=1)
+    np.testing.assert_array_equal(out, x + (x ^ 0x55))
+    listing = mix.build("sm_90").listing()
+    assert (listing.index("LOP3") > listing.rindex("LDG")) == keep_order

@@ -11,7 +11,7 @@ from warpsmith.build.threads import Threads
 from warpsmith.build.trace import Trace
 from warpsmith.build.values import V
 from warpsmith.isa.operands import Const, Reg
-from warpsmith.passes.ir import Virtual
+from warpsmith.passes.ir import Block, Virtual
 
 
 class Builder(Memory, Printing, Threads):
@@ -30,6 +30,10 @@ class Builder(Memory, Printing, Threads):
         self.asm._enter()
         yield self.asm
         self.asm._leave()
+
+    def keep_order(self) -> None:
+        """The scheduler moves no instruction across this point. It emits nothing and waits for nothing."""
+        self.trace.start(Block(self.trace.block.scope, self.trace.block.exact, apart=True))
 
     def pin(self, value: V, registers: Reg | Sequence[Reg]) -> V:
         """A variable in these registers that starts as `value`."""

@@ -187,6 +187,8 @@ class Block:
     exact: bool = False
     """Its order and control words are the user's."""
     nodes: list[Node] = field(default_factory=list)
+    apart: bool = False
+    """It is never joined to the block before, so the scheduler moves nothing between them."""
 
     @property
     def branch(self) -> Node | None:

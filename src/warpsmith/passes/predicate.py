@@ -49,7 +49,7 @@ def _join_blocks(function: Function) -> None:
     for block in function.blocks[1:]:
         last = joined[-1]
         separate = block in targets or block.exact or last.exact or block.scope is not last.scope
-        if separate or last.branch or not last.falls_through:
+        if separate or block.apart or last.branch or not last.falls_through:
             joined.append(block)
         else:
             last.nodes += block.nodes
