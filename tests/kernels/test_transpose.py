@@ -9,6 +9,7 @@ import warpsmith as ws
 from support.boundary import across_4_gib
 from warpsmith import ops
 from warpsmith.bench.comparison import log_uniform
+from warpsmith.isa.chips import MAX_GRID
 from warpsmith.kernels.transpose import choice, dispatch, launch_transpose, walk
 from warpsmith.kernels.transpose.dispatch import plan_transpose
 from warpsmith.kernels.transpose.layout import Layout
@@ -49,7 +50,12 @@ def tuned(monkeypatch):
 def size(request, tuned):
     """Gives small arrays the kernels of large ones too, since the emulator is slow on the real thing."""
     if request.param == "as if large":
-        tuned(choice, "_CACHED_ELEMENTS", 0)
+        as_if_large(tuned)
+
+
+def as_if_large(tuned):
+    tuned(choice, "_CACHED_BYTES", 0)
+    tuned(choice, "_MOSTLY_CACHED_BYTES", 0)
 
 
 def noise(shape, dtype):
@@ -93,17 +99,42 @@ def test_shapes(device, size, dtype, shape):
     ("shape", "form"), [((395, 301), Form.GENERAL), ((33, 1501), Form.WIDE), ((1501, 67), Form.TALL)]
 )
 def test_several_staged_tiles_with_ragged_edges(device, tuned, dtype, shape, form):
-    tuned(choice, "_CACHED_ELEMENTS", 0)
+    as_if_large(tuned)
     item = np.dtype(dtype).itemsize
     assert choose_staging(Layout.of(shape, (shape[1], 1), item, 0), choice._RAGGED[item]).form is form
     assert kernel_for(shape, dtype) == "transpose_staged"
     check(device, noise(shape, dtype))
 
 
-@pytest.mark.parametrize(("dtype", "shape"), [("u1", (2, 520, 512)), ("u2", (516, 512)), ("u4", (2, 260, 528))])
+@pytest.mark.parametrize(("dtype", "shape"), [("u1", (330, 40, 64)), ("u2", (160, 36, 48)), ("u4", (2, 36, 3648))])
 def test_square_patches(device, dtype, shape):
     assert kernel_for(shape, dtype) == "transpose_direct"
     check(device, noise(shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("small_bytes", [0, 2**20])
+@pytest.mark.parametrize("shape", [(240, 176), (2, 238, 122), (251, 119), (244, 119), (53, 1002), (1007, 32)])
+def test_cached_tiles_of_every_alignment_overlap_at_the_edges(device, tuned, dtype, small_bytes, shape):
+    tuned(choice, "_SMALL_BYTES", small_bytes)
+    check(device, noise(shape, dtype))
+    assert kernel_for(shape, dtype) == "transpose_cached"
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+def test_cached_tiles_follow_the_strides_and_address_of_a_view(dtype):
+    base = noise((2, 128, 160), dtype)
+    for x in (
+        base[::-1, ::-1],
+        base[..., 1:129],
+        base[..., 2:130],
+        base[..., :127],
+        np.broadcast_to(base[0], base.shape),
+    ):
+        launched = []
+        launch_transpose(lambda kernel, *_, grid, to=launched: to.append(kernel.name), np.empty, x)
+        assert launched == ["transpose_cached"]
+        assert_transposed(ops.transpose(x), x)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u4"])
@@ -186,10 +217,10 @@ def test_random_shapes_on_the_gpu(gpu):
 
 
 def test_every_size_has_launches_that_fit_a_grid():
-    for shape, dtype in random_cases(300, 1, 2**35):
+    for shape, dtype in [*random_cases(300, 1, 2**35), *random_cases(100, 2**23, 2**25)]:
         _, steps = plan_transpose(shape, dense_strides(shape), dtype, 0)
         assert steps
-        assert all(0 < step.grid < 2**31 for step in steps)
+        assert all(0 < count <= most for step in steps for count, most in zip(step.grid, MAX_GRID, strict=True))
 
 
 def test_a_plan_records_it(device):

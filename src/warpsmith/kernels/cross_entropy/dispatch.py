@@ -13,7 +13,7 @@ from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
-from warpsmith.runtime import view_of
+from warpsmith.runtime import Dims, view_of
 
 MAX_VOCABULARY = 2**30
 MAX_ROWS = 2**31 - 1
@@ -22,7 +22,7 @@ _ELEMENTS: dict[str, Element] = {"float32": F32, "float16": F16, "bfloat16": BF1
 
 
 class Launch(Protocol):
-    def __call__(self, kernel: Kernel, /, *args: Any, grid: int) -> None: ...
+    def __call__(self, kernel: Kernel, /, *args: Any, grid: Dims) -> None: ...
 
 
 class _Choice(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from warpsmith.kernels.transpose.cached import Tile, plan_cached, suits_cached
 from warpsmith.kernels.transpose.direct import Patch, plan_direct
 from warpsmith.kernels.transpose.layout import Axis, Layout
 from warpsmith.kernels.transpose.square import Square, plan_square
@@ -21,6 +22,26 @@ _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
 _SECTOR_BYTES = 32
 _SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES = 64, 2048
+
+_FEWEST_TILED_BYTES, _SMALL_BYTES, _MOSTLY_CACHED_BYTES = 2**16, 3 * 2**20, 20 * 2**20
+# The rows, columns and threads of a cached tile, by element size: for a small array, and for a larger one.
+_VECTOR_TILES = {
+    1: ((64, 64, 128), (128, 64, 128)),
+    2: ((32, 32, 64), (64, 64, 256)),
+    4: ((16, 32, 64), (32, 32, 128)),
+    8: ((16, 16, 64), (16, 16, 64)),
+}
+_SHORT_VECTOR_TILES = {
+    1: ((64, 32, 128), (128, 64, 256)),
+    2: ((64, 32, 256), (128, 64, 256)),
+    4: ((64, 16, 256), (64, 64, 256)),
+}
+_SCALAR_TILES = {
+    1: ((64, 32, 128), (128, 32, 128)),
+    2: ((64, 32, 256), (64, 32, 256)),
+    4: ((64, 16, 256), (64, 32, 256)),
+    8: ((32, 16, 128), (32, 32, 256)),
+}
 
 _SKINNY = Budget(tile_bytes=8192, threads=128, width_bytes=128, skew_bytes=16)
 _RAGGED = {
@@ -36,6 +57,8 @@ def choose_step(layout: Layout, dtype: np.dtype[Any]) -> Step:
     cached = layout.size <= _CACHED_ELEMENTS and layout.size * layout.item_bytes <= _CACHED_BYTES
     if layout.rows.source == 1:
         return _copy(layout, dtype, cached)
+    if tile := _cached_tile(layout):
+        return plan_cached(layout, dtype, tile)
     if patch := _aligned_patch(layout):
         return plan_direct(layout, dtype, patch)
     square = _square(layout)
@@ -54,6 +77,37 @@ def _copy(layout: Layout, dtype: np.dtype[Any], cached: bool) -> Step:
     if not cached and width < layout.vector and layout.size == rows.length:
         return _staged(replace(layout, rows=Axis(1, 0, 1), columns=rows), dtype)
     return plan_direct(layout, dtype, Patch(width, depth=1 if layout.size < _TINY_ELEMENTS else 4, unit_rows=True))
+
+
+def _cached_tile(layout: Layout) -> Tile | None:
+    """The best tile for the alignment, or another of its area if that overlaps much less at the edges."""
+    item, size_bytes = layout.item_bytes, layout.size * layout.item_bytes
+    load = math.gcd(layout.columns.length, layout.source_alignment(layout.columns))
+    store = math.gcd(layout.rows.length, layout.out_alignment(layout.vector))
+    vectors = load == store == layout.vector
+    most_bytes = _MOSTLY_CACHED_BYTES if vectors or item >= 4 else _CACHED_BYTES
+    if not suits_cached(layout) or not min(_TINY_ELEMENTS * item, _FEWEST_TILED_BYTES) <= size_bytes <= most_bytes:
+        return None
+    table = _VECTOR_TILES if vectors else _SHORT_VECTOR_TILES if min(load, store) > 1 else _SCALAR_TILES
+    rows, columns, threads = table[item][size_bytes >= _SMALL_BYTES]
+    if not vectors:
+        load, store = min(load, 4), min(store, 4)
+    store = min(store, rows * columns * item // (4 * threads))  # leaves each thread a word of each of its rows
+    tiles = []
+    for height in (rows, rows // 2, rows * 2, rows // 4, rows * 4):
+        width = rows * columns // height
+        fits = height <= layout.rows.length and width <= layout.columns.length
+        # Overlapping rows cost more than columns, as the two stores then share sectors.
+        rows_fill = _side_fill(layout.rows, height)
+        filled = rows_fill > 0.8 and rows_fill * _side_fill(layout.columns, width) > 0.7
+        if fits and filled and min(height, width) >= max(16, _SECTOR_BYTES // item):
+            # Beside single stores, wide loads pay only if a row of the tile still takes a whole warp.
+            own_load = load if store > 1 else min(load, ceil_div(width, 32))
+            # A widened tile has more output rows, whose addresses would crowd the registers of few threads.
+            own_threads = 256 if width > columns and not vectors else threads
+            tiles.append(Tile(height, width, own_threads, own_load, store))
+    best = max((_fill(layout, tile) for tile in tiles), default=0)
+    return next((tile for tile in tiles if _fill(layout, tile) >= 0.9 * best), None)
 
 
 def _aligned_patch(layout: Layout) -> Patch | None:
@@ -91,9 +145,12 @@ def _square(layout: Layout) -> Square | None:
     return tile if _fill(layout, tile) > 0.55 else None
 
 
-def _fill(layout: Layout, tile: Square) -> float:
-    sides = (layout.rows.length, tile.rows), (layout.columns.length, tile.columns)
-    return math.prod(length / (ceil_div(length, side) * side) for length, side in sides)
+def _fill(layout: Layout, tile: Square | Tile) -> float:
+    return _side_fill(layout.rows, tile.rows) * _side_fill(layout.columns, tile.columns)
+
+
+def _side_fill(axis: Axis, side: int) -> float:
+    return axis.length / (ceil_div(axis.length, side) * side)
 
 
 def _staged(layout: Layout, dtype: np.dtype[Any]) -> Step:

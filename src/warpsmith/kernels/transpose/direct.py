@@ -50,7 +50,7 @@ def plan_direct(layout: Layout, dtype: np.dtype[Any], patch: Patch) -> Step:
     sizes = Record(_hint(offset, len(carries))).pack((count, starts, first[1:], carries, strides))
     dense = first.out == patch.rows and not any(carry[-1] for carry in carries)
     grid = ceil_div(count * patch.across, patch.threads * patch.depth)
-    return Step(_make(dtype, patch, offset, len(carries), dense), grid, (sizes,))
+    return Step(_make(dtype, patch, offset, len(carries), dense), (grid, 1, 1), (sizes,))
 
 
 def _in_steps(axis: Axis, step: int) -> Axis:

@@ -25,4 +25,4 @@ def transpose(chip: Chip, *, groups: int = 1, rows: int, columns: int, element_b
         )
     _, [step] = plan_transpose(shape, dense_strides(shape), np.dtype(f"u{element_bytes}"), 0)
     manifest = {"arguments": [record.hex() for record in step.records]}
-    return Realization(step.kernel, (step.grid, 1, 1), _POLICY, {"out": size, "source": size}, manifest)
+    return Realization(step.kernel, step.grid, _POLICY, {"out": size, "source": size}, manifest)

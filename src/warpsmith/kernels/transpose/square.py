@@ -26,7 +26,7 @@ def plan_square(layout: Layout, dtype: np.dtype[Any], tile: Square) -> Step:
     tiles = ceil_div(rows.length, tile.rows), ceil_div(columns.length, tile.columns)
     walk, order, count = plan_walk(layout, *tiles, tile.rows)
     sizes = Record(_sizes(walk)).pack((rows.length, columns.length, rows.source, columns.source, columns.out))
-    return Step(_make(dtype, tile, walk), count, (sizes, order))
+    return Step(_make(dtype, tile, walk), (count, 1, 1), (sizes, order))
 
 
 def _sizes(walk: Walk) -> Any:

@@ -66,7 +66,7 @@ def plan_staged(staging: Staging, dtype: np.dtype[Any]) -> Step:
         Divisor.of(rows.length if form.joins_out else staging.rows // layout.vector, _TILE_BITS),
     )
     made = _make(dtype, form, walk, budget.tile_bytes, budget.threads)
-    return Step(made, count, (Record(_Sizes).pack(sizes), order))
+    return Step(made, (count, 1, 1), (Record(_Sizes).pack(sizes), order))
 
 
 @functools.cache

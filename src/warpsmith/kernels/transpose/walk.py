@@ -23,7 +23,7 @@ class Step(NamedTuple):
     """One launch, but for its two arrays."""
 
     kernel: Kernel
-    grid: int
+    grid: tuple[int, int, int]
     records: tuple[bytes, ...]
 
 
