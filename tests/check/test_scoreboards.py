@@ -179,3 +179,13 @@ def test_a_guarded_load_may_be_issued_again_on_its_own_scoreboard():
 def test_dmma_finishes_some_time_after_it_has_read_its_sources(wait, between, finished):
     text = f"{{r1 w0}} DMMA.8x8x4 R4, R8, R10, R4\n{{{wait}}} NOP\n" + "NOP\n" * between + "MOV R0, R4"
     assert (found(text) == []) == finished
+
+
+def test_reductions_across_a_warp_finish_in_order():
+    assert found("REDUX.SUM UR4, R0\n{w0} REDUX.SUM UR5, R1\n{&0} MOV R0, UR4") == []
+    assert found("REDUX.SUM UR4, R0\n{w0} S2R R1, SR_TID.X\n{&0} MOV R2, UR4") == [(RAW, 0, 0x20)]
+
+
+def test_a_store_has_read_its_sources_once_a_blocking_barrier_is_passed():
+    text = "STS [R2], R0\nBAR.SYNC%s 0x0\nMOV R0, RZ"
+    assert (found(text % ""), found(text % ".DEFER_BLOCKING")) == ([], [(WAR, 0, 0x20)])

@@ -44,6 +44,7 @@ def spaced(first, second, distance):
         ("MOV R4, R6", "IMAD.WIDE R2, R0, R1, R4", RAW, 5),
         ("HADD2 R0, R1, R2", "HMUL2 R3, R0, R2", RAW, 4),
         ("HADD2 R0, R1, R2", "HADD2.F32 R3, -RZ, R0.H0_H0", RAW, 5),
+        ("HMNMX2 R0, R1, R2, PT", "HMNMX2 R3, R0, R2, PT", RAW, 4),
         ("UIADD3 UR4, UR5, 0x1, URZ", "MOV R0, UR4", RAW, 6),
         ("ULDC.64 UR4, c[0x0][0x208]", "STG.E desc[UR4][R2.64], R0", RAW, 2),
         ("UISETP.GE.AND UP0, UPT, UR4, UR5, UPT", "@UP0 UMOV UR6, 0x1", RAW, 11),

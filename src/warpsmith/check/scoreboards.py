@@ -7,10 +7,13 @@ from warpsmith.check.finding import Finding, Kind
 from warpsmith.check.program import Facts, Program, Trail, place, subject
 from warpsmith.check.step import BOARDS, Step, board_bit, members
 from warpsmith.isa.control import SCOREBOARDS
+from warpsmith.isa.families.flow import BAR
 from warpsmith.isa.op import Space
 from warpsmith.isa.timing import Unit
 
 _DMMA_INSTRUCTIONS = 32
+_BLOCKING_BARRIER = BAR(mode="SYNC")
+"""It passes only after the stores before it have read their sources."""
 _EVERY_COUNT = sum(1 << BOARDS * count for count in range(64))
 
 
@@ -65,6 +68,10 @@ class _Claims:
                 claims = self._issue(claims, at)
                 unwritten |= step.writes
                 watched |= step.writes | step.reads
+            elif step.instruction.variant is _BLOCKING_BARRIER and not step.guard:
+                claims = {
+                    each: trail for each, trail in claims.items() if each.results or each.queue is not Unit.SHARED
+                }
             elif step.signals:  # a barrier passes through the queue of shared memory
                 claims = self._issue(claims, at)
         if at in self.program.paths.departures:

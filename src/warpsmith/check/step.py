@@ -92,6 +92,8 @@ def _pipe(variant: Variant, chip: Chip) -> Pipe:
     result_queue = timing.result_queue(unit)
     if op in (BAR, B2R, B2R_RESULT):  # ptxas counts a block's barriers in this queue
         source_queue = result_queue = Unit.SHARED
+    elif unit is Unit.SPECIAL and op.effect is Effect.LANES:  # and REDUX, MATCH and MOVM in one of their own
+        source_queue = result_queue = unit
     early = DATA_FILES[P] if tests_address(variant) else 0
     grouped = timing.completion(unit) is Completion.GROUP
     return Pipe(

@@ -128,6 +128,8 @@ _GUARD_DISTANCE: Mapping[File | None, int] = {P: 13, UP: 11}
 _LONGEST_OVERWRITE = 7
 # What ptxas adds to a read after a write, by the reader's unit.
 _MARGINS = {(UR, _U.UMBARRIER): 3, (UR, _U.BULK): 4, (UR, _U.BRANCH): 1}
+# Where some of NVIDIA's kernels leave less than the row says.
+_FLOOR_READS = {(UR, _U.UALU, _U.UMOVE): 6, (R, _U.F16_OTHER, _U.F16_OTHER): 4, (P, _U.F16_OTHER, _U.F16_OTHER): 4}
 _PRODUCTS = (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA)
 _QUEUES = {_U.SHUFFLE: _U.SHARED}
 
@@ -205,10 +207,10 @@ class Timing:
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
         if reader is _U.R2UR and not self.is_late(reader):
             reader = _U.ALU
-        elif reader is _U.F64 and writer is _U.F16_MMA and self.is_late(reader):
+        elif writer is _U.F16_MMA and reader in (_U.F64, _U.F16_MMA) and self.is_late(_U.F64):
             reader = _U.XU
-        elif (file, writer, reader) == (UR, _U.UALU, _U.UMOVE) and not self.margins:
-            return 6  # what an H100 needs, and NVIDIA's hand-scheduled kernels leave
+        elif not self.margins and (file, writer, reader) in _FLOOR_READS:
+            return _FLOOR_READS[file, writer, reader]
         margin = _MARGINS.get((file, reader), writer is _U.UVOTE) if self.margins else 0
         return row[reader] - self.word_cycles * (ready_early or needed_late) + margin
 
