@@ -141,3 +141,8 @@ def test_an_access_may_not_follow_a_deferred_barrier_at_once():
     text = "{s1} BAR.SYNC.DEFER_BLOCKING 0x0\n{s%d} MOV R0, R1\nLDS R2, [R3]"
     assert found(text % 5) == []
     assert found(text % 4) == [("ineffective-wait", 0, 0x20)]
+
+
+def test_a_descriptor_that_follows_an_index_is_one_register():
+    text = "{s1} UIADD3 %s, UR4, 0x1, URZ\nLDGSTS.E.BYPASS.128 [R0+UR6], desc[UR7][R2.64]"
+    assert (found(text % "UR8", "sm_80"), found(text % "UR7", "sm_80")) == ([], [(RAW, 0, 0x10)])

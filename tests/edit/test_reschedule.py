@@ -1,14 +1,20 @@
+import random
+
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.corpus import TARGETS, compiled
+from support.instructions import layouts, random_word
 from support.random_programs import BLOCKS, THREADS, arguments, random_kernel
 from support.sass import code
 from support.scramble import scrambled
 from warpsmith.cubin import KernelImage, read_cubin, write_cubin
+from warpsmith.edit.reschedule import with_control_words
 from warpsmith.isa.chips import CHIPS
-from warpsmith.isa.codec import decode_all
+from warpsmith.isa.codec import code_of, decode, decode_all, encode
+from warpsmith.isa.table import OPS
+from warpsmith.isa.timing import Unit
 
 
 def rescheduled(text, arch="sm_90"):
@@ -198,3 +204,13 @@ def test_a_wait_for_every_scoreboard_still_covers_an_atomic_whose_result_is_unus
 def test_a_store_has_read_an_accumulator_before_the_fence_of_the_product_that_overwrites_it():
     text = "STG.E [R2], R24\nWARPGROUP.ARRIVE\nHGMMA.64x8x16.F32 R24, gdesc[UR4], RZ, !UPT"
     assert waits(text, "sm_90a") == {1: [0]}
+
+
+@pytest.mark.parametrize("chip", [ws.SM80, ws.SM90A], ids=str)
+def test_any_instructions_in_any_order_come_out_clean(chip):
+    rng = random.Random(chip.name)
+    choices = [layouts(op, chip) for op in OPS if chip in op.chips and op.unit is not Unit.WARPGROUP]
+    instructions = [decode(random_word(rng.choice(rng.choice(choices)), chip, rng), chip) for _ in range(1500)]
+    straight = [each for each in instructions if each.variant.op.effect.name in ("NONE", "LANES", "FENCE", "CONVERGE")]
+    words = [encode(each, chip) for group in with_control_words(straight, chip) for each in group]
+    assert [str(each) for each in ws.check(code_of(words), chip.name)] == []

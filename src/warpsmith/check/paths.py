@@ -47,7 +47,8 @@ class Paths:
         """Raises `Obstacle` where it cannot go on."""
         self._follow([0])
         if self.departures:
-            self.entries += [at // WORD_BYTES for at in self.layout.entries if at // WORD_BYTES not in self.steps]
+            starts = [offset // WORD_BYTES for offset in self.layout.entries]
+            self.entries += [at for at in starts if at < self.end and at not in self.steps]
             self._follow(self.entries[1:])
         returns = {start: self._returns_of(start) for start in set(self.calls.values())}
         sites: dict[int, list[int]] = {at: [] for at in self.jumps if self.steps[at].pipe.effect is Effect.RETURN}

@@ -51,7 +51,7 @@ class Instruction:
                 if operand.uniform is not None:
                     yield operand.uniform, slot.width
                 if operand.descriptor is not None:
-                    yield operand.descriptor, 2
+                    yield operand.descriptor, 2 - operand.descriptor.index % 2  # an odd one ends a pair
             elif isinstance(operand, Const):
                 if operand.index is not None:
                     yield operand.index, 1
