@@ -141,13 +141,14 @@ def test_an_unknown_word_is_refused():
 
 
 def test_hazards_are_checked_again():
-    # These two share a pipe, so their writes land in order. The twin's does not.
-    cubin = cubin_of(["[B------:R-:W-:-:S01] HMNMX2.BF16_V2 R0, R1, R2, PT", "@P0 HADD2.F32 R0, -RZ, R3.H0_H0"])
-    assert not ws.check(cubin)
-    with pytest.raises(ws.HazardError) as raised:
-        ws.to_bfloat16(cubin)
+    def widening(stall):
+        return cubin_of([f"[B------:R-:W-:-:S0{stall}] HADD2.F32 R0, -RZ, R3.H0_H0", "FADD R1, R0, R0"])
+
+    assert not ws.check(ws.to_bfloat16(widening(5)))
+    with pytest.raises(ws.HazardError, match="PRMT") as raised:
+        ws.to_bfloat16(widening(4))
     assert [(each.kernel, each.kind, each.offset) for each in raised.value.findings] == [
-        ("probe", "write-after-write", 16)
+        ("probe", "read-after-write", 16)
     ]
 
 

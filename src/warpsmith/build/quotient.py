@@ -58,7 +58,7 @@ def of_any_size(a: F, b: F) -> F:
     lost = (unrounded * scale).fma(-(2.0**_GUARD), unrounded)
     remainder = (-lower).fma(fraction, upper) * lower
     is_tie = abs(lost) == 2.0 ** (_GUARD - a.bias - a.fraction_bits)
-    is_beyond = (remainder != 0.0) & (remainder.top() ^ lost.top() >= 0)
+    is_beyond = (remainder != remainder.like(0.0)) & (remainder.top() ^ lost.top() >= 0)
     result = (unrounded + lost).selected(unrounded, is_tie & is_beyond) * scale
 
     usual_a, usual_b = ((abs(each) > 0.0) & (abs(each) < math.inf) for each in (a, b))

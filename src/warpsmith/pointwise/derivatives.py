@@ -17,7 +17,7 @@ def _shared_at_ties(g: Expr, a: Expr, b: Expr, a_loses: Expr, b_loses: Expr) -> 
 
 
 # From the gradient g of the result y, and the operands, that of each operand. At kinks they are PyTorch's.
-_RULES: dict[str, Callable[..., Sequence[Expr | None]]] = {
+_RULES: dict[str, Any] = {
     CAST: lambda g, y, x: [g],
     "round_bf16": lambda g, y, x: [g],
     "negate": lambda g, y, x: [-g],

@@ -19,7 +19,7 @@ class Evaluator:
 
     def __init__(self, k: Builder, program: Program, observe: Observer | None = None) -> None:
         self._k, self._program, self._observe = k, program, observe
-        self._known: dict[tuple[Node, *tuple[int, ...]], Value] = {}
+        self._known: dict[tuple[object, ...], Value] = {}
         self._kept: list[Mapping[int, Value]] = []  # so that no `id` is used twice
         self._values: dict[Node, Value] = {}
 

@@ -1,6 +1,7 @@
 """Exponentials, the logarithm, and the functions that are made from them."""
 
 import math
+from typing import Any
 
 from warpsmith.build.floats import F32, F, Float
 from warpsmith.build.maths.coefficients import ATANH, ERF, ERFC, EXP, TANH
@@ -48,6 +49,7 @@ def log(x: Float) -> Float:
     square = s * s
     near_one = (-s).fma((square * -2.0).fma(polynomial(ATANH, square), f), f)
     result = exponent.to(type(x)).fma(_LN_2, near_one)
+    limit: Any
     if isinstance(x, F32):
         limit = (x * 2.0**24).special("LG2")  # scaled, as a negative subnormal number would read as zero
     else:

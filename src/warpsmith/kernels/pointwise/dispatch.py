@@ -129,4 +129,4 @@ def _share_memory(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
         size = spec.dtype.itemsize
         element = bytes_at(range(address, address + size)).view(f"u{size}")
         arrays.append(as_strided(element, spec.shape, [stride * size for stride in spec.strides]))
-    return np.may_share_memory(*arrays, max_work=_OVERLAP_EFFORT)  # type: ignore[call-overload,no-any-return]
+    return np.may_share_memory(arrays[0], arrays[1], max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]

@@ -49,9 +49,9 @@ class Choice(NamedTuple):
 class Function:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, name_of(function)
-        self.choose = functools.lru_cache(_REMEMBERED_CALLS)(self._choose)
-        self._program = functools.cache(self._trace)
-        self._kernel = functools.cache(make_kernel)
+        self.choose: Callable[..., Choice] = functools.lru_cache(_REMEMBERED_CALLS)(self._choose)
+        self._program: Callable[..., Program] = functools.cache(self._trace)
+        self._kernel: Callable[..., Kernel] = functools.cache(make_kernel)
 
     def _trace(self, parameters: tuple[Parameter, ...]) -> Program:
         program = trace(self.function, parameters)

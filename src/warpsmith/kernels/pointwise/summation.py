@@ -65,6 +65,7 @@ def launch_sum(
             element = target if is_last else source
             out = empty(to if is_last else (rows, width), element.dtype)
             sizes = (rows * width, length, *divisor_of(width, is_wide=True))
-            launch(make_fold(source, element), out, terms, *sizes, grid=-(-rows * width // THREADS))
+            fold = make_fold(source, element)  # type: ignore[arg-type]  # mypy takes a class for unhashable
+            launch(fold, out, terms, *sizes, grid=-(-rows * width // THREADS))
             terms = out
     return terms
