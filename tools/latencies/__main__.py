@@ -114,7 +114,8 @@ def main() -> None:
         verdicts[verdict] += 1
         if verdict != "equal" or "--all" in sys.argv:
             print(f"{name}: the GPU needs {needed}, the checker {accepted} ({verdict})")
-    print(f"{device}, {sum(verdicts.values())} pairs: " + ", ".join(f"{count} {each}" for each, count in verdicts.items()))
+    counts = ", ".join(f"{count} {each}" for each, count in verdicts.items())
+    print(f"{device}, {sum(verdicts.values())} pairs: {counts}")
     sys.exit(bool(verdicts["UNSAFE"]))
 
 
