@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from warpsmith.isa.chips import CHIPS, EVERY
+from warpsmith.isa.op import Op
 from warpsmith.isa.table import FAMILIES
 
 TARGET = Path(__file__).parents[1] / "docs/instructions.md"
@@ -21,7 +22,7 @@ def emulated(op):
     if op.run is None:
         return "no"
     limited = any(mod.modelled is not None and len(mod.modelled) < len(mod.options) for mod in op.settings.values())
-    return "in part" if limited else "yes"
+    return "in part" if limited or op.covers is not Op.covers else "yes"
 
 
 def row(op):

@@ -46,7 +46,7 @@ def slots_of(op):
 
 def fits_the_builder(op):
     """The others leave the builder's control flow, or name registers that its allocator cannot see."""
-    leaves = op.run is None and op.effect in (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN)
+    leaves = op.name != "BRA" and op.effect in (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN)
     if leaves or op.spans or op.unit is Unit.TEXTURE:
         return False
     return not any(slot.field and slot.field.shape == "name" for slot in all_slots(op))

@@ -10,11 +10,11 @@ def digest(answers):
     return hashlib.sha256(answers.tobytes()).hexdigest()[:6]
 
 
-def read():
-    lines = (line.split(": ") for line in RECORD.read_text().splitlines() if not line.startswith("#"))
+def read(path=RECORD):
+    lines = (line.split(": ") for line in path.read_text().splitlines() if not line.startswith("#"))
     return {name: digests.split() for name, digests in lines}
 
 
-def write(path, card, digests):
-    lines = [f"# Recorded on {card} by tests/hardware/record.py"]
+def write(path, card, digests, by="tests/hardware/record.py"):
+    lines = [f"# Recorded on {card} by {by}"]
     path.write_text("\n".join([*lines, *(f"{name}: {' '.join(each)}" for name, each in digests.items()), ""]))

@@ -9,7 +9,7 @@ from hardware.kernel import CHIP, Writer
 from support.instructions import modelled_variants
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
-from warpsmith.isa.families import atomics, copies, floating, memory, tensor, warp
+from warpsmith.isa.families import atomics, convert, copies, floating, memory, predicates, tensor, uniform, warp
 from warpsmith.isa.fields import ConstField, ImmField, MemField, NameField
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.meaning.memory import SIZE_BYTES
@@ -23,16 +23,52 @@ from warpsmith.isa.timing import Unit
 _FIRST_SOURCE, _RESULT = 8, 20
 _CELL = 32
 """Where in its row a thread has the 16 bytes of global memory that it may access."""
-_POOLS = {kinds.F64: "float64", kinds.F32: "float32", kinds.F16X2: "float16", kinds.BF16X2: "bfloat16"}
-_UNREPEATABLE = (Special.CLOCKLO, Special.GLOBALTIMERLO)
+_POOLS = {
+    kinds.F64: "float64",
+    kinds.F64_HIGH: "float64",
+    kinds.F32: "float32",
+    kinds.F16X2: "float16",
+    kinds.BF16X2: "bfloat16",
+}
+_FLOAT_POOLS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_UNREPEATABLE = (Special.CLOCKLO, Special.GLOBALTIMERLO, Special.SWINHI, Special.LMEMHIOFF)
 _PER_WARP = (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z, Special.CgaCtaId, Special.Z)
+_ELSEWHERE = (
+    *(tensor.DMMA, memory.QSPC, memory.LDG_PREDICATED, atomics.ATOMS_COUNT),
+    *(predicates.P2R, predicates.R2P, uniform.UP2UR, uniform.UR2UP, warp.R2UR_CHECKED),
+)
+"""These do not fit the frame. Like generic and local accesses, they are left to programs and to compiled kernels."""
+_FORMS_IN_TURN = (
+    *(floating.FSET, floating.HSET2, floating.HSETP2, convert.F2I_WIDE, convert.I2F_WIDE),
+    *(atomics.ATOMG_FLOAT, atomics.ATOMG_CAS),
+)
+"""They have so many variants that each gets just one form."""
+_NAMESAKES = ("signs", "immediate", "masked")
+"""Entries of these kinds print as another does."""
+_RECORDED_SAMPLES = {
+    "PRMT": 32,
+    "FMUL": 4,
+    "HFMA2": 18,
+    "HFMA2.MMA": 18,
+    "HMNMX2": 16,
+    "I2F": 8,
+    "I2F.F64": 32,
+    "F2I": 4,
+    "FRND": 8,
+    "F2F": 8,
+    "F2FP": 32,
+    "REDG.float": 28,
+    "LDGSTS": 5,
+}
+"""These entries were recorded when they had fewer variants. Recording everything again makes this needless."""
 
 PROBED = [
     op
     for op in OPS
     if CHIP in op.chips
     and op.run is not None
-    and op is not floating.MUFU  # it has a test of its own
+    and op not in _ELSEWHERE
+    and not {op.loads, op.stores} & {Space.GENERIC, Space.LOCAL}
     and (op.effect in (Effect.NONE, Effect.LANES) or op is warp.CS2R)
 ]
 
@@ -40,11 +76,16 @@ PROBED = [
 def cases(op):
     """For each variant's name, a function that makes the probe for each of its forms."""
     layouts = {variant: forms for variant in modelled_variants(op) if (forms := _modelled_forms(variant))}
+    if op in _FORMS_IN_TURN:
+        layouts = {variant: [forms[at % len(forms)]] for at, (variant, forms) in enumerate(layouts.items())}
     # Cache hints change no answer, so they do not thin the samples of the other variants.
     count = sum(len(forms) for variant, forms in layouts.items() if variant.mods.get("evict", "EN") == "EN")
-    samples = min(max(3, 256 // count), 32)
+    samples = _RECORDED_SAMPLES.get(op.name) or min(max(3, 256 // count), 32)
+    tag = f" {kind}" if (kind := op.name.rpartition(".")[2]).startswith(_NAMESAKES) else ""
     return {
-        variant.on(CHIP).mnemonic: [functools.partial(_probe, variant, *each, samples) for each in layouts[variant]]
+        variant.on(CHIP).mnemonic + tag: [
+            functools.partial(_probe, variant, *each, samples) for each in layouts[variant]
+        ]
         for variant in layouts
     }
 
@@ -64,10 +105,13 @@ def groups():
 
 
 def _pool(variant):
-    if variant.op is tensor.HMMA:
-        return "bfloat16 matrices" if variant.mods["bf16"] else "float16 matrices"
-    if variant.op is atomics.REDG_F32:
-        return "float32"
+    op, mods = variant.op, variant.mods
+    if op is tensor.HMMA:
+        return "float32 matrices" if mods["tf32"] else "bfloat16 matrices" if mods["bf16"] else "float16 matrices"
+    if op in (atomics.REDG_F32, atomics.ATOMG_FLOAT):
+        return next(pool for type, pool in _FLOAT_POOLS.items() if mods["type"].startswith(type))
+    if op is convert.F2FP_HALVES or any(slot.kind is kinds.HALF for slot in variant.slots):
+        return "bfloat16" if str(variant).count("BF16") and not str(variant).endswith(".F16") else "float16"
     return next((_POOLS[s.kind] for s in variant.slots if not s.writes and s.kind in _POOLS), "integer")
 
 
@@ -103,11 +147,14 @@ class _Sample:
     def write(self, layout):
         op, slots = self.variant.op, self.variant.slots
         operands = tuple(self._operand(slot, field) for slot, field in zip(slots, layout.fields, strict=True))
-        needs_every_lane = op in (warp.SHFL, tensor.HMMA, memory.LDSM)
+        is_product = op in (tensor.HMMA, tensor.IMMA, tensor.BMMA)
+        needs_every_lane = is_product or op in (warp.SHFL, tensor.MOVM, memory.LDSM, memory.STSM)
         guard = self._predicate(op.guard_file, 0) if self.number % 4 == 2 and not needs_every_lane else None
         self.writer.instructions.append(kernel.safely(Instruction(self.variant, operands, guard, None)))
-        if op is tensor.HMMA:
+        if is_product:
             self.emit("NOP")
+        if op is memory.STSM:
+            self.emit("BAR.SYNC.DEFER_BLOCKING 0x0")
         if op is copies.LDGSTS:
             self.emit(f"LDGDEPBAR\nDEPBAR.LE SB{kernel.COPY_BOARD}, 0x0")
         for slot, operand in zip(slots, operands, strict=True):
@@ -152,8 +199,11 @@ class _Sample:
             operand,
             sign=slot.sign * (self.rng.random() < chance and self._may_have_sign(slot)),
             abs=slot.abs and self.rng.random() < chance / 2,
-            halves=self.rng.choice(["", "H0_H0", "H1_H1"]) if slot.halves else "",
+            halves=self.rng.choice(["", "H0_H0", "H1_H1"]) if slot.halves else self._selector(slot),
         )
+
+    def _selector(self, slot):
+        return [*slot.selectors][self.number % len(slot.selectors)] if slot.selectors else ""
 
     def _may_have_sign(self, slot):
         return slot.runs(-R[0]) and slot.name != self.variant.op.one_sign[self.number % 2 :][:1]
@@ -203,7 +253,8 @@ class _Sample:
     def _address(self, slot, field):
         """Splits an address in the thread's own cell among the base, the uniform register and the offset."""
         suffix = [*field.suffixes][self.number % len(field.suffixes)]
-        size = 16 if self.variant.op is memory.LDSM else SIZE_BYTES[self.variant.mods.get("size", 32)]
+        widest = max((4 * each.width for each in self.variant.slots if each.name == "data"), default=4)
+        size = 16 if "layout" in self.variant.mods else SIZE_BYTES[self.variant.mods.get("size", 8 * widest)]
         within = self.rng.randrange(0, 16, size)
         if slot.kind is kinds.SHARED_ADDRESS:
             shift, uniform = self.rng.randrange(-16, 17) * 16, 0x100 * bool(field.uniform)
@@ -212,6 +263,7 @@ class _Sample:
             self.emit(f"UMOV UR30, {uniform:#x}")
             return Mem(R[30], shift + within, UR[30] if field.uniform else None, None, suffix)
         shift = self.rng.randrange(-64, 3) * 16
+        within += self.rng.randrange(size) if self.variant.mods.get("zfill") else 0
         if field.uniform:
             self.emit(f"ULDC.64 UR28, c[0x0][{CHIP.param_offset:#x}]\nMOV R28, {_CELL - shift:#x}\nMOV R29, RZ")
             self.emit(f"IMAD R28, R1, {kernel.ROW_BYTES:#x}, R28")

@@ -8,6 +8,26 @@ from hardware.kernel import Writer
 
 # Each leaves its answer in R20.
 _PROGRAMS = {
+    "predicates as bits": """
+        LDG.E.64 R8, desc[UR4][R2.64+0x30]
+        R2P PR, R8, 0x7f
+        R2P PR, R9.B2, 0x2d
+        P2R R20, PR, R9, 0x7b
+        P2R.B3 R20, PR, R20, 0x3e
+    """,
+    "uniform predicates as bits": """
+        LDG.E R8, desc[UR4][R2.64+0x30]
+        REDUX.SUM UR8, R8
+        UR2UP UPR, UR8, 0x7f
+        UR2UP UPR, UR8.B1, 0x16
+        UP2UR UR9, UPR, UR8, 0x5f
+        MOV R20, UR9
+    """,
+    "a load that some lanes skip": """
+        LOP3.LUT P1, RZ, R1, 0x5, RZ, 0xc0, !PT
+        MOV R20, 0x7
+        LDG.E R20, desc[UR4][R2.64], P1
+    """,
     "divergent loop": """
         IADD3 R8, R1, 0x1, RZ
         MOV R20, RZ

@@ -19,4 +19,6 @@ def test_the_emulator_answers_as_the_card_did(group):
 
 
 def test_every_recorded_case_is_still_generated():
-    assert RECORDED.keys() - {name for cases in GROUPS.values() for name in cases()} == set()
+    names = [name for cases in GROUPS.values() for name in cases()]
+    assert RECORDED.keys() - set(names) == set()
+    assert len(names) == len(set(names))

@@ -65,7 +65,7 @@ def test_float64_fma_rounds_once(rnd, cancel):
 @pytest.mark.parametrize(("pool", "bits"), [("float16", (5, 10)), ("bfloat16", (8, 7))])
 def test_16_bit_fma_rounds_once(pool, bits):
     pairs, bf16 = [rows(pool)[:, at : at + 2] for at in (0, 4, 8)], pool == "bfloat16"
-    pairs.append(next(half.fma(*pairs, bf16)))
+    pairs.append(next(half.fma(*pairs, bf16, "KEEP", sat=False, relu=False)))
     assert_fused(*(widen(pair >> 16, bf16) for pair in pairs), "RN", *bits)
 
 
@@ -75,8 +75,8 @@ def test_every_truth_table_reproduces_itself():
 
 
 @pytest.mark.skipif(not VECTORS.exists(), reason="the published sm_86 results are not beside the checkout")
-@pytest.mark.parametrize("name", ["fp16", "bf16"])
-def test_ampere_tensor_cores(name):
+@pytest.mark.parametrize(("name", "type"), [("fp16", "F16"), ("bf16", "BF16"), ("tf32", "TF32")])
+def test_ampere_tensor_cores(name, type):
     with np.load(VECTORS) as vectors:
         a, b, c, d = (vectors[f"{name}_{each}"] for each in "abcd")
-    assert dot_accumulate(a, b, c, SM86, bf16=name == "bf16").tobytes() == d.tobytes()
+    assert dot_accumulate(a, b, c, SM86, type).tobytes() == d.tobytes()

@@ -14,7 +14,7 @@ from warpsmith.errors import AssemblyError, KernelFault
 from warpsmith.isa.chips import SM90, SM90A
 from warpsmith.isa.codec import code_of, decode_all, words_of
 from warpsmith.isa.families.floating import FMUL
-from warpsmith.isa.families.integer import BMSK
+from warpsmith.isa.families.integer import MOV_MASKED
 from warpsmith.isa.operands import register_of
 from warpsmith.isa.table import OPS, OPS_BY_NAME
 from warpsmith.passes.constants import evaluate
@@ -72,14 +72,14 @@ def test_registers(text, writes, reads):
 @pytest.mark.parametrize(
     "text",
     [
-        "BMSK R4, R0, 0x4",
-        "FMUL.M2 R4, R0, R0",
-        "F2I.TRUNC R4, R0",
-        "LEA R4, -R0, R0, 0x2",
+        "CLMAD.LO R4, R0, R0, R0",
+        "FMUL.FMZ R4, R0, R0",
+        "F2I.FTZ.F16.NTZ R4, R0",
+        "VIADD.16x2 R4, R0, -R0",
         "HFMA2 R4, R0, R0.H0_NH1, R0",
         "MOV R4, cx[UR4][0x0]",
         "S2R R4, SR_VIRTID",
-        "BAR.SYNC R0, 0x20",
+        "BAR.SCAN 0x0, 0x20, P0",
     ],
 )
 def test_the_emulator_refuses_what_has_no_meaning(text):
@@ -91,8 +91,8 @@ def test_the_emulator_refuses_what_has_no_meaning(text):
 def test_the_constant_folder_leaves_alone_what_has_no_meaning():
     one = 0x3F800000
     assert list(evaluate(Node(FMUL(), [fresh(R, 1), one, one], ())).values()) == [one]
-    assert evaluate(Node(FMUL(scale="M2"), [fresh(R, 1), one, one], ())) is None
-    assert evaluate(Node(BMSK(), [fresh(R, 1), 1, 2], ())) is None
+    assert evaluate(Node(FMUL(fmz=True), [fresh(R, 1), one, one], ())) is None
+    assert evaluate(Node(MOV_MASKED(), [fresh(R, 1), 1, 2], ())) is None
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def _existing(op, combinations):
 def modelled_variants(op):
     """Every combination of an entry's modifiers that has a meaning."""
     options = [mod.options if mod.modelled is None else mod.modelled for mod in op.settings.values()]
-    return list(_existing(op, itertools.product(*options))) if op.run else []
+    return [each for each in _existing(op, itertools.product(*options)) if each.modelled] if op.run else []
 
 
 @functools.cache

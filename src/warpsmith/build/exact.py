@@ -20,6 +20,12 @@ from warpsmith.passes.ir import Arg, Block, Node, Ref, Virtual
 
 Registers: TypeAlias = Value | Reg | Sequence[Value] | Sequence[Reg]
 
+_ORDERED = frozenset(
+    {"LDG", "STG", "LDS", "STS", "LDSM", "RED", "REDG", "REDG.float", "ATOMG", "LDGSTS", "LDGDEPBAR"}
+    | {"DEPBAR", "MEMBAR", "BAR", "CS2R", "NOP", "EXIT"}
+)
+"""The entries that do more than compute, and that the scheduler knows how to order."""
+
 
 @dataclass(frozen=True)
 class Marked:
@@ -121,9 +127,8 @@ class Emitter:
         trace = self._trace
         if trace.block.exact != (ctl is not None):
             raise trace.error("give `ctl=` to every instruction inside k.exact(), and to none outside it")
-        # The scheduler does not know how to order what has no meaning yet, unless it only computes.
-        unordered = op.run is None and (op.loads or op.stores or op.effect not in (Effect.NONE, Effect.LANES))
-        if not trace.block.exact and (unordered or op.effect in (Effect.BRANCH, Effect.CONVERGE)):
+        computes = not (op.loads or op.stores) and op.effect in (Effect.NONE, Effect.LANES)
+        if not (trace.block.exact or computes or op.name in _ORDERED):
             raise trace.error(f"{op.name} is allowed only inside k.exact()")
         try:
             variant = op(**mods)

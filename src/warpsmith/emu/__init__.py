@@ -3,5 +3,6 @@
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.launch import DEFAULT_FUEL, run
 from warpsmith.emu.memory import POISON, Memory
+from warpsmith.emu.module import Module
 
-__all__ = ["DEFAULT_FUEL", "POISON", "Memory", "Tool", "run"]
+__all__ = ["DEFAULT_FUEL", "POISON", "Memory", "Module", "Tool", "run"]

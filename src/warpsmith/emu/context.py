@@ -1,7 +1,7 @@
 """What all the blocks of one launch have in common."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from warpsmith.emu.grid import Dim3, coordinates
@@ -19,13 +19,15 @@ class Context:
     program: Program
     origins: Sequence[Origin]
     memory: Memory
-    constants: Banks
+    constants: Mapping[int, Banks]
     grid: Dim3
     block: Dim3
     shared_bytes: int
+    stack_bytes: int
     fuel: int
     rng: random.Random
     tools: Sequence[Tool]
+    imports: Mapping[int, str]
 
     def origin(self, pc: int) -> Origin:
         return self.origins[pc] if pc < len(self.origins) else ()

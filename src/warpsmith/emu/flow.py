@@ -1,6 +1,7 @@
 """Control flow for some whole blocks: who is where, who waits, and whose turn it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from warpsmith.emu.lanes import EVERY_LANE, pack, ranges, unpack
 from warpsmith.emu.program import Step
 from warpsmith.emu.rendezvous import BlockBarrier, Reconvergence, Rendezvous
 from warpsmith.emu.schedule import Scheduler
+from warpsmith.emu.votes import Votes
 from warpsmith.errors import KernelFault
 from warpsmith.isa.chips import WARP_SIZE, WORD_BYTES
 from warpsmith.isa.kinds import Array
@@ -19,6 +21,7 @@ from warpsmith.isa.operands import Reg, Target
 Kind = TypeVar("Kind", bound=Rendezvous)
 
 _END_TURN = -1
+_WARP_SYNC = "a warp sync"
 
 
 class Flow:
@@ -41,6 +44,7 @@ class Flow:
         self._alive = np.tile(self.layout.lanes, len(blocks))
         self._executed = np.zeros(self.warp_count, np.int64)
         self._rendezvous: dict[str, Rendezvous] = {}
+        self._votes: Votes | None = None
         self._scheduler = Scheduler(context.program.sync_points, context.rng)
         self._scheduler.add(0, self._alive.copy())
 
@@ -109,6 +113,12 @@ class Flow:
         """For each warp of the wave, the mask of the lanes that have not exited."""
         return self._alive
 
+    @contextmanager
+    def only(self, lanes: Array) -> Iterator[None]:
+        before, self.mask = self.mask, self.active & lanes
+        yield
+        self.mask = before
+
     def spread(self, values: Array) -> Array:
         """`values` with an entry of its own for every lane."""
         if values.shape == self.shape:
@@ -139,18 +149,38 @@ class Flow:
         block, thread = divmod(thread, self.warps_per_block * WARP_SIZE)
         return self.blocks[block], thread
 
-    def require_convergence(self) -> None:
-        """A rule of the builder's. ptxas runs uniform code in diverged warps, on registers that it knows are free."""
-        if self._diverged and self.context.origins:
+    def use_uniform_registers(self, needs_whole_warp: bool) -> None:
+        """The builder never runs uniform code in a diverged warp.
+
+        ptxas does, and counts on the warp's other lanes not to run before the next branch.
+        """
+        if not self._diverged:
+            return
+        self._horizon = len(self.steps)
+        if needs_whole_warp and self.context.origins:
             parted = self.active & (self._masks != self._alive)[self.rows, None]
             if parted.any():
                 self.fault(parted, "a uniform instruction runs while the lanes of its warp are diverged")
 
     def branch(self, taken: Array, target: Target) -> None:
+        self._go(taken, self.pc + 1 + target.distance // WORD_BYTES)
+
+    def address_of(self, target: Target) -> int:
+        return (self.pc + 1) * WORD_BYTES + target.distance
+
+    def jump(self, taken: Array, address: Array) -> None:
+        for each in np.unique(self.spread(address)[self.active & taken]).tolist():
+            lanes = taken & (address == each)
+            if name := self.context.imports.get(each):
+                self.fault(self.active & lanes, f"the kernel calls {name}, which only a GPU's driver provides")
+            if each % WORD_BYTES:
+                self.fault(self.active & lanes, f"a jump to {each:#x} lands inside an instruction")
+            self._go(lanes, each // WORD_BYTES)
+
+    def _go(self, taken: Array, pc: int) -> None:
         masks = self.active_masks(taken)
         if not np.count_nonzero(masks):
             return
-        pc = self.pc + 1 + target.distance // WORD_BYTES
         if not 0 <= pc < len(self.context.program.instructions):
             self.fault(self.active & taken, "a branch leaves the code")
         if pc <= self.pc and not self._scheduler.may_loop():
@@ -179,6 +209,15 @@ class Flow:
         masks = self.active_masks()
         np.copyto(self._named(Reconvergence, barrier.name).members, masks, where=masks != 0)
 
+    def members(self, barrier: Reg) -> Array:
+        return self._named(Reconvergence, barrier.name).members[self.warps, None]
+
+    def set_members(self, barrier: Reg, members: Array) -> None:
+        rendezvous = self._named(Reconvergence, barrier.name)
+        warps = self.active.any(axis=1)
+        rendezvous.members[self.warps[warps]] = members[warps, 0]
+        self._release(rendezvous)
+
     def reconverge(self, barrier: Reg) -> None:
         rendezvous, masks = self._named(Reconvergence, barrier.name), self.active_masks()
         if not rendezvous.is_complete(masks):
@@ -186,9 +225,21 @@ class Flow:
 
     def sync_lanes(self, members: Array) -> None:
         if self._diverged:
-            rendezvous = self._named(Reconvergence, "a warp sync")
+            rendezvous = self._named(Reconvergence, _WARP_SYNC)
             rendezvous.members[self.rows] |= np.bitwise_or.reduce(members * self.active, axis=1)
             self._wait(rendezvous, self.active_masks())
+
+    def run_alone(self, members: int) -> None:
+        rendezvous = self._named(Reconvergence, f"{_WARP_SYNC} from lane {(members & -members).bit_length() - 1}")
+        masks = self.active_masks()
+        rendezvous.members[masks != 0] |= members
+        self._wait(rendezvous, masks)
+
+    def give_way(self) -> None:
+        for name, rendezvous in self._rendezvous.items():
+            if rendezvous.waiting and isinstance(rendezvous, Reconvergence) and not name.startswith(_WARP_SYNC):
+                rendezvous.give_way(self.active_masks())
+                self._release(rendezvous)
 
     def block_barrier(self, number: int, threads: int, wait: bool) -> None:
         masks, name = self.active_masks(), f"barrier {number}"
@@ -204,6 +255,15 @@ class Flow:
         else:
             barrier.pass_by(masks)
             self._release(barrier)
+
+    def cast_votes(self, ayes: Array, unanimous: bool) -> None:
+        self._votes = self._votes or Votes(self.warp_count, self.warps_per_block)
+        self._votes.cast(self.active_masks(), self.active_masks(ayes), unanimous)
+
+    def vote_result(self) -> tuple[Array, Array]:
+        if self._votes is None:
+            self.fault(self.active, "no BAR.RED has left a result to read")
+        return self._votes.result(self.rows)
 
     def _named(self, kind: type[Kind], name: str) -> Kind:
         if name not in self._rendezvous:
@@ -226,6 +286,8 @@ class Flow:
             self._scheduler.add(pc + 1, masks)
 
     def _report_passage(self, barrier: str, masks: Array) -> None:
+        if self._votes:
+            self._votes.count(masks != 0)
         for monitor in self.monitors:
             if not self._alive.all():
                 monitor.released(self, barrier, self._alive == 0)  # to exit is to arrive

@@ -10,16 +10,19 @@ import numpy as np
 
 from warpsmith.emu.lanes import EVERY_LANE, pack
 from warpsmith.emu.memory import Banks
+from warpsmith.emu.spaces import STACK_TOP, USER_CONSTANTS, WINDOWS
 from warpsmith.isa import chips
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
+from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Special
 
 Dim3: TypeAlias = tuple[int, int, int]
 
 BLOCK_AXES = {Special.CTAID_X: 0, Special.CTAID_Y: 1, Special.CTAID_Z: 2}
 CLOCKS = (Special.CLOCKLO, Special.GLOBALTIMERLO)
-_STACK_POINTER = 0xFFFDC0
+_WINDOWS_OFFSET = 0x18
+_USER_CONSTANTS_OFFSETS = {**dict.fromkeys(chips.AMPERE, 0x50), **dict.fromkeys(chips.HOPPER, 0xD0)}
 _DESCRIPTOR = 0
 
 
@@ -57,6 +60,7 @@ def block_layout(block: Dim3) -> BlockLayout:
         Special.GEMASK: own - 1 ^ EVERY_LANE,
         Special.CgaCtaId: zero,
         Special.Z: zero,
+        Special.SWINHI: zero + (WINDOWS[Space.SHARED] >> 32),
     }
     return BlockLayout(pack(thread < count), specials)
 
@@ -67,8 +71,10 @@ def constant_bank(chip: Chip, params: bytes, grid: Dim3, block: Dim3, dynamic_sh
     for offset, content in (
         (chips.BLOCK_DIM_OFFSET, struct.pack("<3I", *block)),
         (chips.GRID_DIM_OFFSET, struct.pack("<3I", *grid)),
-        (chips.STACK_POINTER_OFFSET, struct.pack("<I", _STACK_POINTER)),
+        (_WINDOWS_OFFSET, struct.pack("<2Q", WINDOWS[Space.SHARED], WINDOWS[Space.LOCAL])),
+        (chips.STACK_POINTER_OFFSET, struct.pack("<I", STACK_TOP)),
         (chips.DYNAMIC_SHARED_OFFSET, struct.pack("<I", dynamic_shared_bytes)),
+        (_USER_CONSTANTS_OFFSETS[chip], struct.pack("<Q", USER_CONSTANTS)),
         (chip.descriptor_offset, struct.pack("<Q", _DESCRIPTOR)),
         (chip.param_offset, params),
     ):

@@ -14,8 +14,10 @@ from warpsmith.emu.context import Context
 from warpsmith.emu.grid import Dim3, block_layout, constant_bank
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Memory
+from warpsmith.emu.module import Module
 from warpsmith.emu.printing import Printer, prints
 from warpsmith.emu.program import program_of
+from warpsmith.emu.spaces import stack_bytes
 from warpsmith.emu.wave import Wave
 from warpsmith.origin import Origin
 
@@ -40,25 +42,30 @@ def run(
     seed: int = 0,
     checks: bool = True,
     watch: Sequence[Tool] = (),
+    module: Module | None = None,
 ) -> None:
     """Runs a kernel to its end, or raises `KernelFault`.
 
     `shared_bytes` is the dynamic part of shared memory, `origins` has the Python source of each
     instruction, and `seed` varies when a looping warp gives way to the others. `checks` looks for
     undefined values, races and unfinished copies, and each tool of `watch` follows the run.
+    `module` is the cubin that the image is from, which must have been mapped into `memory`.
     """
+    image, banks = (module.linked(image), module.banks(image.name)) if module else (image, {})
     context = Context(
         image.name,
         program_of(image.code, image.chip, image.registers),
         origins,
         memory,
-        constant_bank(image.chip, params, grid, block, shared_bytes),
+        {0: constant_bank(image.chip, params, grid, block, shared_bytes), **banks},
         grid,
         block,
         image.shared_bytes + shared_bytes,
+        stack_bytes(image),
         DEFAULT_FUEL if fuel is None else fuel,
         random.Random(seed),
         [*(fresh_checks() if checks else ()), *[Printer] * prints(origins), *watch],
+        module.imports if module else {},
     )
     with np.errstate(all="ignore"):
         _finish(_waves(context))

@@ -11,7 +11,7 @@ import numpy as np
 from warpsmith.isa import kinds
 from warpsmith.isa.fields import base_width
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.operands import UP, UR, Const, Mem, Operand, P, Reg
+from warpsmith.isa.operands import UP, UR, Const, Mem, Operand, P, R, Reg
 from warpsmith.isa.slots import Slot
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ _SCALES = {"X4": 4, "X8": 8, "X16": 16}
 def reader(slot: Slot, operand: Operand) -> Reader:
     """What the meaning function receives for a source."""
     kind = slot.kind
-    if kind is kinds.SYMBOL:
-        return lambda wave: operand
+    if kind in (kinds.SYMBOL, kinds.DISTANCE):
+        return _register(operand) if isinstance(operand, Reg) and operand.file is R else lambda wave: operand
     if isinstance(operand, Mem):
         return _address(slot, operand)
     if isinstance(operand, int):
@@ -52,6 +52,22 @@ def reader(slot: Slot, operand: Operand) -> Reader:
 
 def predicate_reader(predicate: Reg) -> Reader:
     return reader(Slot("predicate", kinds.PRED, None), predicate)
+
+
+def file_reader(predicates: Sequence[Reg]) -> Reader:
+    """For `PR`: a bit for each of these predicates."""
+    parts = [(_register(each), U32(1 << each.index)) for each in predicates]
+    return lambda wave: sum((part(wave) * bit for part, bit in parts), np.zeros((1, 1), U32))
+
+
+def file_writer(predicates: Sequence[Reg]) -> Writer:
+    parts = [(_register_writer(each), 1 << each.index) for each in predicates]
+
+    def write(wave: Wave, bits: Array) -> None:
+        for part, bit in parts:
+            part(wave, bits & bit != 0)
+
+    return write
 
 
 def nan_sparing_reader(slot: Slot, operand: Operand) -> Reader:
@@ -105,7 +121,13 @@ def _constant(slot: Slot, operand: Const) -> Reader:
     if operand.index is None or operand.index.is_constant:
         return lambda wave: wave.constant(bank, offset, size_bytes)
     index, displacement = _register(operand.index), U32(offset % 2**32)
-    return lambda wave: wave.indexed_constant(bank, index(wave) + displacement, size_bytes)
+
+    def indexed(wave: Wave) -> Sequence[Array]:
+        return wave.indexed_constant(bank, index(wave) + displacement, size_bytes)
+
+    if operand.index.file is UR:  # the active lanes agree, and the others read zeros
+        return lambda wave: [word.max(axis=1, keepdims=True) for word in indexed(wave)]
+    return indexed
 
 
 def _address(slot: Slot, operand: Mem[Reg]) -> Reader:

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from warpsmith.asm import format_instruction
-from warpsmith.emu.operands import Reader, nan_sparing_reader, predicate_reader, reader, writer
+from warpsmith.emu.operands import (
+    Reader,
+    Writer,
+    file_reader,
+    file_writer,
+    nan_sparing_reader,
+    predicate_reader,
+    reader,
+    writer,
+)
 from warpsmith.isa import kinds
 from warpsmith.isa.chips import RESERVED_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import decode, words_of
@@ -17,7 +26,7 @@ from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect
-from warpsmith.isa.operands import UP, R, Reg
+from warpsmith.isa.operands import UP, UR, R, Reg
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -78,8 +87,8 @@ def _compile(word: int, chip: Chip) -> _Compiled:
     if instruction is None:
         return _Compiled(None, Effect.NONE, 0, _refuse(f"this word is no instruction that Warpsmith knows on {chip}"))
     op, step = instruction.variant.op, execute(instruction)
-    if op.guard_file is UP:
-        step = _converged(step)
+    if op.guard_file is UP or any(first.file in (UR, UP) for first, _ in instruction.result_groups()):
+        step = _uniform(step, needs_whole_warp=op.guard_file is UP)
     if instruction.guard is not None:
         step = _guarded(step, predicate_reader(instruction.guard))
     highest = max((each for each in instruction.reads() + instruction.writes() if each < R.count), default=-1)
@@ -94,20 +103,35 @@ def _refuse(message: str) -> Step:
     return lambda wave: wave.fault(wave.active, message)
 
 
+def _plumbing(instruction: Instruction) -> tuple[list[tuple[str, Reader]], list[Writer | None]]:
+    """What feeds each parameter of the meaning, and what takes each result that is kept."""
+    variant = instruction.variant
+    reader_of = nan_sparing_reader if any(slot.kind is kinds.F64 for slot in variant.slots) else reader
+    spans = variant.op.spans(instruction) if variant.op.spans else {}
+    sources: list[tuple[str, Reader]] = [("m", _machine)] if "m" in variant.needs else []
+    writers: list[Writer | None] = []
+    for slot, operand in zip(variant.slots, instruction.operands, strict=True):
+        if slot.name in spans:
+            predicates = [each for each, _ in spans[slot.name]]
+            if slot.writes:
+                writers.append(file_writer(predicates))
+            else:
+                sources.append((slot.name, file_reader(predicates)))
+        elif slot.writes and slot.kind is not kinds.SYMBOL and isinstance(operand, Reg):
+            writers.append(None if operand.is_constant else writer(slot, operand))
+        elif slot.name in variant.needs:
+            sources.append((slot.name, reader_of(slot, operand)))
+    return sources, writers
+
+
 def execute(instruction: Instruction) -> Step:
     """The instruction without its guard."""
     variant = instruction.variant
     if not variant.runs(instruction.operands):
         how = " with these operands" if variant.modelled else ""
         return _refuse(f"the emulator cannot run {variant}{how} yet; run this kernel on a GPU")
-    meaning, named = variant.meaning, variant.needs
-    pairs = list(zip(variant.slots, instruction.operands, strict=True))
-    reader_of = nan_sparing_reader if any(slot.kind is kinds.F64 for slot in variant.slots) else reader
-    sources = [(s.name, reader_of(s, operand)) for s, operand in pairs if not s.writes and s.name in named]
-    if "m" in named:
-        sources.append(("m", _machine))
-    destinations = [(slot, operand) for slot, operand in pairs if slot.writes and isinstance(operand, Reg)]
-    writers = [None if register.is_constant else writer(slot, register) for slot, register in destinations]
+    meaning = functools.partial(variant.meaning, **variant.signs(instruction.operands))
+    sources, writers = _plumbing(instruction)
     # A meaning does its work as its results are drawn, so the first is drawn even if nobody wants it.
     while len(writers) > 1 and writers[-1] is None:
         writers.pop()
@@ -144,12 +168,12 @@ def _guarded(step: Step, guard: Reader) -> Step:
     return guarded
 
 
-def _converged(step: Step) -> Step:
-    def converged(wave: Wave) -> None:
-        wave.require_convergence()
+def _uniform(step: Step, needs_whole_warp: bool) -> Step:
+    def uniform(wave: Wave) -> None:
+        wave.use_uniform_registers(needs_whole_warp)
         step(wave)
 
-    return converged
+    return uniform
 
 
 def _after_copies(step: Step, board: Scoreboard) -> Step:

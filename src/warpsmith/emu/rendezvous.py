@@ -9,6 +9,8 @@ from warpsmith.emu.lanes import ranges, unpack
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
+_PATIENCE = 64  # yields
+
 
 class Rendezvous(ABC):
     def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
@@ -50,6 +52,13 @@ class Reconvergence(Rendezvous):
     def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
         super().__init__(name, alive, warps_per_block)
         self.members = np.zeros_like(alive)
+        self._yields = np.zeros_like(alive)
+
+    def give_way(self, masks: Array) -> None:
+        """These lanes yield. If they keep on, they may be spinning on the lanes that wait here, which then go ahead."""
+        self._yields += (self._arrived != 0) & (self._missing() & masks != 0)
+        self._yields[self._arrived == 0] = 0
+        self.members[self._yields >= _PATIENCE] = 0
 
     def is_complete(self, masks: Array) -> bool:
         """Whether these lanes, arriving now, have nobody to wait for or to join."""

@@ -42,7 +42,7 @@ def scatter(pieces: Sequence[Piece], values: Array) -> None:
 
 def update(pieces: Sequence[Piece], values: Array, combine: Callable[[Array, Array], Array]) -> Array:
     """Combines each value into its cell, in order, and returns what each found there."""
-    found = np.empty_like(values)
+    found = np.empty(len(values), values.dtype)
     for which, cells, places, _ in pieces:
         found[which] = _update(cells, places, values[which], combine)
     return found
@@ -50,7 +50,7 @@ def update(pieces: Sequence[Piece], values: Array, combine: Callable[[Array, Arr
 
 def _update(cells: Array, places: Array, values: Array, combine: Callable[[Array, Array], Array]) -> Array:
     """Each pass serves the next lane in line at every cell."""
-    found = np.empty_like(values)
+    found = np.empty(len(values), values.dtype)
     order = np.argsort(places, kind="stable")
     _, fronts, lengths = np.unique(places[order], return_index=True, return_counts=True)
     served = 0

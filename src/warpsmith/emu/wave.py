@@ -1,12 +1,12 @@
 """Some whole blocks of a launch, with their registers and shared memory, stepped together."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NoReturn
 
 import numpy as np
 
-from warpsmith.emu import transfer
+from warpsmith.emu import spaces, transfer
 from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
 from warpsmith.emu.flow import Flow
@@ -45,7 +45,14 @@ class Wave(Flow):
     def chip(self) -> Chip:
         return self.context.program.chip
 
+    @cached_property
+    def _local(self) -> Banks:
+        size = self.context.stack_bytes
+        return Banks("the thread's local memory", self.warp_count * WARP_SIZE, spaces.STACK_TOP - size, size)
+
     def special(self, register: Special) -> Array:
+        if register is Special.LMEMHIOFF:
+            return np.full((1, 1), spaces.STACK_TOP - self.context.stack_bytes, np.uint32)
         if register in CLOCKS:
             return self.executed()[:, None].astype(np.uint32)
         if register in BLOCK_AXES:
@@ -65,14 +72,29 @@ class Wave(Flow):
         return transfer.to_words(self._placed(cells, self.mask))
 
     def _read_constants(self, bank: int, offsets: Array, size_bytes: int) -> Array:
-        if bank:
+        if bank not in self.context.constants:
             self.fault(self.active, f"constant bank {bank} is not loaded")
         try:
-            return transfer.gather([self.context.constants.locate(offsets, size_bytes)], len(offsets))
+            return transfer.gather([self.context.constants[bank].locate(offsets, size_bytes)], len(offsets))
         except BadAccess as error:
             self._blame(error, self.mask, f"a {size_bytes}-byte constant load")
 
+    def in_space(self, space: Space, address: Array) -> Array:
+        return spaces.in_space(space, address)
+
+    def _in_each_space(
+        self, address: Array, access: Callable[[Space, Array], Sequence[Array] | None]
+    ) -> Sequence[Array]:
+        """A generic access. A load leaves zeros in the lanes that are not its own, so the parts add up."""
+        parts = []
+        for space, lanes, own in spaces.split(address, self.active):
+            with self.only(lanes):
+                parts.append(access(space, own) or ())
+        return [reduce(np.bitwise_or, words) for words in zip(*parts, strict=True)]
+
     def load(self, space: Space, address: Array, size_bytes: int) -> Sequence[Array]:
+        if space is Space.GENERIC:
+            return self._in_each_space(address, lambda space, own: self.load(space, own, size_bytes))
         return transfer.to_words(self._load(space, address, size_bytes, self.mask))
 
     def _load(self, space: Space, address: Array, size_bytes: int, mask: Array | None) -> Array:
@@ -81,23 +103,46 @@ class Wave(Flow):
         return self._placed(transfer.gather(pieces, sum(len(piece.places) for piece in pieces)), mask)
 
     def store(self, space: Space, address: Array, size_bytes: int, words: Sequence[Array]) -> None:
+        if space is Space.GENERIC:
+            self._in_each_space(address, lambda space, own: self.store(space, own, size_bytes, words))
+            return
         pieces = self._locate(space, address, size_bytes, self.mask, Verb.STORE)
-        values = transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes)
+        values = self._cells(words, size_bytes)
         self._report(space, Verb.STORE, pieces, self.mask, values)
         transfer.scatter(pieces, values)
 
-    def atomic(self, space: Space, address: Array, words: Array, combine: Callable[[Array, Array], Array]) -> Array:
-        pieces = self._locate(space, address, 4, self.mask, Verb.ATOMIC)
-        self._report(space, Verb.ATOMIC, pieces, self.mask)
-        return self._placed(transfer.update(pieces, self._picked(words, self.mask), combine), self.mask)
+    def _cells(self, words: Sequence[Array], size_bytes: int) -> Array:
+        return transfer.to_cells([self._picked(each, self.mask) for each in words], size_bytes)
 
-    def copy_async(self, to_shared: Array, from_global: Array, size_bytes: int, valid: Array) -> None:
+    def atomic(
+        self,
+        space: Space,
+        address: Array,
+        operands: Sequence[Sequence[Array]],
+        combine: Callable[[Array, Array], Array],
+    ) -> Sequence[Array]:
+        if space is Space.GENERIC:
+            return self._in_each_space(address, lambda space, own: self.atomic(space, own, operands, combine))
+        size_bytes = 4 * len(operands[0])
+        pieces = self._locate(space, address, size_bytes, self.mask, Verb.ATOMIC)
+        self._report(space, Verb.ATOMIC, pieces, self.mask)
+        cells = [self._cells(words, size_bytes) for words in operands]
+        found = transfer.update(pieces, np.stack(cells, axis=1) if cells[1:] else cells[0], combine)
+        return transfer.to_words(self._placed(found, self.mask))
+
+    def copy_async(
+        self, to_shared: Array, from_global: Array, size_bytes: int, valid: Array, missing_bytes: Array | None = None
+    ) -> None:
         (destination,) = self._locate(Space.SHARED, to_shared, size_bytes, self.mask, Verb.STORE)
         reading = self.active & valid
-        if reading.any():
-            cells = self._load(Space.GLOBAL, from_global, size_bytes, None if reading.all() else reading)
+        whole = reading if missing_bytes is None else reading & (missing_bytes == 0)
+        if whole.any():
+            cells = self._load(Space.GLOBAL, from_global, size_bytes, None if whole.all() else whole)
         else:
             cells = np.zeros(self.shape, CELL_TYPES[size_bytes])
+        for at in range(size_bytes - 1):
+            if missing_bytes is not None and (lanes := reading & ~whole & (missing_bytes < size_bytes - at)).any():
+                cells.view(np.uint8)[:, at::size_bytes] |= self._load(Space.GLOBAL, from_global + at, 1, lanes)
         values = self._picked(cells, self.mask)
         store = Access(self.pc, Space.SHARED, Verb.STORE, destination, self._threads(self.mask), values)
         for monitor in self.monitors:
@@ -150,6 +195,8 @@ class Wave(Flow):
         try:
             if space is Space.GLOBAL:
                 return self.context.memory.locate(addresses, size_bytes, writes=verb is not Verb.LOAD)
+            if space is Space.LOCAL:
+                return [self._local.locate(addresses, size_bytes, self._threads(mask))]
             blocks = self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
             return [self.shared.locate(addresses, size_bytes, blocks)]
         except BadAccess as error:

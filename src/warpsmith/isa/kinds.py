@@ -15,6 +15,10 @@ from warpsmith.isa.operands import Const, Reg
 Array: TypeAlias = NDArray[Any]
 """One value per lane: `(warps, 32)`, or a shape that broadcasts to it."""
 
+SELECTOR_SHIFTS = {"B1": 8, "B2": 16, "B3": 24, "H1": 16}
+"""A selector brings a part of its register to the low end."""
+BROADCASTS = ("H0_H0", "H1_H1")
+
 
 @dataclass(frozen=True, slots=True)
 class FloatFormat:
@@ -59,7 +63,10 @@ class Kind:
     def present(self, raw: Array, operand: object) -> Array:
         """What a meaning function receives for an operand whose register or immediate holds `raw`."""
         if isinstance(operand, Reg | Const) and (operand.sign or operand.abs or operand.halves):
-            raw = self.modify(raw, operand)
+            if operand.halves in SELECTOR_SHIFTS:
+                raw = raw >> SELECTOR_SHIFTS[operand.halves]
+            if operand.sign or operand.abs or operand.halves in BROADCASTS:
+                raw = self.modify(raw, operand)
         return raw if self.dtype is None else raw.view(self.dtype)
 
     def bits_of(self, values: list[float]) -> int:
@@ -73,7 +80,8 @@ class Kind:
         """An immediate as the raw value of a register of this kind."""
         if self.width == 1:
             return np.full((1, 1), bits, np.uint32)
-        return np.full((1, 1), bits << 32 if self.floats else bits, np.uint64)
+        extended = bits | -(bits >> 31 & self.signed) % 2**32 << 32
+        return np.full((1, 1), bits << 32 if self.floats else extended, np.uint64)
 
 
 def _invert(raw: Array, operand: Reg | Const) -> Array:
@@ -88,7 +96,7 @@ def _negate(raw: Array, operand: Reg | Const) -> Array:
 def _float_signs(sign_bits: int) -> Callable[[Array, Reg | Const], Array]:
     def modify(raw: Array, operand: Reg | Const) -> Array:
         signs = raw.dtype.type(sign_bits)
-        if operand.halves:
+        if operand.halves in BROADCASTS:
             raw = (raw & 0xFFFF if operand.halves == "H0_H0" else raw >> 16) * 0x10001
         if operand.abs:
             raw = raw & ~signs
@@ -106,6 +114,8 @@ INT = Kind("integer", _negate, signed=True)
 INT64 = Kind("64-bit integer", _negate, width=2, signed=True)
 F32 = Kind("float32", _float_signs(1 << 31), np.float32, floats=(FloatFormat("f", 32, quiet_bit=22),))
 F64 = Kind("float64", _float_signs(1 << 63), np.float64, 2, floats=(FloatFormat("d", 32, quiet_bit=19),))
+F64_HIGH = Kind("high word of a float64", F32.modify, floats=F64.floats)
+HALF = Kind("16-bit float", _float_signs(1 << 15))
 F16X2 = Kind("float16 pair", _float_signs(0x80008000), floats=(_HALF, _HALF))
 BF16X2 = Kind("bfloat16 pair", _float_signs(0x80008000), floats=(_BRAIN, _BRAIN))
 WORDS = Kind("words", _invert)

@@ -85,6 +85,8 @@ class Op:
     mods: Sequence[Modifier] = ()
     allows: Callable[..., bool] = lambda: True
     """Whether the modifiers that it names go together."""
+    covers: Callable[..., bool] = lambda: True
+    """Whether the meaning covers the modifiers that it names, where that depends on several."""
     chips: frozenset[Chip] = EVERY
     loads: Space | None = None
     stores: Space | None = None
@@ -178,8 +180,10 @@ class Variant:
             any(slot.writes for slot in self.slots) or op.stores is None or op.loads is not None
         )
         self.takes_batch = all(slot.port is None for slot in self.slots)
-        self.modelled = op.run is not None and all(
-            mod.modelled is None or mods[name] in mod.modelled for name, mod in op.settings.items()
+        self.modelled = (
+            op.run is not None
+            and all(mod.modelled is None or mods[name] in mod.modelled for name, mod in op.settings.items())
+            and _call_with(op.covers, mods)
         )
         """Whether the entry's meaning covers these modifiers."""
         self._absent = [slot for slot in declared if slot.absent]
@@ -200,6 +204,11 @@ class Variant:
         """The entry's `run` with the modifiers filled in. It still takes its sources and `m` by name."""
         assert self.op.run is not None
         return partial(self.op.run, **{name: setting for name, setting in self.mods.items() if name in self.needs})
+
+    def signs(self, operands: Sequence[object]) -> dict[str, str]:
+        """More keywords for `meaning`: one that names `a_sign` is told the sign that has been applied to `a`."""
+        named = ((f"{slot.name}_sign", each) for slot, each in zip(self.slots, operands, strict=True))
+        return {name: sign for name, each in named if name in self.needs and (sign := getattr(each, "sign", ""))}
 
     def but(self, **changes: Setting) -> Variant:
         return self.op(**{**self.mods, **changes})

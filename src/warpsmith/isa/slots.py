@@ -46,10 +46,10 @@ class Slot:
     """Which operands the entry's meaning covers, if not all."""
 
     def runs(self, operand: object) -> bool:
-        """Whether the entry's meaning covers this operand. Most selectors and indirect banks have none yet."""
-        if isinstance(operand, Const) and operand.shape != "constant":
+        """Whether the entry's meaning covers this operand. Banks named by a handle have none yet."""
+        if isinstance(operand, Const) and operand.handle is not None:
             return False
-        if getattr(operand, "halves", "") not in ("", "H0_H0", "H1_H1"):
+        if getattr(operand, "halves", "") not in ("", *kinds.BROADCASTS, *(self.selectors or ())):
             return False
         return self.modelled is None or self.modelled(operand)
 
@@ -151,7 +151,7 @@ def late_src(name: str, kind: Kind, sign: str = "", *, abs: bool = False, width:
 def float_source(type: str) -> Slot:
     """Source `b` of a conversion or a special function. A 16-bit float is either half of its register."""
     if type.endswith("16"):
-        return replace(late_src("b", kinds.F32, "-", abs=True), selectors={"": 0, "H1": 1 << 60}, immediate=False)
+        return replace(late_src("b", kinds.HALF, "-", abs=True), selectors={"": 0, "H1": 1 << 60}, immediate=False)
     return late_src("b", kinds.F64 if type == "F64" else kinds.F32, "-", abs=True)
 
 

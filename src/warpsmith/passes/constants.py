@@ -22,8 +22,8 @@ def modified(bits: int, kind: Kind, ref: Ref) -> int:
     """The immediate that stands for a one-word operand, signs and all, whose register holds `bits`."""
     if ref.plain:
         return bits
-    raw = kind.modify(kind.immediate(bits), Reg(R, 0, ref.sign, ref.abs, ref.halves))
-    return int(raw.item()) & 0xFFFFFFFF
+    raw = kind.present(kind.immediate(bits), Reg(R, 0, ref.sign, ref.abs, ref.halves))
+    return int(raw.view(f"u{raw.itemsize}").item()) & 0xFFFFFFFF
 
 
 def evaluate(node: Node) -> dict[Virtual, Known] | None:
@@ -39,8 +39,9 @@ def evaluate(node: Node) -> dict[Virtual, Known] | None:
             sources[slot.name] = arg if slot.kind is kinds.SYMBOL else slot.kind.present(_raw(arg, slot.kind), arg)
     destinations: list[Arg] = [arg for slot, arg in zip(node.variant.slots, node.args, strict=True) if slot.writes]
     results: dict[Virtual, Known] = {}
+    signs = node.variant.signs(node.args)
     with np.errstate(all="ignore"):
-        for destination, value in zip(destinations, node.variant.meaning(**sources), strict=False):
+        for destination, value in zip(destinations, node.variant.meaning(**sources, **signs), strict=False):
             if isinstance(destination, Ref):
                 results.update(zip(destination.values, _words(value), strict=False))
     return results

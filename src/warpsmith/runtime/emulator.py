@@ -29,6 +29,7 @@ _options: ContextVar[Mapping[str, Any]] = ContextVar("options of emu.run", defau
 class EmulatedDevice(Device):
     def __init__(self, chip: Chip) -> None:
         super().__init__(f"emulator ({chip})", chip, _H100_SM_COUNT, (dlpack.CPU, 0))
+        self._module = functools.cache(emu.Module)  # as on a GPU, a cubin's variables last as long as the device
 
     def accepts(self, target: Chip) -> bool:
         """Until `emulate` chooses a chip, a finished cubin runs as the chip that it was made for."""
@@ -37,7 +38,10 @@ class EmulatedDevice(Device):
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
         memory, call = _mapped(call)
         program, (grid, block, shared_bytes) = call.program, call.geometry
-        emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins, **_options.get())
+        if module := self._module(program.container) if program.container else None:
+            module.map_into(memory)
+        options = {**_options.get(), "module": module}
+        emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins, **options)
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         def replay() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,6 +56,9 @@ class Bench:
 
     def fault(self, lanes: Array, message: str) -> None:
         """Made-up values prove nothing."""
+
+    def only(self, lanes: Array) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def load(self, space: Space, address: Array, size_bytes: int) -> Sequence[Array]:
         return self.words

@@ -20,7 +20,7 @@ from warpsmith.isa.families.addressing import (
 )
 from warpsmith.isa.fields import MemField
 from warpsmith.isa.kinds import BITS, WORDS
-from warpsmith.isa.meaning import memory
+from warpsmith.isa.meaning import atomics
 from warpsmith.isa.modifiers import Modifier, Setting, choice, hopper_only, unmodelled, word
 from warpsmith.isa.op import Op, Space
 from warpsmith.isa.operands import R
@@ -45,15 +45,14 @@ def _data(type: str) -> Slot:
     return Slot("data", _old(type).kind, RB, width=_width(type))
 
 
-def _swapped(operation: str, type: str, address: Slot) -> list[Slot]:
-    """CAST gives only whether it stored."""
-    result = _old(type if operation == "CAS" else "U32")
-    return [result, address, register("expected", R, 32, _width(type)), register("data", R, 64, _width(type))]
+def _swapped(type: str, address: Slot) -> list[Slot]:
+    """CAST gives only whether it stored, but in as many registers."""
+    return [_old(type), address, register("expected", R, 32, _width(type)), register("data", R, 64, _width(type))]
 
 
 def _operation(*more: str) -> Modifier:
     mod = choice("operation", 87, [*OPERATIONS, *more], "ADD", shown=True)
-    return unmodelled(mod, but=["MIN", "MAX", "AND", "OR", "XOR", "EXCH"])
+    return unmodelled(mod, but=[*filter(None, OPERATIONS), "EXCH"])
 
 
 def _mods(operation: Modifier, *types: Modifier) -> list[Modifier]:
@@ -72,19 +71,28 @@ def _takes(operation: str, type: str) -> bool:
     return operation == "ADD" or not type.startswith(("F32", "F64"))
 
 
+def _covers(operation: str, type: str) -> bool:
+    """The combinations that PTX has, and those of 32 bits."""
+    if operation in ("INC", "DEC") or type == "128":
+        return (operation, type) in (("INC", "U32"), ("DEC", "U32"), ("EXCH", "128"))
+    if type == "S64" or "F16" in type:
+        return operation in ("MIN", "MAX") or (operation == "ADD" and type != "S64")
+    return not type.startswith("F32") or "FTZ" in type
+
+
 _ORDER = replace(STORE_ORDER, default="STRONG.GPU", modelled=STRONG)
 _AMPERE_CODES = ["U32", "S32", "64", "F32.FTZ.RN", "F16x2.RN", "S64", "F64.RN"]
-_AMPERE_TYPE = unmodelled(choice("type", 73, _AMPERE_CODES, "U32", chips=AMPERE), but=["S32", "F32.FTZ.RN"])
+_AMPERE_TYPE = choice("type", 73, _AMPERE_CODES, "U32", chips=AMPERE)
 _HOPPER_TYPE = choice("type", 73, ["U32", "S32", "64", "S64", "128"], "U32", chips=HOPPER)
-_TYPES = _AMPERE_TYPE, unmodelled(_HOPPER_TYPE, but=["S32"])
+_TYPES = _AMPERE_TYPE, _HOPPER_TYPE
 _FLOAT_CODES = [
     *("F16x2", "F16x4", "F16x8", "BF16x2", "BF16x4", "BF16x8", None, None, None),
     *("F32.FTZ", "F32x2.FTZ", "F32x4.FTZ", "F32", "F32x2", "F32x4", "F64"),
 ]
 _FLOAT_TYPES = [each and f"{each}.RN" for each in _FLOAT_CODES]
 _FLOATS = _mods(
-    unmodelled(choice("operation", 88, ["ADD", "MIN", "MAX"], "ADD", shown=True)),
-    unmodelled(choice("type", 73, _FLOAT_TYPES, "F32.FTZ.RN", shown=True)),
+    choice("operation", 88, ["ADD", "MIN", "MAX"], "ADD", shown=True),
+    choice("type", 73, _FLOAT_TYPES, "F32.FTZ.RN", shown=True),
 )
 _WHOLE_WORDS = choice("type", 73, ["U32", "S32", "64", None, "128"], "U32", only=hopper_only("128"))
 _EVERY_GPU = word("STRONG.SYS", 10 << 77)
@@ -96,13 +104,13 @@ RED = Op(
     "RED", "global memory = global memory combined with data, atomically",
     opcode=0, unit=Unit.GLOBAL, forms=_reduction_forms(0x98E), chips=AMPERE, stores=Space.GLOBAL,
     slots=lambda type: [GLOBAL, _data(type)],
-    mods=_mods(_operation(), _AMPERE_TYPE), allows=_takes,
-    run=memory.reduce_global,
+    mods=_mods(_operation(), _AMPERE_TYPE), allows=_takes, covers=_covers,
+    run=atomics.reduce_global,
     examples=["RED.E.ADD.F32.FTZ.RN.STRONG.GPU [R2.64], R0", "RED.E.MAX.S32.STRONG.GPU [R2.64+0x4], R0"],
 )
 REDG = replace(
     RED, name="REDG", summary="Hopper's RED for integers", chips=HOPPER,
-    mods=_mods(_operation(), unmodelled(choice("type", 73, ["U32", "S32", "64", "S64"], "U32"), but=["S32"])),
+    mods=_mods(_operation(), choice("type", 73, ["U32", "S32", "64", "S64"], "U32")),
     examples=["REDG.E.ADD.STRONG.GPU desc[UR4][R2.64], R0"],
 )
 REDG_F32 = replace(
@@ -114,29 +122,28 @@ ATOMG = Op(
     "ATOMG", "RED that returns the old value in d",
     opcode=0, unit=Unit.GLOBAL, forms=_atomic_forms(0x1A8), loads=Space.GLOBAL, stores=Space.GLOBAL,
     slots=lambda type: [pred_dst("p"), _old(type), GLOBAL, _data(type)],
-    mods=_mods(_operation("EXCH", "SAFEADD"), *_TYPES), allows=_takes,
-    run=memory.atomic_global,
+    mods=_mods(_operation("EXCH", "SAFEADD"), *_TYPES), allows=_takes, covers=_covers,
+    run=atomics.update(Space.GLOBAL),
     examples=["ATOMG.E.ADD.STRONG.GPU PT, R0, desc[UR6][R2.64], R1"],
 )
 ATOMG_FLOAT = replace(
     ATOMG, name="ATOMG.float", summary="Hopper's ATOMG for floats", forms=_atomic_forms(0x1A3), chips=HOPPER,
     mods=_FLOATS,
-    run=None,
     examples=["ATOMG.E.ADD.F64.RN.STRONG.GPU PT, R0, desc[UR4][R4.64+0x8], R2"],
 )
 ATOMG_CAS = Op(
     "ATOMG.swap", "d = global memory, which becomes data if it equals `expected`",
     opcode=0x3A9, unit=Unit.GLOBAL, forms=[at(0, PAIR)], loads=Space.GLOBAL, stores=Space.GLOBAL,
-    slots=lambda operation, type: [pred_dst("p"), *_swapped(operation, type, GLOBAL)],
+    slots=lambda type: [pred_dst("p"), *_swapped(type, GLOBAL)],
     mods=_mods(choice("operation", 87, ["CAS"]), _WHOLE_WORDS),
-    run=None,
+    run=atomics.swap(Space.GLOBAL),
     examples=["ATOMG.E.CAS.STRONG.GPU PT, R0, [R4], R2, R3"],
 )
 ATOM = replace(
     ATOMG, name="ATOM", summary="ATOMG at a generic address", forms=_atomic_forms(0x18A),
     loads=Space.GENERIC, stores=Space.GENERIC,
     mods=_mods(_operation("EXCH"), *_TYPES),
-    run=None,
+    run=atomics.update_generic,
     examples=["ATOM.E.MAX.S64.STRONG.GPU P0, R4, desc[UR6][R6.64], R6"],
 )
 ATOM_FLOAT = replace(
@@ -148,6 +155,7 @@ ATOM_CAS = replace(
     ATOMG_CAS, name="ATOM.swap", summary="a compare-and-swap at a generic address", opcode=0x38B,
     loads=Space.GENERIC, stores=Space.GENERIC,
     mods=_mods(choice("operation", 87, _SWAPS), _WHOLE_WORDS),
+    run=atomics.swap(Space.GENERIC),
     examples=["ATOM.E.CAST.SPIN PT, R3, [R10], R2, R3"],
 )
 ATOM_COUNT = replace(
@@ -160,6 +168,7 @@ ATOM_COUNT = replace(
         choice("operation", 87, {"ARRIVE": 10, "POPC.INC": 11}, chips=HOPPER), EVICT,
         choice("type", 73, {"32": 0, "64": 2}), _ORDER,
     ],
+    run=None,
     examples=["ATOM.E.POPC.INC.32.STRONG.GPU PT, R4, [R8.64+URZ]"],
 )
 ATOMS = Op(
@@ -167,26 +176,31 @@ ATOMS = Op(
     opcode=0, unit=Unit.SHARED, forms=window_forms(0x38C, 0x98C, 64, SCALES), loads=Space.SHARED, stores=Space.SHARED,
     slots=lambda type: [_old(type), SHARED, _data(type)],
     mods=[_operation("EXCH"), _WHOLE_WORDS],
-    run=None,
+    covers=lambda operation, type: _covers(operation, type) and (_width(type) == 1 or operation == "EXCH"),
+    run=atomics.update(Space.SHARED),
     examples=["ATOMS.ADD R0, [R1+0x4], R2"],
 )
 ATOMS_CAS = replace(
     ATOMS, name="ATOMS.swap", summary="a compare-and-swap in shared memory", forms=[at(0x38D, MemField(SCALES))],
-    slots=lambda operation, type: _swapped(operation, type, SHARED),
+    slots=lambda type: _swapped(type, SHARED),
     mods=[choice("operation", 87, _SWAPS), _WHOLE_WORDS],
+    covers=lambda operation, type: operation == "CAS" or type != "128",
+    run=atomics.swap(Space.SHARED),
     examples=["ATOMS.CAST.SPIN.64 R6, [R3], R4, R6"],
 )
 ATOMS_COUNT = replace(
     ATOMS, name="ATOMS.POPC.INC.32", summary="adds 1 to shared memory for each running lane",
     opcode=0xF8C | UNIFORM_BIT, forms=[Form(10 << 87, _INDEXED, AMPERE), Form(11 << 87, _INDEXED, HOPPER)],
     slots=[dst(BITS), SHARED],
-    mods=(),
+    mods=(), covers=ATOMG_CAS.covers,
+    run=atomics.count,
     examples=["ATOMS.POPC.INC.32 RZ, [R0+URZ]"],
 )
 ATOMS_ARRIVE = replace(
     ATOMS_COUNT, name="ATOMS.ARRIVE.64", summary="Ampere's arrival at an mbarrier; d = its state before", chips=AMPERE,
     forms=[Form(9 << 87 | 2 << 73, _INDEXED)],
     slots=[_old("64"), SHARED],
+    run=None,
     examples=["ATOMS.ARRIVE.64 R2, [R0+URZ]"],
 )
 LDGMC = Op(

@@ -6,7 +6,8 @@ from warpsmith.isa.chips import AMPERE, HOPPER
 from warpsmith.isa.families.flow import CONDITION, DEPTH, TARGET, TARGET_FORMS
 from warpsmith.isa.fields import ImmField, RegField, TargetField, bits_at
 from warpsmith.isa.kinds import BITS, DISTANCE, INT64, SYMBOL
-from warpsmith.isa.modifiers import choice, flag
+from warpsmith.isa.meaning import flow
+from warpsmith.isa.modifiers import choice, flag, unmodelled
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import UP, UR, R, Target
 from warpsmith.isa.slots import CONST, UNIFORM_BIT, Form, Slot, dst, named, register, src
@@ -27,7 +28,7 @@ def _with_base(forms: list[Form], vector: int, uniform: int) -> list[Form]:
 
 
 _BASE = Slot("base", INT64, None, width=2)
-_ADDRESS = Slot("address", SYMBOL, None)
+_ADDRESS = Slot("address", SYMBOL, None, modelled=lambda address: isinstance(address, int))
 _DISPLACEMENT = replace(_ADDRESS, spaced=True, default=0, optional=True)
 _ORIGIN = replace(TARGET, spaced=True)
 _BYTE_TARGET = replace(TARGET, field=TargetField(bits_at(24, 58), unit=1))
@@ -42,13 +43,13 @@ BRX = Op(
     opcode=0, unit=Unit.BRANCH, effect=Effect.JUMP, min_stall=5, forms=_with_base(TARGET_FORMS, 0x949, 0)[:2],
     slots=[CONDITION, _BASE, replace(_ORIGIN, kind=DISTANCE, default=Target(0), optional=True)],
     mods=[DEPTH],
-    run=None,
+    run=flow.jump_relative,
     examples=["BRX R70 -0x10"],
 )
 BRXU = replace(
     BRX, name="BRXU", summary="BRX through a uniform pair", forms=_with_base(TARGET_FORMS, 0, 0x958)[2:],
     conditional=True,
-    mods=[DEPTH, choice("mode", 32, ["ALWAYS", "U", "DIV", "CONV"], "ALWAYS")],
+    mods=[DEPTH, unmodelled(choice("mode", 32, ["ALWAYS", "U", "DIV", "CONV"], "ALWAYS"))],
     examples=["BRXU UR4 -0x10"],
 )
 JMP = Op(
@@ -57,17 +58,19 @@ JMP = Op(
     forms=[*_ABSOLUTE_FORMS, Form(0x200, {"address": CONST})],
     slots=[CONDITION, _ADDRESS],
     mods=BRXU.mods,
-    run=None,
+    run=flow.jump_absolute,
     examples=["JMP 0x1000"],
 )
 JMX = replace(
     BRX, name="JMX", summary="jumps to base + an address", forms=_with_base(_DISPLACED_FORMS, 0x94C, 0)[:2],
     slots=[CONDITION, _BASE, _DISPLACEMENT],
+    run=flow.jump_absolute,
     examples=["JMX R4 0x100"],
 )
 JMXU = replace(
     BRXU, name="JMXU", summary="JMX through a uniform pair", forms=_with_base(_DISPLACED_FORMS, 0, 0x959)[2:],
     slots=JMX.slots,
+    run=flow.jump_absolute,
     examples=["JMXU UR4 0x100"],
 )
 CALL_REL = Op(
@@ -75,25 +78,28 @@ CALL_REL = Op(
     opcode=0x944, unit=Unit.BRANCH, effect=Effect.CALL, min_stall=5, forms=TARGET_FORMS,
     slots=[CONDITION, TARGET],
     mods=[_NOINC],
-    run=None,
+    run=flow.branch,
     examples=["CALL.REL.NOINC 0x100"],
 )
 CALL_REL_INDIRECT = replace(
     CALL_REL, name="CALL.REL.indirect", summary="calls base + the target", opcode=0,
     forms=_with_base(TARGET_FORMS, 0x344, 0x944),
     slots=[CONDITION, _BASE, _ORIGIN],
+    run=flow.jump_relative,
     examples=["CALL.REL.NOINC R8 0x0"],
 )
 CALL_ABS = replace(
     CALL_REL, name="CALL.ABS", summary="calls an absolute address, which a relocation fills in", opcode=0x943,
     forms=[*_ABSOLUTE_FORMS, Form(0x200, {"address": CONST})],
     slots=[CONDITION, _ADDRESS],
+    run=flow.jump_absolute,
     examples=["CALL.ABS.NOINC 0x0"],
 )
 CALL_ABS_INDIRECT = replace(
     CALL_REL, name="CALL.ABS.indirect", summary="calls base + an address", opcode=0,
     forms=_with_base(_DISPLACED_FORMS, 0x343, 0x943),
     slots=JMX.slots,
+    run=flow.jump_absolute,
     examples=["CALL.ABS.NOINC R8"],
 )
 RET_REL = Op(
@@ -101,20 +107,21 @@ RET_REL = Op(
     opcode=0x950, unit=Unit.BRANCH, effect=Effect.RETURN, min_stall=5, forms=_with_base(TARGET_FORMS, 0, 0),
     slots=[CONDITION, _BASE, _ORIGIN],
     mods=[_NODEC],
-    run=None,
+    run=flow.jump_relative,
     examples=["RET.REL.NODEC R26 0x0"],
 )
 RET_ABS = replace(
     RET_REL, name="RET.ABS", summary="returns to base + an address", opcode=0x950 | 1 << 85,
     forms=_with_base(_DISPLACED_FORMS, 0, 0),
     slots=[CONDITION, _BASE, replace(_ADDRESS, spaced=True)],
+    run=flow.jump_absolute,
     examples=["RET.ABS.NODEC R20 0x0"],
 )
 LEPC = Op(
     "LEPC", "d = this instruction's address",
     opcode=0x34E, unit=Unit.CLOCK, effect=Effect.FENCE,
     slots=[dst(INT64)],
-    run=None,
+    run=flow.locate,
     examples=["LEPC R20"],
 )
 LEPC_TARGET = replace(

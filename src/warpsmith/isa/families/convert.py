@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from warpsmith.isa.chips import AMPERE, EVERY, FROM_ADA, HOPPER, SM80, Chip
 from warpsmith.isa.kinds import BITS, F32, F64, INT, INT64, Kind
-from warpsmith.isa.meaning import convert, half
+from warpsmith.isa.meaning import convert
 from warpsmith.isa.modifiers import FTZ, ROUND, Modifier, Setting, choice, flag, hopper_only, unmodelled, word
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import R
@@ -16,8 +16,8 @@ _SIZE_CODES = {"8": 0, "16": 1, "32": 2, "64": 3}
 _TO_WHOLE = choice("rnd", 78, ["ROUND", "FLOOR", "CEIL", "TRUNC"], "ROUND")
 _NO_A, _NO_C = R.count << 24, R.count << 64
 _MERGED = replace(src("c", F32), selectors={"": 0, "H1": 1 << 72})
-_CLAMPS = [unmodelled(flag("satfinite", 77)), unmodelled(flag("relu", 75))]
-_TOWARDS_ZERO = unmodelled(choice("rnd", 79, {"RN": 0, "RZ": 3}, "RN"))
+_CLAMPS = [flag("satfinite", 77), flag("relu", 75)]
+_TOWARDS_ZERO = choice("rnd", 79, {"RN": 0, "RZ": 3}, "RN")
 _HALF_TYPES = [
     choice("to", 76, ["F16", "BF16"], "F16", chips=EVERY - FROM_ADA),
     choice("to", 76, ["F16", "BF16"], "F16", shown=True, chips=FROM_ADA),
@@ -25,19 +25,19 @@ _HALF_TYPES = [
 ]
 _BYTE_FLOATS = choice("to", 76, {"E5M2": 2 << 10, "E4M3": 2 << 10 | 1})
 _NOT_ON_SM80: dict[Setting, frozenset[Chip]] = dict.fromkeys(["WRAP", "SATRELU"], AMPERE - {SM80})
-_NTZ = replace(flag("ntz", 77), default=True, modelled=[True])
+_NTZ = replace(flag("ntz", 77), default=True)
 
 
 def _float(name: str, lo: int, *types: str) -> Modifier:
     codes: dict[Setting, int] = {each: _FLOAT_CODES[each] for each in types}
-    return unmodelled(choice(name, lo, codes, "F32", only=hopper_only("BF16")))
+    return choice(name, lo, codes, "F32", only=hopper_only("BF16"))
 
 
 def _integer(name: str, sign_bit: int, size_lo: int, *sizes: str) -> Modifier:
     codes: dict[Setting, int] = {
         f"{sign}{size}": (sign == "S") << sign_bit | _SIZE_CODES[size] << size_lo for size in sizes for sign in "US"
     }
-    return unmodelled(choice(name, 0, codes, "S32" if "32" in sizes else None), but=["U32"])
+    return choice(name, 0, codes, "S32" if "32" in sizes else None)
 
 
 def _float_types(*pairs: str) -> Modifier:
@@ -45,7 +45,7 @@ def _float_types(*pairs: str) -> Modifier:
         pair: _FLOAT_CODES[pair.split(".")[0]] | _FLOAT_CODES[pair.split(".")[1]] << 9 for pair in pairs
     }
     later = hopper_only(*(pair for pair in pairs if "BF16" in pair and pair != "BF16.F32"))
-    return unmodelled(choice("types", 75, codes, only=later), but=["F32.F64", "F64.F32"])
+    return choice("types", 75, codes, only=later)
 
 
 def _float_result(type: str) -> Slot:
@@ -72,14 +72,13 @@ I2F_F64 = Op(
     "I2F.F64", "d = the float64 for integer b",
     opcode=0x112 | 3 << 75, unit=Unit.XU, forms=WIDE_B,
     slots=lambda source: [dst(F64), _integer_source(source)],
-    mods=[_integer("source", 74, 84, *_SIZE_CODES), unmodelled(ROUND)],
+    mods=[_integer("source", 74, 84, *_SIZE_CODES), ROUND],
     run=convert.integer_to_float64,
     examples=["I2F.F64.U32 R0, R2"],
 )
 I2F_WIDE = replace(
     I2F, name="I2F.wide", summary="I2F from 64 bits", opcode=0x112,
     mods=[I2F.mods[0], _integer("source", 74, 84, "64"), ROUND],
-    run=None,
     examples=["I2F.U64.RP R0, R2"],
 )
 I2FP = Op(
@@ -98,6 +97,7 @@ F2I = Op(
     opcode=0x105, unit=Unit.XU, forms=WIDE_B,
     slots=lambda to, source: [dst(INT64 if to.endswith("64") else INT), float_source(source)],
     mods=[FTZ, _integer("to", 72, 75, "8", "16", "32"), _float("source", 84, "F16", "F32", "BF16"), _TO_WHOLE, _NTZ],
+    covers=lambda ftz, source: source == "F32" or not ftz,
     run=convert.float_to_integer,
     examples=["F2I.TRUNC.NTZ R0, R1", "F2I.FTZ.U32.TRUNC.NTZ R0, R1"],
 )
@@ -105,7 +105,6 @@ F2I_WIDE = replace(
     F2I, name="F2I.wide", summary="F2I from or to 64 bits", opcode=0x111,
     mods=[FTZ, _integer("to", 72, 75, *_SIZE_CODES), _float("source", 84, *_FLOAT_CODES), _TO_WHOLE, flag("ntz", 77)],
     allows=lambda to, source: to.endswith("64") or source == "F64",
-    run=None,
     examples=["F2I.U64.TRUNC R0, R2", "F2I.F64.FLOOR R0, R2"],
 )
 FRND = Op(
@@ -114,9 +113,10 @@ FRND = Op(
     slots=lambda type: [_float_result(type), float_source(type)],
     mods=[
         FTZ,
-        unmodelled(choice("type", 75, {"F16": 0x201, "F32": 0x402, "BF16": 0x804}, "F32", only=hopper_only("BF16"))),
+        choice("type", 75, {"F16": 0x201, "F32": 0x402, "BF16": 0x804}, "F32", only=hopper_only("BF16")),
         _TO_WHOLE,
     ],
+    covers=lambda ftz, type: type == "F32" or not ftz,
     run=convert.round_to_whole,
     examples=["FRND.FLOOR R0, R1"],
 )
@@ -124,22 +124,23 @@ FRND_WIDE = Op(
     "FRND.wide", "FRND in float64",
     opcode=0x113, unit=Unit.XU, forms=WIDE_B,
     slots=[dst(F64), float_source("F64")],
-    mods=[FTZ, word("F64", 3 << 84 | 3 << 75), _TO_WHOLE],
-    run=None,
+    mods=[unmodelled(FTZ), word("F64", 3 << 84 | 3 << 75), _TO_WHOLE],
+    run=convert.round_to_whole,
     examples=["FRND.F64.TRUNC R0, R2"],
 )
 F2F = Op(
     "F2F", "d = b, from a narrower float to float64 or back",
     opcode=0x110, unit=Unit.XU, forms=WIDE_B,
     slots=lambda types: [_float_result(types.split(".")[0]), float_source(types.split(".")[1])],
-    mods=[unmodelled(FTZ), _float_types("F32.F64", "F64.F32", "F16.F64", "F64.F16", "BF16.F64", "F64.BF16"), ROUND],
+    mods=[FTZ, _float_types("F32.F64", "F64.F32", "F16.F64", "F64.F16", "BF16.F64", "F64.BF16"), ROUND],
+    covers=lambda ftz, types: "F32" in types or not ftz,
     run=convert.change_width,
     examples=["F2F.F32.F64 R0, R2", "F2F.F64.F32 R0, R2"],
 )
 F2F_NARROW = replace(
     F2F, name="F2F.narrow", summary="F2F among floats of 32 and 16 bits", opcode=0x104,
     mods=[FTZ, _float_types("F16.F32", "F32.F16", "BF16.F32", "F32.BF16", "BF16.F16", "F16.BF16"), ROUND],
-    run=None,
+    run=convert.change_narrow_width,
     examples=["F2F.F16.F32.RM R0, R1"],
 )
 F2FP = Op(
@@ -147,7 +148,7 @@ F2FP = Op(
     opcode=0x03E | _NO_C, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(BITS), src("a", F32), src("b", F32)],
     mods=[*_CLAMPS, *_HALF_TYPES, word("PACK_AB"), _TOWARDS_ZERO],
-    run=half.pack,
+    run=convert.pack,
     examples=["F2FP.PACK_AB R0, R1, R2", "F2FP.BF16.PACK_AB R0, R1, R2"],
 )
 F2FP_MERGE = Op(
@@ -155,7 +156,7 @@ F2FP_MERGE = Op(
     opcode=0x03E | _NO_A, unit=Unit.ALU, forms=WIDE_B_OR_C,
     slots=[dst(BITS), src("b", F32), _MERGED],
     mods=[*_CLAMPS, *_HALF_TYPES, word("MERGE_C", 1 << 78), _TOWARDS_ZERO],
-    run=None,
+    run=convert.merge,
     examples=["F2FP.BF16.MERGE_C R0, R1, R2"],
 )
 F2FP_BYTES = replace(
@@ -163,11 +164,15 @@ F2FP_BYTES = replace(
     chips=FROM_ADA,
     slots=[dst(BITS), src("a", F32), src("b", F32), _MERGED],
     mods=[*_CLAMPS, _BYTE_FLOATS, word("F32.PACK_AB_MERGE_C", 2 << 89 | 1 << 78)],
+    covers=lambda satfinite: satfinite,
+    run=convert.pack_byte_floats,
     examples=["F2FP.SATFINITE.E5M2.F32.PACK_AB_MERGE_C R0, R1, R2, RZ"],
 )
 F2FP_HALVES = replace(
     F2FP_MERGE, name="F2FP.halves", summary="F2FP.bytes from the float16 pair b", chips=FROM_ADA,
     mods=[*_CLAMPS, _BYTE_FLOATS, word("F16.UNPACK_B_MERGE_C", 2 << 89 | 1 << 73)],
+    covers=lambda satfinite: satfinite,
+    run=convert.halves_to_byte_floats,
     examples=["F2FP.SATFINITE.E4M3.F16.UNPACK_B_MERGE_C R0, R1, RZ"],
 )
 F2FP_UNPACK = Op(
@@ -175,13 +180,14 @@ F2FP_UNPACK = Op(
     opcode=0x03E | _NO_A | _NO_C, unit=Unit.ALU, forms=WIDE_B, chips=FROM_ADA,
     slots=[dst(BITS), replace(src("b", F32), selectors={"": 0, "H1": 1 << 88})],
     mods=[_CLAMPS[1], word("F16"), choice("source", 73, {"E5M2": 2, "E4M3": 3}), word("UNPACK_B", 1 << 89)],
-    run=None,
+    run=convert.unpack_byte_floats,
     examples=["F2FP.F16.E4M3.UNPACK_B R0, R1.H1"],
 )
 F2FP_TF32 = replace(
     F2FP_UNPACK, name="F2FP.tf32", summary="d = b rounded to TF32", chips=HOPPER,
     slots=[dst(BITS), src("b", F32)],
     mods=[_CLAMPS[1], word("TF32.F32.PACK_B", 1 << 89 | 1 << 86 | 1 << 78 | 1 << 76), _TOWARDS_ZERO],
+    run=convert.to_tf32,
     examples=["F2FP.TF32.F32.PACK_B R0, R1"],
 )
 F2IP = Op(
@@ -192,7 +198,7 @@ F2IP = Op(
         choice("to", 76, ["U8", "S8"]), word("F32"), choice("rnd", 78, {"ROUND": 0, "TRUNC": 3}, "ROUND"),
         flag("ntz", 74), flag("relu", 75),
     ],
-    run=None,
+    run=convert.pack_bytes,
     examples=["F2IP.S8.F32.NTZ R0, R1, R2, RZ"],
 )
 I2I = Op(
@@ -200,7 +206,7 @@ I2I = Op(
     opcode=0x038, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(BITS), src("b", INT)],
     mods=[choice("to", 76, ["U8", "S8", "U16", "S16"]), word("S32.SAT")],
-    run=None,
+    run=convert.clamp_integer,
     examples=["I2I.S16.S32.SAT R0, R1"],
 )
 I2IP = Op(
@@ -212,6 +218,7 @@ I2IP = Op(
         choice("clamp", 74, ["SAT", "WRAP", "SATRELU"], "WRAP", chips=AMPERE, only=_NOT_ON_SM80),
         choice("clamp", 74, ["WRAP", "SAT", "SATRELU"], "WRAP", chips=HOPPER),
     ],
-    run=None,
+    covers=lambda clamp: clamp == "SAT",
+    run=convert.pack_integers,
     examples=["I2IP.U8.S32.SAT R0, R1, R2, R3"],
 )

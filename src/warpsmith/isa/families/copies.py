@@ -62,8 +62,8 @@ LDGSTS = Op(
     slots=[Slot("to", SHARED_ADDRESS, _TO), GLOBAL, pred_src("valid", default=PT, optional=True)],
     mods=[
         word("E"), flag("bypass", 81, inverted=True), EVICT,
-        unmodelled(choice("prefetch", 71, PREFETCHES, "NONE"), but=["LTC64B", "LTC128B"]),
-        choice("size", 73, {32: 4, 64: 5, 128: 6}, 32), unmodelled(flag("zfill", 82)),
+        choice("prefetch", 71, PREFETCHES, "NONE"),
+        choice("size", 73, {32: 4, 64: 5, 128: 6}, 32), flag("zfill", 82),
         unmodelled(flag("constant", 79)),
     ],
     allows=lambda bypass, size: size == 128 or not bypass,  # an illegal instruction on an H100

@@ -20,6 +20,11 @@ def _bare(name: str, summary: str, opcode: int, unit: Unit = Unit.BRANCH, chips:
     )
 
 
+def _idle(name: str, summary: str, opcode: int, chips: frozenset[Chip] = HOPPER) -> Op:
+    """It has nothing to wait for where launches run one after another and errors are reported at once."""
+    return replace(_bare(name, summary, opcode, chips=chips), run=flow.nothing)
+
+
 _DRAINED = Slot("drained", SYMBOL, SCOREBOARD_SET, default=Boards(), optional=True)
 _SCOPES = ["CTA", "SM", "GPU", "SYS"]
 _CACHE = choice("cache", 78, ["D", "U", "C", "I"], "D")
@@ -39,7 +44,7 @@ DEPBAR_DRAIN = Op(
     "DEPBAR.drain", "waits until some scoreboards have none left",
     opcode=0x91A, unit=Unit.BRANCH, effect=Effect.WAIT, min_stall=4,
     slots=[_DRAINED],
-    run=None,
+    run=memory.drain_async,
     examples=["DEPBAR {5,4,3,2,1,0}"],
 )
 MEMBAR = Op(
@@ -49,7 +54,8 @@ MEMBAR = Op(
     mods=[
         replace(choice("order", 79, ["SC", "ALL", "PLAIN", "MMIO"], "PLAIN"), default=None, modelled=["SC", "ALL"]),
         unmodelled(
-            choice("scope", 76, [*_SCOPES, None, "VC", "CTA.PARTIAL"], only=hopper_only("CTA.PARTIAL")), but=_SCOPES
+            choice("scope", 76, [*_SCOPES, None, "VC", "CTA.PARTIAL"], only=hopper_only("CTA.PARTIAL")),
+            but=[*_SCOPES, "VC"],
         ),
     ],
     run=flow.nothing,
@@ -60,7 +66,7 @@ FENCE = Op(
     opcode=0x3C6, unit=Unit.SPECIAL, chips=HOPPER, effect=Effect.FENCE,
     slots=[],
     mods=[choice("space", 72, ["S", "G"])],
-    run=None,
+    run=flow.nothing,
     examples=["FENCE.VIEW.ASYNC.S"],
 )
 CCTL = Op(
@@ -69,7 +75,7 @@ CCTL = Op(
     forms=[at(0, MemField(UNSCALED, offset=bits_at(32, 32))), at(0x400 | UNIFORM_BIT, _UNIFORM_LINE)],
     slots=lambda e: [GLOBAL if e else replace(GLOBAL, width=1)],
     mods=[flag("e", 72), _CACHE, choice("operation", 87, [*_LINE_OPERATIONS, *[None] * 3, "PML2", "DML2", "RML2"])],
-    run=None,
+    run=flow.nothing,
     examples=["CCTL.E.PF2 [R8]"],
 )
 CCTL_ALL = Op(
@@ -77,7 +83,7 @@ CCTL_ALL = Op(
     opcode=0x98F | R.count << 24, unit=Unit.GLOBAL, effect=Effect.FENCE,
     slots=[],
     mods=[_CACHE, choice("operation", 87, {"IVALL": 4, "IVALLP": 6, "WBALL": 7, "WBALLP": 8})],
-    run=None,
+    run=flow.nothing,
     examples=["CCTL.IVALL"],
 )
 CCTLL = Op(
@@ -86,12 +92,12 @@ CCTLL = Op(
     forms=[at(0, MemField(UNSCALED)), at(0x400 | UNIFORM_BIT, _UNIFORM_LINE)],
     slots=[Slot("address", LOCAL_ADDRESS, None)],
     mods=[choice("operation", 87, _LINE_OPERATIONS)],
-    run=None,
+    run=flow.nothing,
     examples=["CCTLL.PF1 [R4]"],
 )
-ERRBAR = _bare("ERRBAR", "waits until earlier accesses have reported their errors", 0x9AB, chips=EVERY)
-CGAERRBAR = _bare("CGAERRBAR", "ERRBAR for accesses within the cluster", 0x5AB)
+ERRBAR = _idle("ERRBAR", "waits until earlier accesses have reported their errors", 0x9AB, chips=EVERY)
+CGAERRBAR = _idle("CGAERRBAR", "ERRBAR for accesses within the cluster", 0x5AB)
 UCGABAR_ARV = replace(_bare("UCGABAR_ARV", "arrives at the cluster's barrier", 0x9C7 | UNIFORM_BIT), guard_file=UP)
 UCGABAR_WAIT = replace(_bare("UCGABAR_WAIT", "waits at the cluster's barrier", 0xDC7 | UNIFORM_BIT), guard_file=UP)
-ACQBULK = _bare("ACQBULK", "waits until the grids that this one depends on have finished", 0x82E)
-PREEXIT = _bare("PREEXIT", "lets the grids that depend on this one start", 0x82D)
+ACQBULK = _idle("ACQBULK", "waits until the grids that this one depends on have finished", 0x82E)
+PREEXIT = _idle("PREEXIT", "lets the grids that depend on this one start", 0x82D)

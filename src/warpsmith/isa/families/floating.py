@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80
 from warpsmith.isa.fields import ConstField, RegField, Signs
-from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, Kind
-from warpsmith.isa.meaning import fp32, fp64, half, integer, special
-from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, Modifier, choice, flag, hopper_only, unmodelled
+from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, F64_HIGH, Kind
+from warpsmith.isa.meaning import fp32, fp64, half, special
+from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, Modifier, Setting, choice, flag, hopper_only, unmodelled
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import PT, RZ, R
 from warpsmith.isa.slots import (
@@ -19,6 +19,7 @@ from warpsmith.isa.slots import (
     Slot,
     dst,
     float_source,
+    is_constant,
     late_src,
     pred_dst,
     pred_src,
@@ -40,7 +41,7 @@ def _pairs(bf16: bool, names: str, adder: bool = False) -> list[Slot]:
 
 
 def _fused_pairs(bf16: bool, relu: bool) -> list[Slot]:
-    return _pairs(bf16, "abc") + [pred_src("q", default=PT, optional=True)] * relu
+    return _pairs(bf16, "abc") + [replace(pred_src("q", default=PT, optional=True), modelled=is_constant)] * relu
 
 
 def _conjugating(form: Form) -> list[Form]:
@@ -54,12 +55,17 @@ def _conjugating(form: Form) -> list[Form]:
 
 def _denormals(**more: int) -> Modifier:
     codes = {"KEEP": 0, "FMZ": 1, "FTZ": 16, **more}
-    return unmodelled(choice("denormals", 76, dict(codes.items()), "KEEP", only=hopper_only("OOB")))
+    return unmodelled(choice("denormals", 76, dict(codes.items()), "KEEP", only=hopper_only("OOB")), but=["FTZ"])
+
+
+def _plain_if_bf16(**mods: Setting) -> bool:
+    """PTX neither flushes nor saturates bfloat16."""
+    return not (mods["bf16"] and (mods.get("ftz") or mods.get("sat") or mods.get("denormals") == "FTZ"))
 
 
 def _special_source(function: str, type: str) -> Slot:
     """RCP64H and RSQ64H take the high word of a float64."""
-    return late_src("b", F64, "-", abs=True, width=1) if function.endswith("64H") else float_source(type)
+    return late_src("b", F64_HIGH, "-", abs=True) if function.endswith("64H") else float_source(type)
 
 
 def _comparison(kind: Kind, adder: bool = False) -> list[Slot]:
@@ -71,12 +77,11 @@ _COMPARISONS = [*_ORDERED, "NUM", "NAN", *(f"{name}U" for name in _ORDERED)]
 _NAN = flag("nan", 81)
 _BF16 = flag("bf16", 85, "BF16_V2")
 _XORSIGN = unmodelled(flag("xorsign", 82, chips=EVERY - {SM80}))
-_FMZ, _RELU = unmodelled(flag("fmz", 76)), unmodelled(flag("relu", 79))
-_HALF_FTZ, _HALF_SAT = unmodelled(FTZ), unmodelled(SAT)
+_FMZ, _RELU = unmodelled(flag("fmz", 76)), flag("relu", 79)
 _HOPPER_BF16 = replace(_BF16, chips=HOPPER)
 _ANY_COMPARISON = choice("cmp", 76, ["F", *_COMPARISONS, "T"])
 _PAIR_TYPE, _PAIR_COMBINE = flag("bf16", 65, "BF16_V2", chips=HOPPER), choice("combine", 69, ["AND", "OR", "XOR"])
-_SCALE = unmodelled(choice("scale", 84, [None, "D8", "D4", "D2", "M1", "M2", "M4", "M8"], "M1"))
+_SCALE = choice("scale", 84, [None, "D8", "D4", "D2", "M1", "M2", "M4", "M8"], "M1")
 _THIRD_PAIR = RegField(R, 64, Signs(sign=84, abs=83, halves=76))
 _FUNCTIONS = ["COS", "SIN", "EX2", "LG2", "RCP", "RSQ", "RCP64H", "RSQ64H", "SQRT", "TANH"]
 _HALF_FORMS = three_source_forms(RegField(R, 64, Signs(sign=84, abs=83, halves=81)))
@@ -120,8 +125,8 @@ FSEL = Op(
     "FSEL", "d = a if p else b",
     opcode=0x008, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(F32), *_sources(F32, "ab"), pred_src("p")],
-    mods=[unmodelled(FTZ)],
-    run=integer.select,
+    mods=[FTZ],
+    run=fp32.select,
     examples=["FSEL R0, R1, 1, P0"],
 )
 FSETP = Op(
@@ -137,14 +142,14 @@ FSET = Op(
     opcode=0x00A, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(F32), *_comparison(F32)[2:]],
     mods=FSETP.mods,
-    run=None,
+    run=fp32.compare_to_float,
     examples=["FSET.BF.GT.AND R0, R1, 3, PT"],
 )
 FCHK = Op(
     "FCHK", "p = whether a / b needs more care than the quick sequence takes",
     opcode=0x102, unit=Unit.XU, forms=WIDE_B,
     slots=[PRED_RESULT, late_src("a", F32, "-", abs=True), float_source("F32")],
-    run=None,
+    run=fp32.check_division,
     examples=["FCHK P0, R1, R2"],
 )
 MUFU = Op(
@@ -152,11 +157,12 @@ MUFU = Op(
     opcode=0x108, unit=Unit.XU, forms=WIDE_B,
     slots=lambda function, type: [dst(F32), _special_source(function, type)],
     mods=[
-        unmodelled(choice("function", 74, _FUNCTIONS), but=special.FUNCTIONS),
+        choice("function", 74, _FUNCTIONS),
         choice("type", 73, ["F32", "F16"], "F32", chips=AMPERE),
-        unmodelled(choice("type", 72, ["F32", "F16", "BF16"], "F32", chips=HOPPER)),
+        choice("type", 72, ["F32", "F16", "BF16"], "F32", chips=HOPPER),
     ],
     allows=lambda function, type: type == "F32" or not function.endswith("64H"),
+    covers=lambda function, type: type == "F32" or function in ("EX2", "TANH"),
     run=special.evaluate,
     examples=["MUFU.EX2 R0, R1", "MUFU.RCP R0, -|R1|"],
 )
@@ -188,15 +194,16 @@ DSETP = Op(
     "DSETP", "FSETP in float64",
     opcode=0x02A, unit=Unit.F64, forms=WIDE_C,
     slots=_comparison(F64, adder=True),
-    mods=[unmodelled(choice("cmp", 76, ["MIN", *_COMPARISONS, "MAX"]), but=_COMPARISONS), COMBINE],
-    run=fp32.compare,
+    mods=[choice("cmp", 76, ["MIN", *_COMPARISONS, "MAX"]), COMBINE],
+    run=fp64.compare,
     examples=["DSETP.GT.AND P0, PT, R2, R4, PT"],
 )
 HADD2 = Op(
     "HADD2", "d = a + b on float16 pairs",
     opcode=0x030, unit=Unit.F16, forms=WIDE_C, commutes="ab",
     slots=lambda bf16: _pairs(bf16, "ab", adder=True),
-    mods=[unmodelled(_HOPPER_BF16), _HALF_FTZ, _HALF_SAT],
+    mods=[_HOPPER_BF16, FTZ, SAT],
+    covers=_plain_if_bf16,
     run=half.add,
     examples=["HADD2 R0, R1, R2.H0_H0"],
 )
@@ -204,7 +211,7 @@ HADD2_F32 = Op(
     "HADD2.F32", "d = the float32 sum of a float16 of a and one of b; with -RZ for a, it widens b",
     opcode=0x030 | 1 << 78, unit=Unit.F16_OTHER, forms=[WIDE_C[0], *WIDE_C[2:]],
     slots=[dst(F32), _MINUS_ZERO, *_sources(F16X2, "b", adder=True)],
-    mods=[_HALF_FTZ, _HALF_SAT],
+    mods=[unmodelled(FTZ), SAT],
     run=half.to_float32,
     examples=["HADD2.F32 R0, -RZ, R1.H0_H0", "HADD2.F32 R0, -RZ, R1.H1_H1"],
 )
@@ -212,7 +219,8 @@ HMUL2 = Op(
     "HMUL2", "d = a * b on float16 pairs",
     opcode=0x032, unit=Unit.F16, forms=WIDE_B, commutes="ab",
     slots=lambda bf16: _pairs(bf16, "ab"),
-    mods=[unmodelled(_HOPPER_BF16), _denormals(), _HALF_SAT],
+    mods=[_HOPPER_BF16, _denormals(), SAT],
+    covers=_plain_if_bf16,
     run=half.multiply,
     examples=["HMUL2 R0, R1, R2"],
 )
@@ -220,8 +228,9 @@ HFMA2 = Op(
     "HFMA2", "d = a * b + c on pairs, rounded once",
     opcode=0x031, unit=Unit.F16, commutes="ab", forms=[each for form in _HALF_FORMS for each in _conjugating(form)],
     slots=_fused_pairs,
-    mods=[_BF16, unmodelled(flag("f32", 78)), _denormals(OOB=17), _HALF_SAT, _RELU],
+    mods=[_BF16, unmodelled(flag("f32", 78)), _denormals(OOB=17), SAT, _RELU],
     allows=lambda sat, relu, bf16, f32: not (sat and relu) and not (bf16 and f32),
+    covers=_plain_if_bf16,
     run=half.fma,
     examples=["HFMA2 R0, R1, R2, R3", "HFMA2.BF16_V2 R0, R1, 1, 1, -RZ.H0_H0"],
 )
@@ -229,7 +238,8 @@ HFMA2_MMA = Op(
     "HFMA2.MMA", "HFMA2 on the tensor pipe; ptxas loads constants with it",
     opcode=0x035, unit=Unit.F16_MMA, forms=_HALF_FORMS, chips=HOPPER | {SM80},
     slots=lambda bf16, relu: [replace(slot, halves=False) for slot in _fused_pairs(bf16, relu)],
-    mods=[_HOPPER_BF16, _denormals(), _HALF_SAT, _RELU], allows=lambda sat, relu: not (sat and relu),
+    mods=[_HOPPER_BF16, _denormals(), SAT, _RELU], allows=lambda sat, relu: not (sat and relu),
+    covers=_plain_if_bf16,
     run=half.fma,
     examples=["HFMA2.MMA R0, -RZ, RZ, 1.875, 0"],
 )
@@ -237,7 +247,8 @@ HMNMX2 = Op(
     "HMNMX2", "FMNMX on pairs",
     opcode=0x040, unit=Unit.F16_OTHER, forms=WIDE_B, commutes="ab",
     slots=lambda bf16: [*_pairs(bf16, "ab"), pred_src("minimum")],
-    mods=[_BF16, _HALF_FTZ, _NAN, _XORSIGN],
+    mods=[_BF16, FTZ, _NAN, _XORSIGN],
+    covers=_plain_if_bf16,
     run=half.min_max,
     examples=["HMNMX2.BF16_V2 R0, R1, R2, !PT"],
 )
@@ -247,7 +258,8 @@ VHMNMX = Op(
     forms=[Form(form.bits, {**form.fields, "c": _THIRD_PAIR}) for form in WIDE_B],
     slots=lambda bf16: [*_pairs(bf16, "abc"), pred_src("minimum")],
     mods=HMNMX2.mods,
-    run=None,
+    covers=_plain_if_bf16,
+    run=half.min_max3,
     examples=["VHMNMX R0, R1, R2, R3, PT"],
 )
 HSET2 = Op(
@@ -255,7 +267,8 @@ HSET2 = Op(
     opcode=0x033, unit=Unit.F16_OTHER, forms=WIDE_C,
     slots=lambda bf16: [*_pairs(bf16, "ab", adder=True), pred_src("q", default=PT)],
     mods=[_PAIR_TYPE, flag("bf", 71), _ANY_COMPARISON, FTZ, _PAIR_COMBINE],
-    run=None,
+    covers=_plain_if_bf16,
+    run=half.compare_to_pair,
     examples=["HSET2.BF.GTU.AND R0, R1, R2, PT"],
 )
 HSETP2 = Op(
@@ -263,6 +276,7 @@ HSETP2 = Op(
     opcode=0x034, unit=Unit.F16_OTHER, forms=WIDE_C,
     slots=lambda bf16: [PRED_RESULT, pred_dst("p2", 84), *HSET2.declared_slots({"bf16": bf16})[1:]],
     mods=[_PAIR_TYPE, _ANY_COMPARISON, flag("h_and", 71), FTZ, _PAIR_COMBINE],
-    run=None,
+    covers=_plain_if_bf16,
+    run=half.compare_halves,
     examples=["HSETP2.GE.AND P0, PT, R0.H0_H0, R1.H0_H0, PT"],
 )

@@ -8,7 +8,7 @@ from warpsmith.isa.kinds import BITS, SYMBOL
 from warpsmith.isa.meaning import flow
 from warpsmith.isa.modifiers import Setting, choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op
-from warpsmith.isa.operands import PT, UP, UR, B, R
+from warpsmith.isa.operands import PT, UP, UR, B, R, Reg
 from warpsmith.isa.slots import (
     CONST,
     HANDLE_CONST,
@@ -51,6 +51,7 @@ _STATES = name_field(
     ],
     first_code=16,
 )
+_STATE = Slot("state", SYMBOL, None, modelled=lambda state: isinstance(state, Reg))
 _STATE_FIELDS = RegField(B, 24), _STATES
 _BARRIER_MODES: dict[Setting, int] = {
     "SYNC.DEFER_BLOCKING": 64,
@@ -64,7 +65,7 @@ _BARRIER_MODES: dict[Setting, int] = {
 
 def _barrier_slots(mode: str) -> list[Slot]:
     slots = [number("number", 54, 4), number("threads", 42, 12, default=0, optional=mode not in ("ARV", "SCAN"))]
-    slots = [replace(slot, zero=False, modelled=lambda operand: isinstance(operand, int)) for slot in slots]
+    slots = [replace(slot, zero=False) for slot in slots]
     return slots + [pred_src("q")] * mode.startswith(("RED", "SCAN"))
 
 
@@ -88,7 +89,8 @@ BRA_VOTED = replace(
     BRA, name="BRA.voted", summary="BRA only if the lanes agree (U), have diverged (DIV) or are together (CONV)",
     conditional=True,
     mods=[DEPTH, choice("mode", 32, [None, "U", "DIV", "CONV"]), _ANY], allows=lambda mode, any: mode == "U" or not any,
-    run=None,
+    covers=lambda mode: mode != "U",
+    run=flow.branch_on_divergence,
     examples=["BRA.DIV 0x100", "@P1 BRA.U 0x0"],
 )
 BRA_MASKED = replace(
@@ -101,8 +103,8 @@ BRA_MASKED = replace(
 BRA_UNIFORM = replace(
     BRA, name="BRA.uniform", summary="BRA if a uniform predicate holds", opcode=0x547 | UNIFORM_BIT,
     slots=[CONDITION, replace(pred_src("uniform"), field=predicate_field(24, UP)), TARGET],
-    mods=[DEPTH, word("U", 1 << 32), _ANY],
-    run=None,
+    mods=[DEPTH, word("U", 1 << 32), unmodelled(_ANY)],
+    run=flow.branch_uniformly,
     examples=["BRA.U !UP0, 0x100"],
 )
 EXIT = Op(
@@ -120,8 +122,8 @@ BPT = Op(
     "BPT", "stops the kernel with an error (TRAP), or for a debugger (INT)",
     opcode=0x95C, unit=Unit.BRANCH, effect=Effect.TRAP,
     slots=[number("code", 34, 3, default=0, optional=True)],
-    mods=[choice("mode", 84, {"TRAP": 3, "INT": 4})],
-    run=None,
+    mods=[choice("mode", 84, {"TRAP": 3, "INT": 4})], covers=lambda mode: mode == "TRAP",
+    run=flow.trap,
     examples=["BPT.TRAP 0x1"],
 )
 BSSY = Op(
@@ -142,15 +144,15 @@ BREAK = Op(
     "BREAK", "takes the running lanes out of a barrier, so that BSYNC does not wait for them",
     opcode=0x942, unit=Unit.BRANCH, effect=Effect.CONVERGE,
     slots=[CONDITION, _BARRIER],
-    run=None,
+    run=flow.leave_convergence,
     examples=["@P0 BREAK B0", "BREAK !P1, B2"],
 )
 BMOV_READ = Op(
     "BMOV.32.read", "d = a convergence barrier, or other state of the warp; .CLEAR empties the barrier",
     opcode=0x355, unit=Unit.SPECIAL, effect=Effect.CONVERGE, forms=[Form(0, {"state": each}) for each in _STATE_FIELDS],
-    slots=[dst(BITS), Slot("state", SYMBOL, None)],
+    slots=[dst(BITS), _STATE],
     mods=[flag("clear", 84)],
-    run=None,
+    run=flow.save_convergence,
     examples=["BMOV.32.CLEAR R16, B6", "BMOV.32 R0, MACTIVE"],
 )
 BMOV_WRITE = Op(
@@ -161,9 +163,9 @@ BMOV_WRITE = Op(
         for state in _STATE_FIELDS
         for bits, source in ((1 << 9, RB), (4 << 9, IMM), (5 << 9, CONST), (6 << 9 | UNIFORM_BIT, URB))
     ],
-    slots=[Slot("state", SYMBOL, None, writes=True), Slot("b", BITS, None)],
-    mods=[flag("pquad", 84)],
-    run=None,
+    slots=[replace(_STATE, writes=True), Slot("b", BITS, None)],
+    mods=[unmodelled(flag("pquad", 84))],
+    run=flow.restore_convergence,
     examples=["BMOV.32 B6, R16"],
 )
 BMOV_COPY = replace(
@@ -171,6 +173,7 @@ BMOV_COPY = replace(
     forms=ONE_FORM,
     slots=[replace(_BARRIER, writes=True), Slot("state", SYMBOL, RegField(B, 24))],
     mods=(),
+    run=None,
     examples=["BMOV.32.CLEAR B4, B8"],
 )
 WARPSYNC = Op(
@@ -188,7 +191,7 @@ WARPSYNC = Op(
 WARPSYNC_EXCLUSIVE = replace(
     WARPSYNC, name="WARPSYNC.EXCLUSIVE", summary="WARPSYNC after which no other lane runs along", opcode=0x348,
     forms=[Form(1 << 86, {"members": RB}, AMPERE), Form(1 << 85, {"members": RegField(R, 24)}, HOPPER)],
-    run=None,
+    run=flow.run_alone,
     examples=["WARPSYNC.EXCLUSIVE R0"],
 )
 WARPSYNC_ALL = Op(
@@ -201,28 +204,28 @@ WARPSYNC_ALL = Op(
 WARPSYNC_COLLECTIVE = Op(
     "WARPSYNC.COLLECTIVE", "runs the lanes of a mask together up to ENDCOLLECTIVE; the target is what follows that",
     opcode=0x348 | 1 << 86, unit=Unit.BRANCH, effect=Effect.CONVERGE, min_stall=5, chips=HOPPER, forms=TARGET_FORMS,
-    slots=[CONDITION, replace(_MEMBERS, field=RegField(R, 24)), TARGET],
-    run=None,
+    slots=[_ALWAYS, replace(_MEMBERS, field=RegField(R, 24)), TARGET],
+    run=flow.sync_lanes,
     examples=["WARPSYNC.COLLECTIVE R2, 0x40"],
 )
 WARPSYNC_COLLECTIVE_ALL = replace(
     WARPSYNC_COLLECTIVE, name="WARPSYNC.COLLECTIVE.ALL", summary="WARPSYNC.COLLECTIVE of the whole warp",
     opcode=0x948 | 1 << 86,
-    slots=[CONDITION, TARGET],
+    slots=[_ALWAYS, TARGET],
     examples=["WARPSYNC.COLLECTIVE.ALL 0x40"],
 )
 ENDCOLLECTIVE = Op(
     "ENDCOLLECTIVE", "ends what WARPSYNC.COLLECTIVE began",
     opcode=0x91B, unit=Unit.BRANCH, effect=Effect.CONVERGE, chips=HOPPER,
     slots=[CONDITION],
-    run=None,
+    run=flow.nothing,
     examples=["ENDCOLLECTIVE"],
 )
 YIELD = Op(
     "YIELD", "lets the warp's other lanes run",
     opcode=0x946, unit=Unit.BRANCH, effect=Effect.CONVERGE,
     slots=[CONDITION],
-    run=None,
+    run=flow.give_way,
     examples=["YIELD"],
 )
 NANOSLEEP = Op(
@@ -230,7 +233,7 @@ NANOSLEEP = Op(
     opcode=0x15D, unit=Unit.BRANCH, effect=Effect.CONVERGE, forms=WIDE_B,
     slots=[CONDITION, Slot("b", BITS, None)],
     mods=[flag("rand", 86), flag("warp", 85), flag("syncs", 84, chips=HOPPER)],
-    run=None,
+    run=flow.give_way,
     examples=["NANOSLEEP 0x64", "NANOSLEEP R12"],
 )
 BAR = Op(
@@ -241,7 +244,7 @@ BAR = Op(
         Form(1 << 9, {"number": RB, "threads": RB}),
     ],
     slots=_barrier_slots,
-    mods=[unmodelled(choice("mode", 74, _BARRIER_MODES, "SYNC.DEFER_BLOCKING", shown=True), but=["SYNC", "ARV"])],
+    mods=[choice("mode", 74, _BARRIER_MODES, "SYNC.DEFER_BLOCKING", shown=True)], covers=lambda mode: mode != "SCAN",
     run=flow.block_barrier,
     examples=["BAR.SYNC.DEFER_BLOCKING 0x0", "BAR.SYNC 0x2, 0x80", "BAR.ARV R1, 0x40", "BAR.RED.OR 0x0, !P0"],
 )
@@ -255,12 +258,13 @@ B2R = Op(
 B2R_RESULT = replace(
     B2R, name="B2R.RESULT", summary="d and p = what the last BAR.RED found", opcode=0x31C | 1 << 78,
     slots=[dst(BITS), pred_dst("p", optional=True)],
+    run=flow.barrier_result,
     examples=["B2R.RESULT RZ, P0"],
 )
 PMTRIG = Op(
     "PMTRIG", "raises the profiler's events in a mask",
     opcode=0x801, unit=Unit.BRANCH, effect=Effect.FENCE,
     slots=[CONDITION, number("events", 32, 16)],
-    run=None,
+    run=flow.nothing,
     examples=["PMTRIG 0x8"],
 )

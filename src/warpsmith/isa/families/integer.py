@@ -6,8 +6,8 @@ from dataclasses import replace
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.fields import RegField, Signs
 from warpsmith.isa.kinds import BITS, INT, INT64
-from warpsmith.isa.meaning import integer
-from warpsmith.isa.modifiers import COMBINE, EXTENDED, UNSIGNED, choice, flag, unmodelled, word
+from warpsmith.isa.meaning import integer, packed
+from warpsmith.isa.modifiers import COMBINE, EXTENDED, UNSIGNED, choice, flag, word
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import PT, RZ, UP, UR, Const, Operand, Reg
 from warpsmith.isa.slots import (
@@ -65,13 +65,13 @@ def _is_zero(operand: Operand) -> bool:
 
 
 def _wide_sources(x: bool) -> list[Slot]:
-    addend = replace(src("c", INT64, _minus(x)), immediate=False, modelled=unsigned)
+    addend = replace(src("c", INT64, _minus(x)), immediate=False)
     return [pred_dst("carry", optional=True), src("a", INT), src("b", INT), addend, _carry_in(x)]
 
 
 def _shift_add_slots(hi: bool, x: bool, sx32: bool = False) -> list[Slot]:
     return [
-        *(dst(BITS), pred_dst("carry", optional=True), replace(src("a", BITS, _minus(x)), modelled=unsigned)),
+        *(dst(BITS), pred_dst("carry", optional=True), src("a", BITS, _minus(x))),
         *(src("b", BITS, _minus(x)), replace(src("c", BITS), default=RZ, absent=sx32 or not hi)),
         *(number("shift", 75, 5), _carry_in(x)),
     ]
@@ -107,9 +107,11 @@ IADD3 = Op(
 VIADD = Op(
     "VIADD", "d = a + b, on the multiplier's pipe",
     opcode=0x036, unit=Unit.FMA, forms=WIDE_B, commutes="ab", chips=HOPPER,
-    slots=[dst(BITS), src("a", BITS), src("b", BITS, "-")],
-    mods=[unmodelled(flag("halves", 73, "16x2"))],
-    run=integer.add,
+    slots=lambda halves: [
+        dst(BITS), src("a", BITS), replace(src("b", BITS, "-"), modelled=unsigned if halves else None),
+    ],
+    mods=[flag("halves", 73, "16x2")],
+    run=packed.add,
     examples=["VIADD R0, R1, 0x1"],
 )
 IMAD = Op(
@@ -124,7 +126,7 @@ IMAD_WIDE = Op(
     "IMAD.WIDE", "d = a * b + c, where c and d have 64 bits",
     opcode=0x025, unit=Unit.WIDE, forms=WIDE_B_OR_C, commutes="ab",
     slots=lambda x: [dst(INT64), *_wide_sources(x)],
-    mods=[UNSIGNED, unmodelled(EXTENDED)],
+    mods=[UNSIGNED, EXTENDED],
     run=integer.multiply_add_wide,
     examples=["IMAD.WIDE.U32 R2, R0, R1, c[0x0][0x160]", "IMAD.WIDE R2, R0, 0x4, R4"],
 )
@@ -132,13 +134,13 @@ IMAD_HI = Op(
     "IMAD.HI", "d = the high 32 bits of a * b + c, where c has 64 bits",
     opcode=0x027, unit=Unit.WIDE, forms=WIDE_B_OR_C, commutes="ab",
     slots=lambda x: [dst(INT), *_wide_sources(x)],
-    mods=[UNSIGNED, unmodelled(EXTENDED)],
+    mods=[UNSIGNED, EXTENDED],
     run=integer.multiply_add_high,
     examples=["IMAD.HI.U32 R0, R1, R2, RZ"],
 )
 LEA = Op(
     "LEA", "d = (a << shift) + b; .HI takes the high word of c:a << shift",
-    opcode=0x011, unit=Unit.ALU, forms=WIDE_B,
+    opcode=0x011, unit=Unit.ALU, forms=WIDE_B, one_sign="ab",
     slots=_shift_add_slots,
     mods=[flag("hi", 80), EXTENDED, flag("sx32", 73)], allows=lambda hi, sx32: hi or not sx32,
     run=integer.shift_add,
@@ -149,7 +151,7 @@ LEA_IMMEDIATE = Op(
     opcode=0x011 | 1 << 80, unit=Unit.ALU, forms=[Form(2 << 9, {"b": RC, "c": IMM})],
     slots=lambda x: [replace(slot, sign="") if slot.name == "b" else slot for slot in _shift_add_slots(True, x)],
     mods=[EXTENDED],
-    run=None,
+    run=integer.shift_add,
     examples=["LEA.HI R0, R1, R2, 0x1, 0x1e"],
 )
 LOP3 = Op(
@@ -191,7 +193,7 @@ PRMT = Op(
     "PRMT", "d = four bytes of c:a, picked by the nibbles of b",
     opcode=0x016, unit=Unit.ALU, forms=WIDE_B_OR_C,
     slots=[dst(BITS), src("a", BITS), src("b", BITS), src("c", BITS)],
-    mods=[unmodelled(choice("mode", 72, ["IDX", "F4E", "B4E", "RC8", "ECL", "ECR", "RC16"], "IDX"))],
+    mods=[choice("mode", 72, ["IDX", "F4E", "B4E", "RC8", "ECL", "ECR", "RC16"], "IDX")],
     run=integer.permute,
     examples=["PRMT R0, RZ, 0x5410, R1", "PRMT R0, R1, 0x7632, RZ"],
 )
@@ -215,7 +217,8 @@ VIMNMX = Op(
     "VIMNMX", "Hopper's IMNMX",
     opcode=0x048 | 0x3F << 81, unit=Unit.ALU, forms=WIDE_B, commutes="ab", chips=HOPPER,
     slots=_MIN_MAX,
-    mods=[flag("unsigned", 72, "U32", inverted=True), unmodelled(flag("relu", 76))],
+    mods=[flag("unsigned", 72, "U32", inverted=True), flag("relu", 76)],
+    covers=lambda unsigned, relu: not (unsigned and relu),
     run=integer.min_max,
     examples=["VIMNMX R0, R1, R2, !PT"],
 )
@@ -264,12 +267,13 @@ BMSK = Op(
     opcode=0x01B, unit=Unit.ALU, forms=WIDE_B,
     slots=[dst(BITS), src("a", BITS), src("b", BITS)],
     mods=[flag("wrap", 75, "W")],
-    run=None,
+    run=integer.bit_mask,
     examples=["BMSK R0, R1, 0x4"],
 )
 SGXT = replace(
     BMSK, name="SGXT", summary="d = the low b bits of a, extended", opcode=0x01A,
     mods=[*BMSK.mods, UNSIGNED],
+    run=integer.extend,
     examples=["SGXT.U32 R0, R1, 0x7"],
 )
 CLMAD = Op(

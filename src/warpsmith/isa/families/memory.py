@@ -27,7 +27,7 @@ from warpsmith.isa.meaning import memory
 from warpsmith.isa.meaning.memory import SIZE_BYTES
 from warpsmith.isa.modifiers import Setting, choice, hopper_only, unmodelled, word
 from warpsmith.isa.op import Effect, Op, Space
-from warpsmith.isa.operands import PT, UP, UR
+from warpsmith.isa.operands import PT, RZ, UP, UR
 from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, late_src, pred_dst, pred_src, predicate_field
 from warpsmith.isa.timing import Unit
 
@@ -68,7 +68,7 @@ LDG_PREDICATED = Op(
     opcode=0, unit=Unit.GLOBAL, forms=LDG.forms, loads=Space.GLOBAL,
     slots=lambda size: [pred_dst("p", optional=True), dst(WORDS, words_in(size)), GLOBAL, _VALID],
     mods=_LOAD_MODS,
-    run=None,
+    run=memory.load_if(Space.GLOBAL),
     examples=["LDG.E R0, desc[UR6][R2.64], P1", "LDG.E P0, R0, [R2]"],
 )
 STG = Op(
@@ -84,7 +84,7 @@ LD = Op(
     opcode=0x980, unit=Unit.GLOBAL, forms=global_forms(at(0, _FAR_PAIR), 0, 32), loads=Space.GENERIC,
     slots=lambda size: [dst(WORDS, words_in(size)), GLOBAL, _VALID],
     mods=_LOAD_MODS,
-    run=None,
+    run=memory.load_if(Space.GENERIC),
     examples=["LD.E.64 R0, desc[UR6][R2.64+0x10]", "LD.E.STRONG.GPU R0, [R2]"],
 )
 ST = Op(
@@ -93,7 +93,7 @@ ST = Op(
     forms=global_forms(Form(0x385, {"address": _FAR_PAIR, "data": RC}), 0x985, 64),
     slots=lambda size: [GLOBAL, _data(size)],
     mods=_STORE_MODS,
-    run=None,
+    run=memory.store(Space.GENERIC),
     examples=["ST.E desc[UR6][R2.64], R0", "ST.E.128 [R2+0x10], R4"],
 )
 LDL = Op(
@@ -101,7 +101,7 @@ LDL = Op(
     opcode=0x983, unit=Unit.GLOBAL, forms=_local_forms(0, 0, 32), loads=Space.LOCAL,
     slots=lambda size: [dst(WORDS, words_in(size)), _LOCAL],
     mods=[EVICT, SIZE],
-    run=None,
+    run=memory.load(Space.LOCAL),
     examples=["LDL R0, [R1+0x8]", "LDL.LU.64 R2, [UR4]"],
 )
 STL = Op(
@@ -109,7 +109,7 @@ STL = Op(
     opcode=0, unit=Unit.GLOBAL, forms=_local_forms(0x387, 0x987, 64), stores=Space.LOCAL,
     slots=lambda size: [_LOCAL, _data(size)],
     mods=[EVICT, SIZE],
-    run=None,
+    run=memory.store(Space.LOCAL),
     examples=["STL.128 [R1+0x50], R12"],
 )
 LDS = Op(
@@ -143,7 +143,7 @@ STSM = Op(
     stores=Space.SHARED, effect=Effect.LANES,
     slots=lambda count: [SHARED, Slot("data", WORDS, RB, width=count)],
     mods=LDSM.mods,
-    run=None,
+    run=memory.store_matrices,
     examples=["STSM.16.M88.4 [R0+0x200], R4"],
 )
 LDC = Op(
@@ -173,9 +173,9 @@ ULDC = Op(
 QSPC = Op(
     "QSPC", "p = whether a generic address is in global, local, shared or distributed shared memory",
     opcode=0, unit=Unit.GLOBAL, forms=[at(0x3AA, PAIR), *from_uniform(0x9AA, 32)],
-    slots=[pred_dst("p"), dst(BITS), GLOBAL],
+    slots=[pred_dst("p"), replace(dst(BITS), modelled=lambda d: d == RZ), GLOBAL],
     mods=[WIDE_ADDRESS, choice("space", 73, ["G", "L", "S", "D"], only=hopper_only("D"))],
-    run=None,
+    run=memory.query_space,
     examples=["QSPC.E.S P0, RZ, [R8]"],
 )
 GETLMEMBASE = Op(

@@ -4,13 +4,35 @@ from dataclasses import replace
 
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.kinds import BITS, INT
+from warpsmith.isa.meaning import packed
 from warpsmith.isa.modifiers import UNSIGNED, choice, flag
 from warpsmith.isa.op import Op
-from warpsmith.isa.slots import REGISTER_B, WIDE_B, WIDE_B_OR_C, dst, pred_dst, pred_src, src
+from warpsmith.isa.slots import (
+    REGISTER_B,
+    WIDE_B,
+    WIDE_B_OR_C,
+    Slot,
+    dst,
+    is_constant,
+    pred_dst,
+    pred_src,
+    src,
+    unsigned,
+)
 from warpsmith.isa.timing import Unit
 
-_DIFFERENCE = [dst(INT), pred_dst("carry", optional=True), src("a", BITS), src("b", BITS), src("c", BITS)]
+_CARRY = replace(pred_dst("carry", optional=True), modelled=is_constant)
+_DIFFERENCE = [dst(INT), _CARRY, src("a", BITS), src("b", BITS), src("c", BITS)]
 _LANES = [choice("type", 72, ["U32", "S32", "U16x2", "S16x2"], "S32"), flag("relu", 76)]
+
+
+def _signed_if_relu(type: str, relu: bool) -> bool:
+    return type[0] == "S" or not relu
+
+
+def _addend(type: str) -> Slot:
+    return replace(src("b", BITS, "-"), modelled=unsigned if type.endswith("x2") else None)
+
 
 # fmt: off
 IDP = Op(
@@ -18,7 +40,7 @@ IDP = Op(
     opcode=0x026, unit=Unit.FMA, forms=REGISTER_B,
     slots=[dst(INT), src("a", BITS), src("b", BITS), src("c", INT, "-")],
     mods=[choice("a_type", 73, ["U8", "S8"]), choice("b_type", 74, ["U8", "S8"])],
-    run=None,
+    run=packed.dot,
     examples=["IDP.4A.U8.S8 R0, R1, R2, R3"],
 )
 IDP_HALVES = replace(
@@ -31,12 +53,13 @@ VABSDIFF = Op(
     opcode=0x014, unit=Unit.ALU, forms=WIDE_B_OR_C,
     slots=_DIFFERENCE,
     mods=[UNSIGNED],
-    run=None,
+    run=packed.difference,
     examples=["VABSDIFF.U32 R0, R1, R2, R3"],
 )
 VABSDIFF4 = replace(
     VABSDIFF, name="VABSDIFF4", summary="d = |a - b| in each byte or, with .ACC, their sum + c", opcode=0x015,
     mods=[flag("unsigned", 73, "U8", inverted=True), flag("acc", 75)],
+    run=packed.byte_differences,
     examples=["VABSDIFF4.U8.ACC R0, R1, R2, R3"],
 )
 VIMNMX_HALVES = Op(
@@ -44,7 +67,8 @@ VIMNMX_HALVES = Op(
     opcode=0x048 | 0x3F << 81, unit=Unit.ALU, forms=WIDE_B, chips=HOPPER,
     slots=[dst(INT), src("a", INT), src("b", INT), pred_src("minimum")],
     mods=[choice("type", 72, {"U16x2": 2, "S16x2": 3}), flag("relu", 76)],
-    run=None,
+    covers=_signed_if_relu,
+    run=packed.min_max,
     examples=["VIMNMX.U16x2 R0, R1, 0x10001, PT"],
 )
 VIMNMX3 = Op(
@@ -52,14 +76,16 @@ VIMNMX3 = Op(
     opcode=0x00F, unit=Unit.ALU, forms=WIDE_B, chips=HOPPER,
     slots=[dst(INT), src("a", BITS), src("b", BITS), src("c", BITS), pred_src("minimum")],
     mods=_LANES,
-    run=None,
+    covers=_signed_if_relu,
+    run=packed.min_max3,
     examples=["VIMNMX3.S16x2.RELU R0, R1, R2, R3, !PT"],
 )
 VIADDMNMX = Op(
     "VIADDMNMX", "d = the lesser of a + b and c if the predicate holds, else the greater",
     opcode=0x046, unit=Unit.ALU, forms=WIDE_B_OR_C, chips=HOPPER,
-    slots=[dst(INT), src("a", BITS), src("b", BITS, "-"), src("c", BITS), pred_src("minimum")],
+    slots=lambda type: [dst(INT), src("a", BITS), _addend(type), src("c", BITS), pred_src("minimum")],
     mods=_LANES,
-    run=None,
+    covers=_signed_if_relu,
+    run=packed.add_min_max,
     examples=["VIADDMNMX.U32 R0, R1, 0x10, R3, PT"],
 )

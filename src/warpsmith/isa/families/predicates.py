@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from warpsmith.isa.fields import ImmField, bits_at
 from warpsmith.isa.kinds import BITS
+from warpsmith.isa.meaning import integer
 from warpsmith.isa.modifiers import choice, word
 from warpsmith.isa.op import Op, Spans
 from warpsmith.isa.operands import UP, Name, P
@@ -38,7 +39,7 @@ def _sign_logic(count: int, a: Slot, c: Slot, example: str) -> Op:
         forms=REGISTER_B,
         slots=[PRED_RESULT, pred_dst("p2", 84), a, _sign("b"), c, number("table", 72, 8), number("table2", 16, 8)],
         mods=[word("LUT")],
-        run=None,
+        run=integer.sign_logic3,
         examples=[f"PLOP3.LUT P0, PT, {example}, 0x2, 0x0"],
     )
 
@@ -65,7 +66,7 @@ P2R = Op(
     opcode=0x003, unit=Unit.ALU, forms=_MASK_FORMS, spans=_masked,
     slots=[dst(BITS), named("file", "PR"), src("a", BITS), src("b", BITS)],
     mods=[choice("byte", 76, ["B0", "B1", "B2", "B3"], "B0")],
-    run=None,
+    run=integer.from_predicates,
     examples=["P2R R0, PR, RZ, 0x7f", "P2R.B1 R0, PR, R0, 0xf"],
 )
 R2P = Op(
@@ -73,8 +74,8 @@ R2P = Op(
     opcode=0x004, unit=Unit.ALU, forms=_MASK_FORMS, spans=_masked,
     slots=[
         named("file", "PR", writes=True), replace(src("a", BITS), selectors=byte_selectors(76)),
-        replace(src("b", BITS), default=0xFF, optional=True),
+        replace(src("b", BITS), default=0xFF, optional=True, modelled=lambda mask: isinstance(mask, int)),
     ],
-    run=None,
+    run=integer.to_predicates,
     examples=["R2P PR, R0, 0x7e", "R2P PR, R0.B1"],
 )

@@ -8,7 +8,7 @@ from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import tensor
 from warpsmith.isa.modifiers import ROUND, Modifier, Setting, choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op
-from warpsmith.isa.operands import UP, UPT, R
+from warpsmith.isa.operands import UP, UPT, R, Reg
 from warpsmith.isa.slots import Form, Slot, dst, is_constant, late_src, number, pred_src, predicate_field, src, unsigned
 from warpsmith.isa.timing import Unit
 
@@ -59,9 +59,13 @@ def _float_bits(tf32: bool) -> int:
     return 32 if tf32 else 16
 
 
+def _plain(operand: Reg) -> bool:
+    return not (operand.sign or operand.abs)
+
+
 def _double_slots(shape: Setting) -> list[Slot]:
     d, *sources, enabled = _product(shape, 64, 64, laid_out=False)
-    return [d, *(replace(slot, sign="-", abs=True) for slot in sources), enabled]
+    return [d, *(replace(slot, sign="-", abs=True, modelled=_plain) for slot in sources), enabled]
 
 
 _INTEGERS: dict[Setting, int] = {"U8": 0, "S8": 1, "U4": 128, "S4": 129}
@@ -87,8 +91,8 @@ HMMA = Op(
     mods=[
         unmodelled(flag("sparse", 73, "SP")),
         choice("shape", 75, {1688: 0, 16816: 1, 1684: 8, 16832: 9}, 16816, shown=True),
-        unmodelled(choice("result", 76, ["F16", "F32"], "F32", shown=True)), flag("bf16", 82),
-        unmodelled(flag("tf32", 83)),
+        choice("result", 76, ["F16", "F32"], "F32", shown=True), flag("bf16", 82),
+        flag("tf32", 83),
     ],
     allows=lambda shape, result, bf16, tf32, sparse: (
         _fits(shape, _float_bits(tf32), sparse) and bf16 + tf32 + (result == "F16") <= 1
@@ -105,12 +109,12 @@ IMMA = Op(
     forms=_FORMS,
     slots=lambda shape, a_type, sparse: _product(shape, int(a_type[1]), sparse=sparse),
     mods=[
-        flag("sparse", 72, "SP"), choice("shape", 75, _INTEGER_SHAPES),
+        unmodelled(flag("sparse", 72, "SP")), choice("shape", 75, _INTEGER_SHAPES),
         choice("a_type", 76, _INTEGERS, only=_NIBBLES),
         choice("b_type", 78, {"U8": 0, "S8": 1, "U4": 64, "S4": 65}, only=_NIBBLES), flag("sat", 82),
     ],
     allows=lambda shape, a_type, b_type, sparse: a_type[1] == b_type[1] and _fits(shape, int(a_type[1]), sparse),
-    run=None,
+    run=tensor.multiply_integers,
     examples=["IMMA.16832.S8.U8.SAT R0, R4.ROW, R8.COL, R0"],
 )
 BMMA = Op(
@@ -121,7 +125,7 @@ BMMA = Op(
         choice("shape", 75, [88128, 168128, 168256]), choice("operation", 78, ["XOR", "AND"], only={"XOR": AMPERE}),
         word("POPC", 1 << 80),
     ],
-    run=None,
+    run=tensor.count_bits,
     examples=["BMMA.168256.AND.POPC R0, R4.ROW, R8.COL, R0"],
 )
 QMMA = Op(
@@ -145,13 +149,13 @@ DMMA = Op(
         choice("shape", 76, ["8x8x4", "16x8x4", "16x8x8", "16x8x16"], chips=HOPPER),
         ROUND,
     ],
-    run=None,
+    run=tensor.multiply_doubles,
     examples=["DMMA.8x8x4 R0, R4, R6, R0"],
 )
 MOVM = Op(
     "MOVM.16.MT88", "d = the transpose of an 8 x 8 matrix of halves",
     opcode=0x23A, unit=Unit.SPECIAL, effect=Effect.LANES,
     slots=[dst(BITS), late_src("a", BITS)],
-    run=None,
+    run=tensor.transpose,
     examples=["MOVM.16.MT88 R0, R1"],
 )

@@ -6,9 +6,24 @@ from dataclasses import replace
 from warpsmith.isa.families import integer, predicates
 from warpsmith.isa.fields import Field, ImmField, NameField, RegField, bits_at, name_field
 from warpsmith.isa.kinds import BITS, INT64
+from warpsmith.isa.meaning.integer import add3_wide
+from warpsmith.isa.modifiers import EXTENDED, unmodelled
 from warpsmith.isa.op import Op
 from warpsmith.isa.operands import UP, UR, Operand, P, R, Reg
-from warpsmith.isa.slots import IMM, RB, UNIFORM_BIT, URB, URD, WIDE_B, Form, Slot, number, pred_dst, register
+from warpsmith.isa.slots import (
+    IMM,
+    RB,
+    UNIFORM_BIT,
+    URB,
+    URD,
+    WIDE_B,
+    Form,
+    Slot,
+    is_constant,
+    number,
+    pred_dst,
+    register,
+)
 from warpsmith.isa.timing import Unit
 
 UNIFORM_FILES = {R: UR, P: UP}
@@ -35,7 +50,10 @@ def _slot(slot: Slot) -> Slot:
 
 def _wide_sum_slots(x: bool) -> list[Slot]:
     slots = integer.IADD3.declared_slots({"x": x})
-    return [replace(slot, kind=INT64, width=2) if slot.name in tuple("dabc") else slot for slot in slots]
+    return [
+        replace(slot, kind=INT64, width=2) if slot.name in tuple("dabc") else replace(slot, modelled=is_constant)
+        for slot in slots
+    ]
 
 
 def _twin(op: Op, example: str, opcode: int = 0, marker: int = UNIFORM_BIT) -> Op:
@@ -69,15 +87,17 @@ UPRMT = _twin(replace(integer.PRMT, forms=WIDE_B, mods=()), "UPRMT UR4, UR5, 0x6
 USEL = _twin(integer.SEL, "USEL UR4, UR5, 0x1, UP0")
 UISETP = _twin(integer.ISETP, "UISETP.GE.U32.AND UP0, UPT, UR4, UR5, UPT")
 UIADD3_64 = _twin(
-    replace(integer.IADD3, name="IADD3.64", slots=_wide_sum_slots, run=None), "UIADD3.64 UR4, UR6, 0xfe, URZ", 0x097
+    replace(integer.IADD3, name="IADD3.64", slots=_wide_sum_slots, mods=[unmodelled(EXTENDED)], run=add3_wide),
+    "UIADD3.64 UR4, UR6, 0xfe, URZ",
+    0x097,
 )
 ULEA_IMMEDIATE = _twin(integer.LEA_IMMEDIATE, "ULEA.HI UR4, UR5, UR6, 0x1, 0x1e")
 UBMSK = _twin(integer.BMSK, "UBMSK UR4, UR5, 0x4")
 USGXT = _twin(integer.SGXT, "USGXT.U32 UR4, UR5, 0xe")
-UFLO = _twin(replace(integer.FLO, run=None), "UFLO.U32 UR4, UR5", 0x0BD)
-UBREV = _twin(replace(integer.BREV, run=None), "UBREV UR4, UR5", 0x0BE)
-UPOPC = _twin(replace(integer.POPC, run=None), "UPOPC UR4, UR5", 0x0BF)
-UPLOP3 = _twin(replace(integer.PLOP3, run=None), "UPLOP3.LUT UP0, UPT, UP0, UP1, UPT, 0x80, 0x0", marker=0)
+UFLO = _twin(integer.FLO, "UFLO.U32 UR4, UR5", 0x0BD)
+UBREV = _twin(integer.BREV, "UBREV UR4, UR5", 0x0BE)
+UPOPC = _twin(integer.POPC, "UPOPC UR4, UR5", 0x0BF)
+UPLOP3 = _twin(integer.PLOP3, "UPLOP3.LUT UP0, UPT, UP0, UP1, UPT, 0x80, 0x0", marker=0)
 UPLOP3_SIGN = _twin(predicates.PLOP3_SIGN, "UPLOP3.LUT UP0, UPT, UP1, UR4.SIGN, UP2, 0x2, 0x0")
 UPLOP3_TWO_SIGNS = _twin(predicates.PLOP3_TWO_SIGNS, "UPLOP3.LUT UP0, UPT, UP1, UR4.SIGN, UR5.SIGN, 0x2, 0x0")
 UPLOP3_THREE_SIGNS = _twin(predicates.PLOP3_THREE_SIGNS, "UPLOP3.LUT UP0, UPT, UR4.SIGN, UR5.SIGN, UR6.SIGN, 0x2, 0x0")

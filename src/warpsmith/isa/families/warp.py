@@ -6,7 +6,7 @@ from warpsmith.isa.chips import AMPERE, HOPPER
 from warpsmith.isa.fields import REUSE_SHIFT, ImmField, RegField, Signs, bits_at, special_field
 from warpsmith.isa.kinds import BITS, INT64, SYMBOL
 from warpsmith.isa.meaning import warp
-from warpsmith.isa.modifiers import choice, flag
+from warpsmith.isa.modifiers import choice, flag, unmodelled
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import RZ, UP, UR, URZ, R, Special
 from warpsmith.isa.slots import RB, RC, UNIFORM_BIT, URD, Form, Slot, dst, late_src, pred_dst, pred_src, register
@@ -56,8 +56,8 @@ R2UR_CHECKED = replace(
     R2UR, name="R2UR.checked", summary="uniform d = one lane's a; p = whether this lane's differs, or p for .OR",
     opcode=0,
     slots=[pred_dst("p"), _UNIFORM_RESULT, late_src("a", BITS)],
-    mods=[flag("accumulate", 84, "OR")],
-    run=None,
+    mods=[unmodelled(flag("accumulate", 84, "OR"))],
+    run=warp.first_to_uniform,
     examples=["R2UR P0, UR4, R0", "R2UR.OR P0, UR5, R1"],
 )
 SHFL = Op(
@@ -85,7 +85,7 @@ VOTEU = Op(
     opcode=0x886, unit=Unit.UVOTE, effect=Effect.LANES,
     slots=[replace(_UNIFORM_RESULT, default=URZ, optional=True), register("p", UP, 81, writes=True), pred_src("q")],
     mods=VOTE.mods,
-    run=None,
+    run=warp.vote,
     examples=["VOTEU.ANY UR4, UPT, PT", "VOTEU.ALL UP0, P0"],
 )
 REDUX = Op(
@@ -101,25 +101,27 @@ MATCH_ANY = Op(
     opcode=0x3A1 | 1 << 79 | 7 << 81, unit=Unit.SPECIAL, effect=Effect.LANES,
     slots=lambda u64: [dst(BITS), late_src("a", INT64 if u64 else BITS)],
     mods=[flag("u64", 73)],
-    run=None,
+    run=warp.match_any,
     examples=["MATCH.ANY R0, R1"],
 )
 MATCH_ALL = replace(
     MATCH_ANY, name="MATCH.ALL", summary="p = whether every running lane has the same a; d = those lanes, or 0",
     opcode=0x3A1,
     slots=lambda u64: [pred_dst("p"), dst(BITS), late_src("a", INT64 if u64 else BITS)],
+    run=warp.match_all,
     examples=["MATCH.ALL.U64 P0, R0, R2"],
 )
 ELECT = Op(
     "ELECT", "p holds in just one of the running lanes that a predicate or a mask picks; uniform d = its number",
     opcode=0x82F, unit=Unit.UVOTE, effect=Effect.LANES, chips=HOPPER,
     slots=[pred_dst("p"), _UNIFORM_RESULT, pred_src("q")],
-    mods=[flag("ignorekill", 85)],
-    run=None,
+    mods=[unmodelled(flag("ignorekill", 85))],
+    run=warp.elect,
     examples=["ELECT P0, URZ, PT"],
 )
 ELECT_MASKED = replace(
     ELECT, name="ELECT.masked", summary="ELECT among the lanes of a mask", opcode=0x82F | UNIFORM_BIT,
     slots=[pred_dst("p"), _UNIFORM_RESULT, Slot("members", BITS, RegField(UR, 24, Signs(sign=72)), sign="~")],
+    run=warp.elect_among,
     examples=["ELECT P0, UR4, ~URZ"],
 )

@@ -19,6 +19,8 @@ from warpsmith.isa.meaning.rounding import (
     to_float32,
 )
 
+_SCALES = {"D8": 1 / 8, "D4": 1 / 4, "D2": 1 / 2, "M2": 2, "M4": 4, "M8": 8}
+
 
 def _finish(x: Array, ftz: bool, sat: bool) -> Array:
     x = flush(x) if ftz else x
@@ -40,10 +42,13 @@ def add(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
     yield _finish(total, ftz, sat)
 
 
-def multiply(a: Array, b: Array, rnd: str, ftz: bool, sat: bool) -> Results:
+def multiply(a: Array, b: Array, rnd: str, ftz: bool, sat: bool, scale: str = "M1") -> Results:
     if ftz:
         a, b = flush(a), flush(b)
-    product = a * b if rnd == "RN" and not ftz else _round(np.multiply(a, b, dtype=F64), rnd, ftz)
+    if scale != "M1":
+        product = _round(np.multiply(a, b, dtype=F64) * _SCALES[scale], rnd, ftz)
+    else:
+        product = a * b if rnd == "RN" and not ftz else _round(np.multiply(a, b, dtype=F64), rnd, ftz)
     yield _finish(product, ftz, sat)
 
 
@@ -91,3 +96,19 @@ def compare(a: Array, b: Array, q: Array, cmp: str, combine: str, ftz: bool = Fa
         holds = COMPARISONS[cmp](a, b) & ~unordered
     yield LOGIC[combine](holds, q)
     yield LOGIC[combine](~holds, q)
+
+
+def compare_to_float(a: Array, b: Array, q: Array, cmp: str, combine: str, ftz: bool) -> Results:
+    yield np.asarray(next(compare(a, b, q, cmp, combine, ftz)), F32)
+
+
+def select(a: Array, b: Array, p: Array, ftz: bool) -> Results:
+    chosen = np.where(p, a, b)
+    yield flush(chosen) if ftz else chosen
+
+
+def check_division(a: Array, b: Array) -> Results:
+    """Whether a reciprocal, a quotient or a remainder could leave the normal range."""
+    top, bottom = ((x.view(np.int32) >> 23 & 0xFF) - 127 for x in (a, b))
+    extreme = (top <= -103) | (top >= 128) | (bottom <= -126) | (bottom >= 125)
+    yield extreme | (top - bottom <= -125) | (top - bottom >= 127)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.meaning import Results
+from warpsmith.isa.meaning import Results, fp32
+from warpsmith.isa.meaning.integer import LOGIC
 from warpsmith.isa.meaning.rounding import F64, U64, redirect, sum_to_odd, two_sum
 
 _QUIET = 1 << 51
@@ -22,6 +23,17 @@ def multiply(a: Array, b: Array, rnd: str) -> Results:
 
 def fma(a: Array, b: Array, c: Array, rnd: str) -> Results:
     yield _with_payload(_exact_fma(a, b, c, rnd), b, c, a)
+
+
+def compare(a: Array, b: Array, q: Array, cmp: str, combine: str) -> Results:
+    """MIN and MAX tell whether `a` is the one to take, and whether both are NaNs."""
+    if cmp not in ("MIN", "MAX"):
+        yield from fp32.compare(a, b, q, cmp, combine)
+        return
+    low, high = (a, b) if cmp == "MIN" else (b, a)
+    wins = (low < high) | (low == high) & np.signbit(low) & ~np.signbit(high)
+    yield LOGIC[combine](wins | np.isnan(b) & ~np.isnan(a), q)
+    yield LOGIC[combine](np.isnan(a) & np.isnan(b), q)
 
 
 def _with_payload(result: Array, *by_priority: Array) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.meaning import Results
-from warpsmith.isa.meaning.fp32 import extremum
-from warpsmith.isa.meaning.rounding import F64, canonical, narrow, sum_to_odd, to_odd_float32, widen
+from warpsmith.isa.meaning.fp32 import compare, extremum
+from warpsmith.isa.meaning.integer import LOGIC
+from warpsmith.isa.meaning.rounding import F64, canonical, narrow, saturate, sum_to_odd, to_odd_float32, widen
 
 
 def _pairwise(function: Callable[..., Array], bf16: bool, *pairs: Array) -> Array:
@@ -20,26 +21,69 @@ def _fused(a: Array, b: Array, c: Array) -> Array:
     return to_odd_float32(sum_to_odd(np.multiply(a, b, dtype=F64), c.astype(F64)))
 
 
-def add(a: Array, b: Array) -> Results:
+def _flushed(pair: Array) -> Array:
+    """Float16 subnormals become zeros of the same sign."""
+    normal = (pair & 0x7C007C00) + 0x7C007C00 >> 15 & 0x10001
+    flushed: Array = pair & (normal * 0x7FFF | 0x80008000)
+    return flushed
+
+
+def _unless_tiny(x: Array) -> Array:
+    """A result is flushed if it stays below the least normal number when rounded to all 11 bits."""
+    return np.where(np.abs(x) < 2.0**-14 - 2.0**-26, x * 0, x)
+
+
+def _arithmetic(function: Callable[..., Array], pairs: list[Array], bf16: bool, ftz: bool, sat: bool) -> Array:
+    if ftz:
+        result = _pairwise(lambda *halves: _unless_tiny(function(*halves)), bf16, *map(_flushed, pairs))
+    else:
+        result = _pairwise(function, bf16, *pairs)
+    return _pairwise(saturate, bf16, result) if sat else result
+
+
+def add(a: Array, b: Array, bf16: bool, ftz: bool, sat: bool) -> Results:
     # Float32 has over twice the precision, so rounding through it changes nothing.
-    yield _pairwise(np.add, False, a, b)
+    yield _arithmetic(np.add, [a, b], bf16, ftz, sat)
 
 
-def multiply(a: Array, b: Array) -> Results:
-    yield _pairwise(np.multiply, False, a, b)
+def multiply(a: Array, b: Array, bf16: bool, denormals: str, sat: bool) -> Results:
+    yield _arithmetic(np.multiply, [a, b], bf16, denormals == "FTZ", sat)
 
 
-def to_float32(b: Array) -> Results:
-    yield canonical(widen(b, False))
+def to_float32(b: Array, sat: bool) -> Results:
+    yield saturate(widen(b, False)) if sat else canonical(widen(b, False))
 
 
-def fma(a: Array, b: Array, c: Array, bf16: bool = False) -> Results:
-    yield _pairwise(_fused, bf16, a, b, c)
+def fma(a: Array, b: Array, c: Array, bf16: bool, denormals: str, sat: bool, relu: bool) -> Results:
+    result = _arithmetic(_fused, [a, b, c], bf16, denormals == "FTZ", sat)
+    yield _pairwise(lambda x: np.where(x <= 0, 0, x), bf16, result) if relu else result
 
 
-def min_max(a: Array, b: Array, minimum: Array, bf16: bool, nan: bool) -> Results:
-    yield _pairwise(lambda x, y: extremum(x, y, minimum, nan), bf16, a, b)
+def min_max(a: Array, b: Array, minimum: Array, bf16: bool, ftz: bool, nan: bool) -> Results:
+    yield _arithmetic(lambda x, y: extremum(x, y, minimum, nan), [a, b], bf16, ftz, False)
 
 
-def pack(a: Array, b: Array, to: str) -> Results:
-    yield narrow(a, to == "BF16") << 16 | narrow(b, to == "BF16")
+def min_max3(a: Array, b: Array, c: Array, minimum: Array, bf16: bool, ftz: bool, nan: bool) -> Results:
+    yield _arithmetic(
+        lambda x, y, z: extremum(extremum(x, y, minimum, nan), z, minimum, nan), [a, b, c], bf16, ftz, False
+    )
+
+
+def _compared(a: Array, b: Array, q: Array, bf16: bool, cmp: str, ftz: bool, combine: str) -> list[Array]:
+    if ftz:
+        a, b = _flushed(a), _flushed(b)
+    return [np.asarray(next(compare(widen(a >> at, bf16), widen(b >> at, bf16), q, cmp, combine))) for at in (0, 16)]
+
+
+def compare_to_pair(a: Array, b: Array, q: Array, bf16: bool, bf: bool, cmp: str, ftz: bool, combine: str) -> Results:
+    low, high = _compared(a, b, q, bf16, cmp, ftz, combine)
+    yield (high.astype(np.uint32) << 16 | low) * ((0x3F80 if bf16 else 0x3C00) if bf else 0xFFFF)
+
+
+def compare_halves(a: Array, b: Array, q: Array, bf16: bool, cmp: str, h_and: bool, ftz: bool, combine: str) -> Results:
+    if h_and:
+        low, high = _compared(a, b, np.ones((1, 1), bool), bf16, cmp, ftz, "AND")
+        yield LOGIC[combine](low & high, q)
+        yield LOGIC[combine](~(low & high), q)
+    else:
+        yield from _compared(a, b, q, bf16, cmp, ftz, combine)

@@ -27,6 +27,14 @@ LOGIC: dict[str, Callable[[Array, Array], Array]] = {
     "OR": operator.or_,
     "XOR": operator.xor,
 }
+_PERMUTATIONS = {
+    "F4E": (0x3210, 0x4321, 0x5432, 0x6543),
+    "B4E": (0x5670, 0x6701, 0x7012, 0x0123),
+    "RC8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ECL": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ECR": (0x0000, 0x1110, 0x2210, 0x3210),
+    "RC16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
 
 
 def _typed(a: Array, unsigned: bool) -> Array:
@@ -37,8 +45,8 @@ def move(b: Array) -> Results:
     yield b
 
 
-def add(a: Array, b: Array) -> Results:
-    yield a + b
+def add3_wide(a: Array, b: Array, c: Array) -> Results:
+    yield a + b + c
 
 
 def add3(a: Array, b: Array, c: Array, carry_in: Array | None = None, carry_in2: Array = _CLEAR) -> Results:
@@ -53,26 +61,42 @@ def multiply_add(a: Array, b: Array, c: Array, carry_in: Array | None = None) ->
     yield a * b + c if carry_in is None else a * b + c + carry_in
 
 
-def multiply_add_wide(a: Array, b: Array, c: Array, unsigned: bool) -> Results:
+def multiply_add_wide(
+    a: Array, b: Array, c: Array, unsigned: bool, carry_in: Array | None = None, c_sign: str = ""
+) -> Results:
     total = np.multiply(_typed(a, unsigned), _typed(b, unsigned), dtype=U64 if unsigned else I64).view(U64) + c
-    yield total
-    yield total < c
+    yield total if carry_in is None else total + carry_in
+    carry = total < c if carry_in is None else (total < c) | (total + carry_in < total)
+    yield carry | (c == 0) if c_sign == "-" else carry  # the 1 of ~c + 1 counts
 
 
-def multiply_add_high(a: Array, b: Array, c: Array, unsigned: bool) -> Results:
-    results = multiply_add_wide(a, b, c, unsigned)
+def multiply_add_high(
+    a: Array, b: Array, c: Array, unsigned: bool, carry_in: Array | None = None, c_sign: str = ""
+) -> Results:
+    results = multiply_add_wide(a, b, c, unsigned, carry_in, c_sign)
     yield np.right_shift(next(results), 32)
     yield from results
 
 
 def shift_add(
-    a: Array, b: Array, shift: int, hi: bool, c: Array | None = None, carry_in: Array | None = None
+    a: Array,
+    b: Array,
+    shift: int,
+    hi: bool = True,
+    c: Array | None = None,
+    carry_in: Array | None = None,
+    a_sign: str = "",
 ) -> Results:
+    """The sign of `a` applies to the shifted word."""
+    if a_sign:
+        a = (-a if a_sign == "-" else ~a).astype(U32)
     if hi:
         wide = a.view(I32).astype(U64) if c is None else c.astype(U64) << 32 | a
         shifted = wide << shift >> 32
     else:
         shifted = a << shift
+    if a_sign:
+        shifted = (shifted ^ 0xFFFFFFFF).astype(U64) + (a_sign == "-")
     total = shifted + b if carry_in is None else shifted + b + carry_in
     yield total
     yield shifted.astype(U64) + b + (_CLEAR if carry_in is None else carry_in) >= 1 << 32
@@ -108,6 +132,33 @@ def predicate_logic3(a: Array, b: Array, c: Array, table: int, table2: int) -> R
     yield truth_table(table2, a, b, c)
 
 
+def sign_logic3(a: Array, b: Array, c: Array, table: int, table2: int) -> Results:
+    a, b, c = (x if x.dtype == bool else x.view(I32) < 0 for x in (a, b, c))
+    return predicate_logic3(a, b, c, table, table2)
+
+
+def from_predicates(file: Array, a: Array, b: Array, byte: str) -> Results:
+    shift = 8 * int(byte[1])
+    mask = (b & 0xFF) << shift
+    yield a & ~mask | file << shift & mask
+
+
+def to_predicates(a: Array) -> Results:
+    yield a
+
+
+def bit_mask(a: Array, b: Array, wrap: bool) -> Results:
+    start, count = (x & 31 if wrap else np.minimum(x, 32) for x in (a, b))
+    yield (U64(1) << count) - 1 << start
+
+
+def extend(a: Array, b: Array, wrap: bool, unsigned: bool) -> Results:
+    count = b & 31 if wrap else np.minimum(b, 32)
+    kept = a & (U64(1) << count) - 1
+    sign = U64(not unsigned) << count >> 1
+    yield (kept ^ sign) - sign
+
+
 def funnel_shift(a: Array, b: Array, c: Array, direction: str, type: str, wrap: bool, hi: bool) -> Results:
     limit = 64 if type.endswith("64") else 32
     amount = b & limit - 1 if wrap else np.minimum(b, limit)
@@ -123,7 +174,9 @@ def funnel_shift(a: Array, b: Array, c: Array, direction: str, type: str, wrap: 
             yield pair >> amount if type[0] == "U" else (pair.view(I64) >> amount).view(U64)
 
 
-def permute(a: Array, b: Array, c: Array) -> Results:
+def permute(a: Array, b: Array, c: Array, mode: str = "IDX") -> Results:
+    if mode != "IDX":
+        b = np.array(_PERMUTATIONS[mode], U32)[b & 3]
     pool = c.astype(U64) << 32 | a
     result = np.zeros((1, 1), U32)
     for byte in range(4):
@@ -139,9 +192,10 @@ def select(a: Array, b: Array, p: Array) -> Results:
     yield np.where(p, a, b)
 
 
-def min_max(a: Array, b: Array, minimum: Array, unsigned: bool) -> Results:
+def min_max(a: Array, b: Array, minimum: Array, unsigned: bool, relu: bool = False) -> Results:
     a, b = _typed(a, unsigned), _typed(b, unsigned)
-    yield np.where(minimum, np.minimum(a, b), np.maximum(a, b))
+    chosen = np.where(minimum, np.minimum(a, b), np.maximum(a, b))
+    yield np.maximum(chosen, 0) if relu else chosen
 
 
 def absolute(b: Array) -> Results:

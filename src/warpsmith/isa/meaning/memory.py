@@ -1,4 +1,4 @@
-"""Loads, stores, atomics and asynchronous copies."""
+"""Loads, stores and asynchronous copies."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,8 +8,7 @@ from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results
-from warpsmith.isa.meaning.integer import LOGIC
-from warpsmith.isa.meaning.rounding import F32, U32, canonical, flush
+from warpsmith.isa.meaning.rounding import U32
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Boards
@@ -29,30 +28,29 @@ def load(space: Space) -> Callable[..., Results]:
     return run
 
 
+def load_if(space: Space) -> Callable[..., Results]:
+    def run(m: Machine, address: Array, valid: Array, size: Setting) -> Results:
+        words: Sequence[Array] = [np.zeros((1, 1), U32)] * -(-SIZE_BYTES[size] // 4)
+        if (m.active & valid).any():
+            with m.only(valid):
+                words = m.load(space, address, SIZE_BYTES[size])
+        if space is Space.GLOBAL:
+            yield np.zeros((1, 1), bool)  # no page is ever absent
+        yield from load_constant(words, size)
+
+    return run
+
+
+def query_space(m: Machine, address: Array, space: str) -> Results:
+    """A block is a cluster of one, so its distributed shared memory is its own."""
+    yield m.in_space({"G": Space.GLOBAL, "L": Space.LOCAL, "S": Space.SHARED, "D": Space.SHARED}[space], address)
+
+
 def store(space: Space) -> Callable[..., None]:
     def run(m: Machine, address: Array, data: Sequence[Array], size: Setting) -> None:
         m.store(space, address, SIZE_BYTES[size], data)
 
     return run
-
-
-def _combiner(operation: str, type: str) -> Callable[[Array, Array], Array]:
-    if type.startswith("F32"):
-        return lambda old, new: canonical(flush(flush(old.view(F32)) + flush(new.view(F32)))).view(U32)
-    if operation in ("MIN", "MAX"):
-        pick, dtype = np.minimum if operation == "MIN" else np.maximum, np.int32 if type == "S32" else U32
-        return lambda old, new: pick(old.view(dtype), new.view(dtype)).view(U32)
-    return {"ADD": np.add, "EXCH": lambda old, new: new, **LOGIC}[operation]  # type: ignore[return-value]
-
-
-def reduce_global(m: Machine, address: Array, data: Array, operation: str = "ADD", type: str = "F32") -> None:
-    m.atomic(Space.GLOBAL, address, data, _combiner(operation, type))
-
-
-def atomic_global(m: Machine, address: Array, data: Array, operation: str, type: str) -> Results:
-    old = m.atomic(Space.GLOBAL, address, data, _combiner(operation, type))
-    yield np.zeros((1, 1), bool)  # an H100 clears the predicate on every ordinary access
-    yield old
 
 
 def load_matrices(m: Machine, address: Array, layout: str, count: int) -> Results:
@@ -65,8 +63,22 @@ def load_matrices(m: Machine, address: Array, layout: str, count: int) -> Result
     yield list(matrices.view(U32).reshape(-1, 4, 32).swapaxes(0, 1)[:count])
 
 
-def copy_async(m: Machine, to: Array, address: Array, valid: Array, size: Setting) -> None:
-    m.copy_async(to, address, SIZE_BYTES[size], valid)
+def store_matrices(m: Machine, address: Array, data: Sequence[Array], layout: str, count: int) -> None:
+    words = np.stack([np.broadcast_to(data[at % count], m.active.shape) for at in range(4)], axis=1)
+    matrices = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 4, 8, 8)
+    if layout == "MT88":
+        matrices = np.ascontiguousarray(matrices.swapaxes(2, 3))
+    with m.only(np.arange(32)[None] < 8 * count):
+        m.store(Space.SHARED, address, 16, list(np.moveaxis(matrices.view(U32).reshape(-1, 32, 4), 2, 0)))
+
+
+def copy_async(m: Machine, to: Array, address: Array, valid: Array, size: Setting, zfill: bool) -> None:
+    """With .ZFILL, the low bits of the global address count the bytes that are missing at the end."""
+    if zfill:
+        missing = address % SIZE_BYTES[size]
+        m.copy_async(to, address - missing, SIZE_BYTES[size], valid, missing)
+    else:
+        m.copy_async(to, address, SIZE_BYTES[size], valid)
 
 
 def commit_async(m: Machine) -> None:
@@ -75,5 +87,9 @@ def commit_async(m: Machine) -> None:
 
 def await_async(m: Machine, scoreboard: Scoreboard, pending: int, drained: Boards) -> None:
     m.await_async(scoreboard, pending)
+    drain_async(m, drained)
+
+
+def drain_async(m: Machine, drained: Boards) -> None:
     for board in drained.members:
         m.await_async(board, 0)

@@ -1,5 +1,7 @@
 """Exact results rounded once, as the hardware rounds them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from warpsmith.isa.kinds import Array
@@ -8,6 +10,31 @@ F32, F64, U32, U64 = np.float32, np.float64, np.uint32, np.uint64
 NAN32 = np.array(0x7FFFFFFF, U32).view(F32)
 NAN16 = 0x7FFF
 TINY32 = F32(2.0**-126)
+TO_WHOLE = {
+    "RN": np.rint,
+    "RM": np.floor,
+    "RP": np.ceil,
+    "RZ": np.trunc,
+    "ROUND": np.rint,
+    "FLOOR": np.floor,
+    "CEIL": np.ceil,
+    "TRUNC": np.trunc,
+}
+
+
+class Format(NamedTuple):
+    fraction_bits: int
+    least_exponent: int
+    greatest: float
+
+
+FORMATS = {
+    "TF32": Format(10, -126, (2 - 2**-10) * 2**127),
+    "BF16": Format(7, -126, (2 - 2**-7) * 2**127),
+    "F16": Format(10, -14, 65504.0),
+    "E5M2": Format(2, -14, 57344.0),
+    "E4M3": Format(3, -6, 448.0),
+}
 
 
 def canonical(x: Array) -> Array:
@@ -52,6 +79,15 @@ def redirect(nearest: Array, too_high: Array, too_low: Array, rnd: str) -> Array
 def to_float32(exact: Array, rnd: str = "RN") -> Array:
     nearest = exact.astype(F32)
     return nearest if rnd == "RN" else redirect(nearest, nearest > exact, nearest < exact, rnd)
+
+
+def round_to(exact: Array, name: str, rnd: str) -> Array:
+    """A float64 rounded to one of `FORMATS`, as a float32."""
+    fraction_bits, least_exponent, greatest = FORMATS[name]
+    unit = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 1, least_exponent) - fraction_bits)
+    value = TO_WHOLE[rnd](exact / unit) * unit
+    away = np.isinf(exact) | (rnd == "RN") | np.where(exact > 0, rnd == "RP", rnd == "RM")
+    return np.where(np.abs(value) > greatest, np.copysign(np.where(away, np.inf, greatest), exact), value).astype(F32)
 
 
 def to_odd_float32(exact: Array) -> Array:

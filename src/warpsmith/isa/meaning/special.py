@@ -12,7 +12,7 @@ import numpy as np
 
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.meaning import Results
-from warpsmith.isa.meaning.rounding import F64, NAN32, U32
+from warpsmith.isa.meaning.rounding import F64, NAN32, U32, narrow, round_to, widen
 
 COEFFICIENTS = Path(__file__).with_name("special.csv")
 SUM_BITS = 40
@@ -26,6 +26,7 @@ TANH_SEGMENTS = {-8: 1, -7: 1, -6: 1, -5: 2, -4: 2, -3: 4, -2: 4, -1: 4, 0: 8, 1
 
 _FRACTION = (1 << 23) - 1
 _TINY, _ONE, _INFINITY, _SIGN = 1 << 23, 127 << 23, 255 << 23, 1 << 31
+_INFINITY64 = 0x7FF << 20
 _NAN = NAN32.view(U32)
 
 
@@ -160,7 +161,29 @@ FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def evaluate(b: Array, function: str) -> Results:
-    bits = b.view(U32)
+def _of_high_word(bits: Array, function: str) -> Array:
+    """RCP64H and RSQ64H: the float32 tables, between the high words of two float64s."""
+    magnitude, sign = bits & _SIGN - 1, bits & _SIGN
+    exponent, root = (magnitude >> 20).astype(np.int64) - 1023, function == "RSQ64H"
+    scaled = (magnitude & 0xFFFFF) << 3 | (127 + (exponent & root)).astype(U32) << 23
+    single = FUNCTIONS[function[:3]](scaled, np.zeros_like(sign)).astype(np.int64)
+    size = (single >> 3) + (1023 - 127 - (exponent >> root) << 20)
+    result = np.where((size < 1 << 20) | (exponent == 1024), 0, size).astype(U32) | sign
+    result = np.where(exponent == -1023, _INFINITY64 | sign, np.where(sign * root, _NAN, result))
+    return np.where(magnitude > _INFINITY64, _NAN, result)
+
+
+def _of_float32(bits: Array, function: str) -> Array:
     magnitude = bits & _SIGN - 1
-    yield np.where(magnitude > _INFINITY, _NAN, FUNCTIONS[function](magnitude, bits & _SIGN))
+    return np.where(magnitude > _INFINITY, _NAN, FUNCTIONS[function](magnitude, bits & _SIGN))
+
+
+def evaluate(b: Array, function: str, type: str = "F32") -> Results:
+    if function not in FUNCTIONS:
+        yield _of_high_word(b, function)
+    elif type == "F32":
+        yield _of_float32(b.view(U32), function)
+    else:
+        single = _of_float32(widen(b, type == "BF16").view(U32), function).view(np.float32)
+        overflows = (np.abs(single) >= 2**16) & (type == "F16")
+        yield narrow(np.where(overflows, single, round_to(single.astype(F64), type, "RZ")), type == "BF16")

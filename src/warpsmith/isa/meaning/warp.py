@@ -15,6 +15,7 @@ SPECIALS = frozenset(
     for name in (
         *("LANEID", "TID_X", "TID_Y", "TID_Z", "CTAID_X", "CTAID_Y", "CTAID_Z", "CgaCtaId"),
         *("EQMASK", "LTMASK", "LEMASK", "GTMASK", "GEMASK", "CLOCKLO", "GLOBALTIMERLO", "Z"),
+        *("SWINHI", "LMEMHIOFF"),
     )
 )
 """Those that a machine can give."""
@@ -68,8 +69,13 @@ def _from_lanes(values: Array, source: Array) -> Array:
     return values.take(source[0], axis=1) if len(source) == 1 else np.take_along_axis(values, source, axis=1)
 
 
+def ballot(lanes: Array) -> Array:
+    """The last axis, of 32 booleans, as one word."""
+    return np.packbits(lanes, axis=-1, bitorder="little").view(np.uint32)
+
+
 def vote(m: Machine, q: Array, mode: str) -> Results:
-    ayes, noes = (np.packbits(m.active & side, axis=1, bitorder="little").view(np.uint32) for side in (q, ~q))
+    ayes, noes = ballot(m.active & q), ballot(m.active & ~q)
     yield ayes
     yield {"ALL": noes == 0, "ANY": ayes != 0, "EQ": (ayes == 0) | (noes == 0)}[mode]
 
@@ -88,10 +94,41 @@ def reduce(m: Machine, a: Array, operation: str, signed: bool) -> Results:
     yield combine.reduce(values, axis=1, dtype=values.dtype, keepdims=True, initial=identity, where=m.active)
 
 
-def to_uniform(m: Machine, a: Array) -> Results:
+def _of_first_lane(m: Machine, a: Array) -> Array:
+    return np.take_along_axis(np.broadcast_to(a, m.active.shape), m.active.argmax(axis=1)[:, None], axis=1)
+
+
+def match_any(m: Machine, a: Array) -> Results:
     values = np.broadcast_to(a, m.active.shape)
-    first = np.take_along_axis(values, m.active.argmax(axis=1)[:, None], axis=1)
-    differing = m.active & (values != first)
+    yield ballot((values[:, :, None] == values[:, None]) & m.active[:, None])[..., 0]
+
+
+def match_all(m: Machine, a: Array) -> Results:
+    agreed = ballot(m.active & (a != _of_first_lane(m, a))) == 0
+    yield agreed
+    yield ballot(m.active) * agreed
+
+
+def elect(m: Machine, q: Array) -> Results:
+    candidates = m.active & q
+    leader = candidates.argmax(axis=1, keepdims=True)
+    yield candidates & (leader == LANES)
+    yield np.where(candidates.any(axis=1, keepdims=True), leader, -1).astype(np.uint32)
+
+
+def elect_among(m: Machine, members: Array) -> Results:
+    return elect(m, members >> LANES.view(np.uint32) & 1 != 0)
+
+
+def first_to_uniform(m: Machine, a: Array) -> Results:
+    first = _of_first_lane(m, a)
+    yield a != first
+    yield first
+
+
+def to_uniform(m: Machine, a: Array) -> Results:
+    first = _of_first_lane(m, a)
+    differing = m.active & (a != first)
     if differing.any():
         m.fault(differing, "a value declared uniform differs between the lanes of a warp")
     yield first

@@ -1,0 +1,38 @@
+"""A hash of what an H100 gave for each kernel. On an sm_90 card, this rewrites the record:
+
+PYTHONPATH=src:tests python -m compiled.answers
+"""
+
+import importlib.util
+from pathlib import Path
+
+from hardware import answers
+
+from compiled import suite
+from warpsmith.runtime import load, open_device
+
+RECORD = Path(__file__).with_name("answers.txt")
+
+
+def triton_cases():
+    return importlib.import_module("compiled.triton_kernels").CASES if importlib.util.find_spec("triton") else {}
+
+
+def main():
+    device, digests = open_device("cuda"), answers.read(RECORD)
+
+    def record(name, case, kernels):
+        arrays = [device.upload(each) for each in case.arguments()]
+        case.launch(kernels, arrays)
+        digests[name] = [answers.digest(arrays[-1].read())]
+
+    kernels = load(suite.cubin(tuple(suite.CASES), "sm_90"))
+    for name, case in suite.CASES.items():
+        record(name, case, kernels)
+    for name, case in triton_cases().items():
+        record(name, case, case.compiled("sm_90"))
+    answers.write(RECORD, device.name, digests, by="tests/compiled/answers.py")
+
+
+if __name__ == "__main__":
+    main()

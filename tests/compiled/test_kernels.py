@@ -1,0 +1,102 @@
+"""What nvcc and Triton make of our kernels gives NumPy's answer in the emulator, and on sm_90 an H100's very bits."""
+
+import numpy as np
+import pytest
+from hardware import answers
+
+import warpsmith as ws
+from compiled import suite
+from compiled.answers import RECORD, triton_cases
+from compiled.case import assert_matches
+from support.vendor import nvcc
+
+ARCHS = ["sm_86", "sm_90"]
+RECORDED = answers.read(RECORD)
+FUEL = 50_000
+
+
+def run(case, kernels):
+    arguments = case.arguments()
+    with ws.emulate(next(iter(kernels.values())).image.chip, fuel=FUEL):
+        case.launch(kernels, arguments)
+    assert_matches(case, arguments[-1])
+    return [answers.digest(arguments[-1])]
+
+
+def group_of(name, arch, *options):
+    group = next(cases for cases in suite.GROUPS.values() if suite.CASES[name] in cases)
+    return ws.load(suite.cubin(tuple(case.name for case in group), arch, *options))
+
+
+@pytest.mark.parametrize("name", suite.CASES)
+@pytest.mark.parametrize("arch", ARCHS)
+def test_cuda(arch, name):
+    digest = run(suite.CASES[name], group_of(name, arch))
+    assert arch != "sm_90" or digest == RECORDED[name]
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_triton(arch):
+    pytest.importorskip("triton")
+    digests = {name: run(case, case.compiled(arch)) for name, case in triton_cases().items()}
+    assert arch != "sm_90" or digests == {name: RECORDED[name] for name in digests}
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_debug_builds_whose_functions_have_sections_of_their_own(arch):
+    names = ("divide_float", "divergent_calls", "recursion", "function_table", "generic_pointers", "constant_table")
+    kernels = ws.load(suite.cubin(names, arch, "-G"))
+    for name in names:
+        run(suite.CASES[name], kernels)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_a_jump_through_a_table(arch):
+    source = r"""
+        extern "C" __global__ void jump(int *x) {
+            asm("{ all: .branchtargets one, two, three; brx.idx %0, all;"
+                "one: add.s32 %0, %0, 10; two: mul.lo.s32 %0, %0, 7; three: sub.s32 %0, %0, 1; }"
+                : "+r"(x[threadIdx.x]));
+        }
+    """
+    x = np.arange(40, dtype=np.int32) % 3
+    ws.load(nvcc(source, arch))["jump"].launch(x, grid=1, block=40)
+    assert x.tolist() == ([69, 6, 1] * 14)[:40]
+
+
+@pytest.fixture(scope="module")
+def oddities():
+    source = """
+        #include <cstdio>
+        __device__ int launches = 40;
+        extern "C" __global__ void count(int *out) { *out = ++launches; }
+        extern "C" __global__ void greet(int *out) { printf("%d", *out); }
+        extern "C" __global__ void stop(int *out) { if (*out == 0) __trap(); }
+        __device__ __noinline__ int pick(int *v, int at) { return v[at]; }
+        extern "C" __global__ void overrun(int *out) { int v[9] = {*out}; *out = pick(v, *out) + pick(out, 0); }
+        extern "C" __global__ void unset(int *out) { int v[9]; v[*out] = 1; *out = v[*out + 1 & 7]; }
+        extern "C" __global__ void stray(int *out) { *out = (&launches)[*out + 1]; }
+    """
+    return ws.load(nvcc(source, "sm_90", "-w"))
+
+
+def test_a_global_variable_lasts_between_launches(oddities):
+    out = np.zeros(1, np.int32)
+    for expected in (41, 42):
+        oddities["count"].launch(out, grid=1, block=1)
+        assert out[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("greet", 0, "calls vprintf, which only a GPU's driver provides"),
+        ("stop", 0, "stops itself with a trap"),
+        ("overrun", 100, "is outside the thread's local memory"),
+        ("unset", 0, "local memory that holds no defined value"),
+        ("stray", 100, "offset 404 from the start of buffer .nv.global.init"),
+    ],
+)
+def test_faults_are_named(oddities, name, value, message):
+    with pytest.raises(ws.KernelFault, match=message):
+        oddities[name].launch(np.int32([value]), grid=1, block=1)
