@@ -206,7 +206,7 @@ class Timing:
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
         if reader is _U.R2UR and not self.is_late(reader):
-            reader = _U.ALU
+            reader, ready_early = _U.ALU, writer is _U.WIDE and written is Word.LOW and not self.margins
         elif writer is _U.F16_MMA and reader in (_U.F64, _U.F16_MMA) and self.is_late(_U.F64):
             reader = _U.XU
         elif not self.margins and (file, writer, reader) in _FLOOR_READS:
@@ -237,7 +237,7 @@ class Timing:
     def write_after_read(self, file: File, reader: Unit, writer: Unit) -> int:
         """The distance from a read at issue to a write of the same register."""
         if reader is _U.MMA and file is R and writer not in _PRODUCTS and not self.is_late(writer):
-            return 7
+            return 6 + self.margins
         if reader is _U.UALU and (writer is _U.UMOVE or (writer is _U.UVOTE and self.margins)):
             return 3
         if not self.margins or reader in (_U.F64, _U.F16_MMA) or writer in (_U.F64, _U.USPECIAL):

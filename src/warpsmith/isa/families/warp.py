@@ -38,7 +38,7 @@ S2UR = Op(
 )
 CS2R = Op(
     "CS2R", "d = a clock, or 64 bits of zero",
-    opcode=0x805, unit=Unit.CLOCK, forms=_SPECIAL_FORMS, effect=Effect.FENCE,
+    opcode=0x805, unit=lambda narrow: Unit.ALU if narrow else Unit.CLOCK, forms=_SPECIAL_FORMS, effect=Effect.FENCE,
     slots=lambda narrow: [dst(BITS if narrow else INT64), _SPECIAL],
     mods=[flag("narrow", 80, "32", inverted=True)],
     run=warp.read_clock,
