@@ -1,8 +1,10 @@
 """The kernels that the manual shows."""
 
+import gc
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -172,3 +174,17 @@ def test_nothing_is_scheduled_across_keep_order(device, keep_order):
     np.testing.assert_array_equal(out, x + (x ^ 0x55))
     listing = mix.build("sm_90").listing()
     assert (listing.index("LOP3") > listing.rindex("LDG")) == keep_order
+
+
+def test_a_build_does_not_keep_its_callers_arrays_alive():
+    def first_launch():
+        x = np.zeros(8, np.float32)
+        vector_add().launch(x, x, x, 8, grid=1)
+        return weakref.ref(x)
+
+    vector_add().build("sm_90")
+    gc.disable()
+    try:
+        assert first_launch()() is None
+    finally:
+        gc.enable()

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -68,7 +67,7 @@ class Kernel:
 
     def _compile(self, chip: Chip, frugal: bool) -> Built:
         function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
-        k = Builder(Trace(function, sys._getframe()), self.threads)
+        k = Builder(Trace(function, Kernel._compile.__code__), self.threads)
         signature = Signature(self._parameters, k)
         if self.function(k, *signature.arguments) is not None:
             raise BuildError(f"kernel {self.name} returns a value; store results through a pointer instead")

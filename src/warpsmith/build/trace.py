@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
 from warpsmith.errors import BuildError
 from warpsmith.isa.op import Variant
@@ -19,8 +19,8 @@ Word = Ref | int | Reg
 
 
 class Trace:
-    def __init__(self, function: Function, root: FrameType) -> None:
-        """`root` is the frame that calls the kernel's function, where origins stop."""
+    def __init__(self, function: Function, root: CodeType) -> None:
+        """`root` calls the kernel's function, and origins stop at it. Its frame would keep its callers' arrays alive."""
         self.function, self._root = function, root
         self.chip = function.chip
         self._entry = Block(Scope())
@@ -30,7 +30,7 @@ class Trace:
     def origin(self) -> Origin:
         stack = []
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not self._root:
+        while frame is not None and frame.f_code is not self._root:
             names = frame.f_globals
             if names.get("__package__") not in _BUILDER and names.get("__name__") not in _PLUMBING:
                 stack.append((frame.f_code, frame.f_lasti))
