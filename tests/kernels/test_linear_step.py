@@ -85,7 +85,7 @@ def test_sequential_order_is_the_definition(device, shape):
     assert_same_words(run(device, *arrays), definition(*arrays, ETA))
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (64, 64), (4200, 4), (16500, 1), (3, 4096), (3, 16388), (2, 8195)])
+@pytest.mark.parametrize("shape", [*SHAPES, (64, 64), (4200, 4), (16500, 1), (3, 4096), (3, 16388), (2, 8195), (256, 8195)])
 def test_tree_order(device, shape):
     arrays = problem(*shape)
     assert_tree_step(run(device, *arrays, order="tree"), *arrays)
@@ -149,7 +149,7 @@ def test_in_a_plan(device, order):
     assert_same_words([each.read() for each in results], run(device, *arrays, order))
 
 
-@pytest.mark.parametrize("shape", [(4096, 4096), (1031, 4099), (70001, 36), (5, 70000)])
+@pytest.mark.parametrize("shape", [(4096, 4096), (1031, 4099), (70001, 36), (5, 70000), (300, 20001)])
 def test_large_steps(gpu, shape):
     arrays = problem(*shape)
     assert_same_words(run(gpu, *arrays), definition(*arrays, ETA))

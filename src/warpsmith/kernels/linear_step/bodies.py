@@ -49,13 +49,17 @@ def held_rows(step: Step, tiling: Tiling) -> None:
         segment.update(y - target)
 
 
-def long_rows(step: Step, tiling: Tiling) -> None:
-    """y in tree order, a block to a row."""
+def long_rows(step: Step, tiling: Tiling, updates: bool) -> None:
+    """y in tree order, a block to a row. If it `updates`, it then reads the row again, from the L2 cache."""
     k = step.k
     total = k.var(F32, 0.0)
     with k.loop(0, step.columns, tiling.columns) as start:
         total.set(total + Segment(step, tiling, k.block_id.x, start, cache="normal").dot())
-    _store_sum(step, tiling, k.block_id.x, total.get())
+    y = _store_sum(step, tiling, k.block_id.x, total.get())
+    if updates:
+        error, last = y - step.target(k.block_id.x), (step.columns - 1) // tiling.columns * tiling.columns
+        with k.loop(0, step.columns, tiling.columns) as back:
+            Segment(step, tiling, k.block_id.x, last - back).update(error)
 
 
 def loss_tree(step: Step, blocks: int = 1) -> None:

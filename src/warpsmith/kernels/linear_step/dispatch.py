@@ -23,6 +23,7 @@ _THREADS = 256
 _VECTOR_BYTES = 16
 _STAGED_WEIGHTS = 4096  # by a block at a time; two blocks on an SM then keep its memory busy
 _UPDATE_LANES = 64
+_MANY_ROWS = 256  # enough that a block for each keeps the memory busy
 _TALL_ROWS = 2**14  # above this, one block sums the loss more slowly than many and a further launch
 _LOSS_SPAN = 2 * (_THREADS - WARP_SIZE)
 
@@ -94,10 +95,9 @@ def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
     threads = tiling.lanes if tiling.lanes > WARP_SIZE else _THREADS
     grid = -(-rows * tiling.lanes // threads)
     if columns > tiling.columns:
-        return [
-            _Pass(make_kernel(threads, layout, bodies.long_rows, tiling), grid),
-            _update(rows, columns, layout, bodies.loss_tree),
-        ]
+        fills_gpu = rows >= _MANY_ROWS
+        rest = _loss_alone(rows) if fills_gpu else _update(rows, columns, layout, bodies.loss_tree)
+        return [_Pass(make_kernel(threads, layout, bodies.long_rows, tiling, fills_gpu), grid), rest]
     if grid == 1:
         return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
     return [_Pass(make_kernel(threads, layout, bodies.held_rows, tiling), grid), _loss_alone(rows)]
