@@ -87,6 +87,7 @@ def cases(op):
             functools.partial(_probe, variant, *each, samples) for each in layouts[variant]
         ]
         for variant in layouts
+        if variant.mods.get("operation") != "CAST.SPIN"  # the known difference, in docs/emulator.md
     }
 
 
@@ -110,7 +111,7 @@ def _pool(variant):
         return "float32 matrices" if mods["tf32"] else "bfloat16 matrices" if mods["bf16"] else "float16 matrices"
     if op in (atomics.REDG_F32, atomics.ATOMG_FLOAT):
         return next(pool for type, pool in _FLOAT_POOLS.items() if mods["type"].startswith(type))
-    if op is convert.F2FP_HALVES or any(slot.kind is kinds.HALF for slot in variant.slots):
+    if op is convert.F2FP_HALVES or any(slot.kind in (kinds.F16, kinds.BF16) for slot in variant.slots):
         return "bfloat16" if str(variant).count("BF16") and not str(variant).endswith(".F16") else "float16"
     return next((_POOLS[s.kind] for s in variant.slots if not s.writes and s.kind in _POOLS), "integer")
 

@@ -11,6 +11,7 @@ import numpy as np
 from warpsmith.isa import kinds
 from warpsmith.isa.fields import base_width
 from warpsmith.isa.kinds import Array
+from warpsmith.isa.meaning.rounding import widen
 from warpsmith.isa.operands import UP, UR, Const, Mem, Operand, P, R, Reg
 from warpsmith.isa.slots import Slot
 
@@ -72,9 +73,12 @@ def file_writer(predicates: Sequence[Reg]) -> Writer:
 
 def nan_sparing_reader(slot: Slot, operand: Operand) -> Reader:
     """For an instruction that reads or writes a float64: there, signs and bars leave a NaN as it is."""
-    if not (isinstance(operand, Reg | Const) and slot.kind.floats and (operand.sign or operand.abs)):
+    is_half = slot.kind in (kinds.F16, kinds.BF16)
+    if not (isinstance(operand, Reg | Const) and (slot.kind.floats or is_half) and (operand.sign or operand.abs)):
         return reader(slot, operand)
     plain, signed = reader(slot, replace(operand, sign="", abs=False)), reader(slot, operand)
+    if is_half:
+        return lambda wave: np.where(np.isnan(widen(bits := plain(wave), slot.kind is kinds.BF16)), bits, signed(wave))
     return lambda wave: np.where(np.isnan(value := plain(wave)), value, signed(wave))
 
 

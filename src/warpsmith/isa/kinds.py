@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,6 +59,8 @@ class Kind:
     """Whether an immediate prints with a minus sign."""
     floats: tuple[FloatFormat, ...] = ()
     """The floats that a 32-bit immediate holds, the high one first."""
+    high_immediate: bool = False
+    """Whether an immediate is the high word of 64 bits, with zeros below it."""
 
     def present(self, raw: Array, operand: object) -> Array:
         """What a meaning function receives for an operand whose register or immediate holds `raw`."""
@@ -81,7 +83,7 @@ class Kind:
         if self.width == 1:
             return np.full((1, 1), bits, np.uint32)
         extended = bits | -(bits >> 31 & self.signed) % 2**32 << 32
-        return np.full((1, 1), bits << 32 if self.floats else extended, np.uint64)
+        return np.full((1, 1), bits << 32 if self.high_immediate else extended, np.uint64)
 
 
 def _invert(raw: Array, operand: Reg | Const) -> Array:
@@ -105,6 +107,7 @@ def _float_signs(sign_bits: int) -> Callable[[Array, Reg | Const], Array]:
     return modify
 
 
+_DOUBLE = FloatFormat("d", 32, quiet_bit=19)
 _HALF = FloatFormat("e", 16, quiet_bit=9)
 _BRAIN = FloatFormat("f", 16, quiet_bit=6)
 
@@ -112,10 +115,13 @@ PRED = Kind("predicate", _invert)
 BITS = Kind("bits", _negate)
 INT = Kind("integer", _negate, signed=True)
 INT64 = Kind("64-bit integer", _negate, width=2, signed=True)
+CONVERTED_U64 = Kind("64-bit integer", _negate, width=2, high_immediate=True)
+CONVERTED_S64 = replace(CONVERTED_U64, signed=True)
 F32 = Kind("float32", _float_signs(1 << 31), np.float32, floats=(FloatFormat("f", 32, quiet_bit=22),))
-F64 = Kind("float64", _float_signs(1 << 63), np.float64, 2, floats=(FloatFormat("d", 32, quiet_bit=19),))
+F64 = Kind("float64", _float_signs(1 << 63), np.float64, 2, floats=(_DOUBLE,), high_immediate=True)
 F64_HIGH = Kind("high word of a float64", F32.modify, floats=F64.floats)
-HALF = Kind("16-bit float", _float_signs(1 << 15))
+F16 = Kind("float16", _float_signs(1 << 15))
+BF16 = Kind("bfloat16", F16.modify)
 F16X2 = Kind("float16 pair", _float_signs(0x80008000), floats=(_HALF, _HALF))
 BF16X2 = Kind("bfloat16 pair", _float_signs(0x80008000), floats=(_BRAIN, _BRAIN))
 WORDS = Kind("words", _invert)

@@ -151,7 +151,8 @@ def late_src(name: str, kind: Kind, sign: str = "", *, abs: bool = False, width:
 def float_source(type: str) -> Slot:
     """Source `b` of a conversion or a special function. A 16-bit float is either half of its register."""
     if type.endswith("16"):
-        return replace(late_src("b", kinds.HALF, "-", abs=True), selectors={"": 0, "H1": 1 << 60}, immediate=False)
+        kind = kinds.BF16 if type == "BF16" else kinds.F16
+        return replace(late_src("b", kind, "-", abs=True), selectors={"": 0, "H1": 1 << 60}, immediate=False)
     return late_src("b", kinds.F64 if type == "F64" else kinds.F32, "-", abs=True)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from warpsmith.isa.chips import AMPERE, EVERY, FROM_ADA, HOPPER, SM80, Chip
-from warpsmith.isa.kinds import BITS, F32, F64, INT, INT64, Kind
+from warpsmith.isa.kinds import BITS, CONVERTED_S64, CONVERTED_U64, F32, F64, INT, INT64, Kind
 from warpsmith.isa.meaning import convert
 from warpsmith.isa.modifiers import FTZ, ROUND, Modifier, Setting, choice, flag, hopper_only, unmodelled, word
 from warpsmith.isa.op import Op
@@ -53,9 +53,9 @@ def _float_result(type: str) -> Slot:
 
 
 def _integer_source(type: str) -> Slot:
-    kinds: dict[str, Kind] = {"S32": INT, "S64": INT64}
+    kinds: dict[str, Kind] = {"S32": INT, "S64": CONVERTED_S64, "U64": CONVERTED_U64}
     selectors = {"8": byte_selectors(60), "16": {"": 0, "H1": 1 << 60}}.get(type[1:])
-    slot = late_src("b", kinds.get(type, BITS), width=2 if type.endswith("64") else 1)
+    slot = late_src("b", kinds.get(type, BITS))
     return replace(slot, selectors=selectors, immediate=False) if selectors else slot
 
 
@@ -198,6 +198,7 @@ F2IP = Op(
         choice("to", 76, ["U8", "S8"]), word("F32"), choice("rnd", 78, {"ROUND": 0, "TRUNC": 3}, "ROUND"),
         flag("ntz", 74), flag("relu", 75),
     ],
+    covers=lambda to, relu: to == "S8" or not relu,  # an H100 takes the other for an illegal instruction
     run=convert.pack_bytes,
     examples=["F2IP.S8.F32.NTZ R0, R1, R2, RZ"],
 )

@@ -40,7 +40,7 @@ def _combiner(operation: str, type: str) -> _Combine:
     if type.startswith("F32"):
         return _viewed(F32, lambda old, new: canonical(flush(flush(old) + flush(new))))
     if type.startswith("F64"):
-        return _viewed(F64, _drawn(fp64.add, rnd="RN"))
+        return _viewed(F64, fp64.add_in_memory)
     if "F16" in type:
         bf16, minimum = type.startswith("B"), np.full(1, operation == "MIN")
         if operation == "ADD":

@@ -33,7 +33,7 @@ def _limits(type: str) -> "np.iinfo[np.integer]":
 
 
 def _value(b: Array, type: str, ftz: bool = False) -> Array:
-    """A source as a NumPy float. Only float32 is ever flushed."""
+    """A source as a NumPy float."""
     if type.endswith("16"):
         return widen(b, type == "BF16")
     return flush(b) if ftz and type == "F32" else b
@@ -71,8 +71,9 @@ def _clamped(x: Array, to: str, rnd: str, ntz: bool) -> Array:
     result = np.clip(whole, limits.min, limits.max).astype(limits.dtype)
     if limits.bits == 64:  # the greatest is no float64
         result = np.where(whole >= limits.max, limits.max, result)
-    result = np.where(np.isnan(x), 0 if ntz else limits.min or 1 << limits.bits - 1, result)
-    return result if limits.bits >= 32 else result.astype(np.int32)
+    result = result.astype(np.int32 if limits.bits < 32 else limits.dtype)
+    # A NaN sets the top bit of the type alone: in 8 and 16 bits it is not extended as a sign.
+    return np.where(np.isnan(x), 0 if ntz else np.ones(1, result.dtype) << limits.bits - 1, result)
 
 
 def float_to_integer(b: Array, to: str, rnd: str, ftz: bool, source: str = "F32", ntz: bool = True) -> Results:
@@ -100,10 +101,19 @@ def change_width(b: Array, types: str, rnd: str, ftz: bool) -> Results:
     yield flush(result) if ftz and to == "F32" else result
 
 
+def _flush_half(bits: Array, type: str) -> Array:
+    exponent = 0x7FFF & -(1 << FORMATS[type].fraction_bits)
+    return np.where(bits & exponent, bits, bits & 0x8000)
+
+
 def change_narrow_width(b: Array, types: str, rnd: str, ftz: bool) -> Results:
     to, source = types.split(".")
-    value = _value(b, source, ftz)
-    yield canonical(value) if to == "F32" else _float(value.astype(F64), to, rnd)
+    value = _value(_flush_half(b, source) if ftz and source != "F32" else b, source, ftz)
+    if to == "F32":
+        yield canonical(value)
+    else:
+        result = _float(value.astype(F64), to, rnd)
+        yield _flush_half(result, to) if ftz else result
 
 
 def _limited(x: Array, to: str, rnd: str, satfinite: bool, relu: bool) -> Array:
@@ -154,7 +164,7 @@ def to_tf32(b: Array, rnd: str, relu: bool) -> Results:
 
 
 def pack_bytes(a: Array, b: Array, c: Array, to: str, rnd: str, ntz: bool, relu: bool) -> Results:
-    high, low = (_clamped(np.maximum(x, 0) if relu else x, to, rnd, ntz).astype(U32) & 0xFF for x in (a, b))
+    high, low = (_clamped(np.fmax(x, 0) if relu else x, to, rnd, ntz).astype(U32) & 0xFF for x in (a, b))
     yield c.view(U32) << 16 | high << 8 | low
 
 

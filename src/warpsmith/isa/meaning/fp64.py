@@ -30,19 +30,24 @@ def compare(a: Array, b: Array, q: Array, cmp: str, combine: str) -> Results:
     if cmp not in ("MIN", "MAX"):
         yield from fp32.compare(a, b, q, cmp, combine)
         return
-    low, high = (a, b) if cmp == "MIN" else (b, a)
-    wins = (low < high) | (low == high) & np.signbit(low) & ~np.signbit(high)
-    yield LOGIC[combine](wins | np.isnan(b) & ~np.isnan(a), q)
-    yield LOGIC[combine](np.isnan(a) & np.isnan(b), q)
+    greater = (a > b) | (a == b) & ~np.signbit(a) & np.signbit(b)
+    wins = greater if cmp == "MAX" else ~greater
+    yield LOGIC[combine]((wins | np.isnan(b)) & ~np.isnan(a), q)
+    yield np.isnan(a) & np.isnan(b)
 
 
-def _with_payload(result: Array, *by_priority: Array) -> Array:
+def add_in_memory(old: Array, new: Array) -> Array:
+    """The adder of the atomics passes a signalling NaN on as it is."""
+    return _with_payload(old + new, new, old, quiet=0)
+
+
+def _with_payload(result: Array, *by_priority: Array, quiet: int = _QUIET) -> Array:
     """Gives each NaN result the bits of the first operand that is a NaN."""
     if not np.isnan(result).any():
         return result
     result = np.where(np.isnan(result), _INVALID, result)
     for operand in reversed(by_priority):
-        result = np.where(np.isnan(operand), (operand.view(U64) | _QUIET).view(F64), result)
+        result = np.where(np.isnan(operand), (operand.view(U64) | quiet).view(F64), result)
     return result
 
 
