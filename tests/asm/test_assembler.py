@@ -190,3 +190,11 @@ def test_mangled_text_is_refused_or_assembles_to_words_that_round_trip():
         assert assemble(text, "sm_90") == words
         accepted += 1
     assert 300 < accepted < 4000
+
+
+def test_the_reuse_flag_that_nvdisasm_hides_on_a_sparse_product_is_a_mark_of_the_prefix():
+    word = (0x248FE20000081A040000028C8804723C).to_bytes(16, "little")
+    text = disassemble(word, "sm_90a")
+    assert text.startswith("[---R:B")
+    assert "HMMA.SP" in text
+    assert assemble(text, "sm_90a") == word

@@ -85,7 +85,9 @@ def test_sequential_order_is_the_definition(device, shape):
     assert_same_words(run(device, *arrays), definition(*arrays, ETA))
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (64, 64), (4200, 4), (16500, 1), (3, 4096), (3, 16388), (2, 8195), (256, 8195)])
+@pytest.mark.parametrize(
+    "shape", [*SHAPES, (64, 64), (4200, 4), (16500, 1), (3, 4096), (3, 16388), (2, 8195), (256, 8195)]
+)
 def test_tree_order(device, shape):
     arrays = problem(*shape)
     assert_tree_step(run(device, *arrays, order="tree"), *arrays)

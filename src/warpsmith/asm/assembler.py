@@ -166,14 +166,14 @@ def _parse_prefix(text: str) -> tuple[Ctl, str]:
 
 def _with_reuse(instruction: Instruction, marks: str) -> Instruction:
     """Older `.cuasm` prefixes start with a mark for each port whose register is reused, or with a batch mark."""
-    if instruction.variant.takes_batch and marks.endswith("-"):
-        batch = sum(1 << port for port, mark in enumerate(marks) if mark == "R")
-        return replace(instruction, ctl=decode_control(instruction.ctl.bits | batch << BATCH_SHIFT))
-    operands = list(instruction.operands)
+    operands, ctl = list(instruction.operands), instruction.ctl
     ports = {slot.port: at for at, slot in enumerate(instruction.variant.slots)}
     for port in (port for port, mark in enumerate(marks) if mark == "R"):
+        if bit := 1 << BATCH_SHIFT + port & instruction.variant.marks:
+            ctl = decode_control(ctl.bits | bit)
+            continue
         operand = operands[ports[port]] if port in ports else None
         if not isinstance(operand, Reg):
             raise EncodingError(f"reuse mark {port + 1} of the prefix has no register to apply to")
         operands[ports[port]] = replace(operand, reuse=True)
-    return replace(instruction, operands=tuple(operands))
+    return replace(instruction, operands=tuple(operands), ctl=ctl)

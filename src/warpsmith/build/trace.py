@@ -20,7 +20,7 @@ Word = Ref | int | Reg
 
 class Trace:
     def __init__(self, function: Function, root: CodeType) -> None:
-        """`root` calls the kernel's function, and origins stop at it. Its frame would keep its callers' arrays alive."""
+        """Origins stop at `root`, which calls the kernel. Holding its frame would keep its callers' arrays alive."""
         self.function, self._root = function, root
         self.chip = function.chip
         self._entry = Block(Scope())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from warpsmith.errors import EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES, Chip
-from warpsmith.isa.control import BATCH_MASK, CONTROL_MASK, decode_control
+from warpsmith.isa.control import BATCH_MASK, BATCH_SHIFT, CONTROL_MASK, METADATA_MARK, decode_control
 from warpsmith.isa.fields import Field, union
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
@@ -26,7 +26,7 @@ def encode(instruction: Instruction, chip: Chip) -> int:
     word = layout.bits | encode_guard(instruction.guard, variant.op) | instruction.ctl.bits
     for slot, field, operand in zip(variant.slots, layout.fields, operands, strict=True):
         word |= encode_operand(variant.op, slot, field, operand)
-    if instruction.ctl.batch and not variant.takes_batch:
+    if instruction.ctl.batch << BATCH_SHIFT & ~variant.marks:
         raise EncodingError(f"{variant.op.name} has reuse flags where a batch mark would go")
     if layout.clash and word & layout.clash == layout.clash:
         both = " and ".join(variant.op.one_sign)
@@ -73,12 +73,12 @@ def decode(word: int, chip: Chip) -> Instruction | None:
     try:
         ctl = decode_control(word & CONTROL_MASK)
         body = _decode_body(word & ~CONTROL_MASK, chip)
-        if body is None and word & BATCH_MASK:
-            ctl = decode_control(word & (CONTROL_MASK | BATCH_MASK))
-            body = _decode_body(word & ~(CONTROL_MASK | BATCH_MASK), chip)
+        if body is None and (marks := word & METADATA_MARK or word & BATCH_MASK):
+            ctl = decode_control(word & CONTROL_MASK | marks)
+            body = _decode_body(word & ~(CONTROL_MASK | marks), chip)
     except EncodingError:
         return None
-    if body is None or (ctl.batch and not body[0].takes_batch):
+    if body is None or (ctl.batch and ctl.batch << BATCH_SHIFT & ~body[0].marks):
         return None
     return Instruction(*body, ctl) if ctl.write is None or body[0].takes_write_scoreboard else None
 

@@ -12,6 +12,8 @@ CONTROL_MASK = 0x1FFFF << CONTROL_SHIFT
 BATCH_SHIFT = 122
 BATCH_MASK = 7 << BATCH_SHIFT
 """The reuse flags. On an instruction that has none, they mark it as part of a batch."""
+METADATA_MARK = 8 << BATCH_SHIFT
+"""A fourth flag, which nvdisasm does not show. It is seen only on sparse products, whose fourth source is metadata."""
 MAX_STALL = 15
 LONG_STALL = 12  # from here up, and at 0, a stall counts only with the yield flag
 PAUSE_CYCLES = 24  # stall 0 with yield is a long pause: ptxas -O0 relies on it to cover an HMMA
@@ -48,6 +50,7 @@ class Ctl:
     """Held until the results have been written."""
     yields: bool
     batch: int
+    """The four reuse flags, where no operand shows them."""
     bits: int
 
     def __init__(
@@ -63,8 +66,8 @@ class Ctl:
         """`yields` defaults to true just where the stall would not count without it."""
         if not isinstance(stall, int) or not 0 <= stall <= MAX_STALL:
             raise EncodingError(f"stall must be 0 to {MAX_STALL}, got {stall!r}")
-        if batch not in range(8):
-            raise EncodingError(f"batch must be 0 to 7, got {batch!r}")
+        if batch not in range(16):
+            raise EncodingError(f"batch must be 0 to 15, got {batch!r}")
         yields = not 0 < stall < LONG_STALL if yields is None else yields
         awaited = frozenset(_scoreboard("wait", number) for number in wait)
         put = object.__setattr__
@@ -101,7 +104,7 @@ def _scoreboard(role: str, number: int) -> Scoreboard:
 
 @functools.cache
 def decode_control(bits: int) -> Ctl:
-    """The control word of `word & CONTROL_MASK`, and of the bits of `BATCH_MASK` if they are given too."""
+    """The control word of `word & CONTROL_MASK`, and of the marks above it if they are given too."""
     code = bits >> CONTROL_SHIFT
     write, read = code >> 5 & 7, code >> 8 & 7
     return Ctl(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from warpsmith.errors import EncodingError
 from warpsmith.isa.chips import EVERY, Chip
-from warpsmith.isa.control import CONTROL_MASK
+from warpsmith.isa.control import BATCH_MASK, CONTROL_MASK, METADATA_MARK
 from warpsmith.isa.fields import ConstField, Field, RegField, ones
 from warpsmith.isa.modifiers import Modifier, Setting
 from warpsmith.isa.operands import File, Operand, P, Reg
@@ -179,7 +179,9 @@ class Variant:
         self.takes_write_scoreboard = self.unit is not Unit.WARPGROUP and (
             any(slot.writes for slot in self.slots) or op.stores is None or op.loads is not None
         )
-        self.takes_batch = all(slot.port is None for slot in self.slots)
+        has_ports = any(slot.port is not None for slot in self.slots)
+        self.marks = METADATA_MARK * ("metadata" in self.position) if has_ports else BATCH_MASK
+        """The reuse flags that belong to its control word."""
         self.modelled = (
             op.run is not None
             and all(mod.modelled is None or mods[name] in mod.modelled for name, mod in op.settings.items())
