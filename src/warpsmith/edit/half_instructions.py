@@ -37,7 +37,7 @@ def twin_of(instruction: Instruction) -> Instruction | None:
         return replace(instruction, variant=variant.but(to="BF16"))
     if variant.op is HMMA and ".F32" in repr(variant):
         return replace(instruction, variant=variant.but(bf16=True))
-    pair = instruction["b"] if variant.op is HADD2_F32 and variant.runs(instruction.operands) else None
+    pair = instruction["b"] if variant is HADD2_F32() and variant.runs(instruction.operands) else None
     if isinstance(pair, Reg) and pair.file is R and not (pair.sign or pair.abs):
         selector = _WIDEN_HIGH if pair.halves == "H1_H1" else _WIDEN_LOW
         # Both read the pair through the third port, so a reuse flag keeps its meaning.
