@@ -15,6 +15,7 @@ from warpsmith.isa.meaning.rounding import (
     U64,
     canonical,
     flush,
+    flush_halves,
     narrow,
     redirect,
     round_to,
@@ -101,19 +102,14 @@ def change_width(b: Array, types: str, rnd: str, ftz: bool) -> Results:
     yield flush(result) if ftz and to == "F32" else result
 
 
-def _flush_half(bits: Array, type: str) -> Array:
-    exponent = 0x7FFF & -(1 << FORMATS[type].fraction_bits)
-    return np.where(bits & exponent, bits, bits & 0x8000)
-
-
 def change_narrow_width(b: Array, types: str, rnd: str, ftz: bool) -> Results:
     to, source = types.split(".")
-    value = _value(_flush_half(b, source) if ftz and source != "F32" else b, source, ftz)
+    value = _value(flush_halves(b, source == "BF16") if ftz and source != "F32" else b, source, ftz)
     if to == "F32":
         yield canonical(value)
     else:
         result = _float(value.astype(F64), to, rnd)
-        yield _flush_half(result, to) if ftz else result
+        yield flush_halves(result, to == "BF16") if ftz else result
 
 
 def _limited(x: Array, to: str, rnd: str, satfinite: bool, relu: bool) -> Array:

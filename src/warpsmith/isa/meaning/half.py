@@ -8,7 +8,16 @@ from warpsmith.isa.kinds import Array
 from warpsmith.isa.meaning import Results
 from warpsmith.isa.meaning.fp32 import compare, extremum
 from warpsmith.isa.meaning.integer import LOGIC
-from warpsmith.isa.meaning.rounding import F64, canonical, narrow, saturate, sum_to_odd, to_odd_float32, widen
+from warpsmith.isa.meaning.rounding import (
+    F64,
+    canonical,
+    flush_halves,
+    narrow,
+    saturate,
+    sum_to_odd,
+    to_odd_float32,
+    widen,
+)
 
 
 def _pairwise(function: Callable[..., Array], bf16: bool, *pairs: Array) -> Array:
@@ -21,13 +30,6 @@ def _fused(a: Array, b: Array, c: Array) -> Array:
     return to_odd_float32(sum_to_odd(np.multiply(a, b, dtype=F64), c.astype(F64)))
 
 
-def _flushed(pair: Array) -> Array:
-    """Float16 subnormals become zeros of the same sign."""
-    normal = (pair & 0x7C007C00) + 0x7C007C00 >> 15 & 0x10001
-    flushed: Array = pair & (normal * 0x7FFF | 0x80008000)
-    return flushed
-
-
 def _unless_tiny(x: Array) -> Array:
     """A result is flushed if it stays below the least normal number when rounded to all 11 bits."""
     return np.where(np.abs(x) < 2.0**-14 - 2.0**-26, x * 0, x)
@@ -35,7 +37,7 @@ def _unless_tiny(x: Array) -> Array:
 
 def _arithmetic(function: Callable[..., Array], pairs: list[Array], bf16: bool, ftz: bool, sat: bool) -> Array:
     if ftz:
-        result = _pairwise(lambda *halves: _unless_tiny(function(*halves)), bf16, *map(_flushed, pairs))
+        result = _pairwise(lambda *halves: _unless_tiny(function(*halves)), bf16, *map(flush_halves, pairs))
     else:
         result = _pairwise(function, bf16, *pairs)
     return _pairwise(saturate, bf16, result) if sat else result
@@ -71,7 +73,7 @@ def min_max3(a: Array, b: Array, c: Array, minimum: Array, bf16: bool, ftz: bool
 
 def _compared(a: Array, b: Array, q: Array, bf16: bool, cmp: str, ftz: bool, combine: str) -> list[Array]:
     if ftz:
-        a, b = _flushed(a), _flushed(b)
+        a, b = flush_halves(a), flush_halves(b)
     return [np.asarray(next(compare(widen(a >> at, bf16), widen(b >> at, bf16), q, cmp, combine))) for at in (0, 16)]
 
 

@@ -49,6 +49,14 @@ def flush(x: Array) -> Array:
     return np.where(small, np.copysign(F32(0), x), x) if small.any() else x
 
 
+def flush_halves(pair: Array, bf16: bool = False) -> Array:
+    """The same for each 16-bit float of a word."""
+    exponents = 0x7F807F80 if bf16 else 0x7C007C00
+    normal = (pair & exponents) + exponents >> 15 & 0x10001
+    flushed: Array = pair & (normal * 0x7FFF | 0x80008000)
+    return flushed
+
+
 def saturate(x: Array) -> Array:
     return np.where(x > 0, np.minimum(x, 1), 0)
 
