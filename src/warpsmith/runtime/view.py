@@ -50,6 +50,17 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
+def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, ...]]:
+    """Each axis as its length and its stride in each array, with neighbours joined where they line up in all."""
+    axes: list[tuple[int, ...]] = []
+    for length, *own in zip(shape, *strides, strict=True):
+        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], own, strict=True)):
+            axes[-1] = (axes[-1][0] * length, *own)
+        elif length != 1:
+            axes.append((length, *own))
+    return axes or [(1, *[0] * len(strides))]
+
+
 def overlap(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
 

@@ -14,6 +14,7 @@ from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
 from warpsmith.runtime import Dims, view_of
+from warpsmith.runtime.view import merged_axes
 
 MAX_VOCABULARY = 2**30
 MAX_ROWS = 2**31 - 1
@@ -96,7 +97,7 @@ def _choose(
 ) -> _Choice:
     _check(shape, dtype, target_shape, target_dtype)
     rows, vocabulary = math.prod(target_shape), shape[-1]
-    axes = _merged_axes(target_shape, strides[:-1], target_strides)
+    axes = _row_axes(target_shape, strides[:-1], target_strides)
     nested = len(axes) == 2
     (_, *outer), (inner, *within) = axes if nested else [(1, 0, 0), *axes]
     # Wide accesses need each row of the logits to be misaligned exactly as its row of the gradient is.
@@ -131,14 +132,8 @@ def _check(
         raise LaunchError(f"logits can have at most {MAX_ROWS} rows, got {math.prod(target_shape)}")
 
 
-def _merged_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Each axis as its length and its stride in each array, with neighbours joined where they line up."""
-    axes: list[tuple[int, ...]] = []
-    for length, *own in zip(shape, *strides, strict=True):
-        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], own, strict=True)):
-            axes[-1] = (axes[-1][0] * length, *own)
-        elif length != 1:
-            axes.append((length, *own))
+def _row_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[tuple[int, ...]]:
+    axes = merged_axes(shape, *strides)
     if len(axes) > 2 and 0 not in shape:
         raise LaunchError("the rows of logits and targets need more than two strides; pass contiguous copies")
-    return axes[:2] or [(1, 0, 0)]
+    return axes[:2]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from warpsmith.runtime.view import dense_strides
+from warpsmith.runtime.view import dense_strides, merged_axes
 
 VECTOR_BYTES = 16
 THREADS = 256
@@ -83,7 +83,7 @@ class Launching(NamedTuple):
 
 def plan_layout(shape: Sequence[int], arrays: Sequence[Array], registers: int, operations: int) -> Launching:
     """For a program with this many registers and operations for each element."""
-    lengths, strides = merged_axes(shape, [array.strides for array in arrays])
+    lengths, *strides = map(list, zip(*merged_axes(shape, *(array.strides for array in arrays)), strict=True))
     most = max(1, min(_MOST_ELEMENTS, _MOST_REGISTERS // max(registers, 1), _MOST_OPERATIONS // operations))
     axis = _crossing_axis(lengths, strides, arrays) if most >= _SIDES[0] ** 2 // THREADS else None
     if axis is not None:
@@ -181,18 +181,6 @@ class _Planner:
         loaded = max(self.widest, sum(array.itemsize for array in self.streamed if array.is_read))
         wanted = _BYTES_IN_FLIGHT if self.is_large else VECTOR_BYTES // 2
         return _power_of_two(min(self.most // run, -(-wanted // (run * loaded))))
-
-
-def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
-    """The lengths and each array's strides, with neighbouring axes joined where they line up in all."""
-    axes: list[tuple[int, ...]] = []
-    for length, *own in zip(shape, *strides, strict=True):
-        if axes and all(outer == inner * length for outer, inner in zip(axes[-1][1:], own, strict=True)):
-            axes[-1] = (axes[-1][0] * length, *own)
-        elif length != 1:
-            axes.append((length, *own))
-    lengths, *merged = map(list, zip(*axes or [(1, *[0] * len(strides))], strict=True))
-    return lengths, merged
 
 
 def divisor_of(length: int, is_wide: bool) -> tuple[int, int, int]:
