@@ -7,7 +7,7 @@ import pytest
 
 import warpsmith as ws
 from warpsmith import maths
-from warpsmith.kernels.adamw import AdamW, linear_decay, warmup_and_cosine
+from warpsmith.kernels.adamw import AdamW, warmup_and_cosine, warmup_and_linear
 from warpsmith.kernels.reference.state import state_kernel
 
 
@@ -124,7 +124,10 @@ def cosine_rate(taken):
 
 @pytest.mark.parametrize(
     ("schedule", "rate"),
-    [(linear_decay(0.1, 10), lambda taken: 0.1 * (1 - taken / 10)), (warmup_and_cosine(0.1, 0.01, 3, 8), cosine_rate)],
+    [
+        (warmup_and_linear(0.1, 0.0, 0, 10), lambda taken: 0.1 * (1 - taken / 10)),
+        (warmup_and_cosine(0.1, 0.01, 3, 8), cosine_rate),
+    ],
 )
 def test_adamw_in_a_plan_follows_its_definition(device, schedule, rate):
     optimizer, plan, rng = (

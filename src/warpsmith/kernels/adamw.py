@@ -23,19 +23,31 @@ Schedule = Callable[[Expr], Expr]
 """The learning rate, from the number of steps already taken."""
 
 
-def linear_decay(peak: float, steps: int) -> Schedule:
-    return lambda taken: (steps - taken) * (peak / steps)
+def warmup_and_linear(peak: float, final: float, warmup: int, steps: int) -> Schedule:
+    """Like `warmup_and_cosine`, but falls in a straight line."""
+    slope = (peak - final) / max(steps - warmup, 1)
+    return _scheduled(peak, final, warmup, steps, lambda taken: (steps - taken) * slope + final)
 
 
 def warmup_and_cosine(peak: float, final: float, warmup: int, steps: int) -> Schedule:
     """Reaches `peak` at the last of the `warmup` steps, and stays at `final` once all `steps` are taken."""
 
-    def rate(taken: Expr) -> Expr:
+    def falling(taken: Expr) -> Expr:
         angle = (taken - warmup) * (math.pi / max(steps - warmup, 1))
-        falling = maths.select(taken < steps, final + (maths.cos(angle) + 1) * ((peak - final) / 2), final)
-        return maths.select(taken < warmup, (taken + 1) * (peak / max(warmup, 1)), falling)
+        return final + (maths.cos(angle) + 1) * ((peak - final) / 2)
+
+    return _scheduled(peak, final, warmup, steps, falling)
+
+
+def _scheduled(peak: float, final: float, warmup: int, steps: int, falling: Schedule) -> Schedule:
+    def rate(taken: Expr) -> Expr:
+        later = maths.select(taken < steps, falling(taken), final)
+        return maths.select(taken < warmup, (taken + 1) * (peak / max(warmup, 1)), later)
 
     return rate
+
+
+SCHEDULES = {"cosine": warmup_and_cosine, "linear": warmup_and_linear}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpsmith.kernels import bigram
-from warpsmith.kernels.adamw import AdamW, linear_decay
+from warpsmith.kernels.adamw import AdamW, warmup_and_linear
 from warpsmith.kernels.bigram import BYTES, ROWS_PER_BLOCK
 from warpsmith.kernels.cross_entropy import launch_cross_entropy
 from warpsmith.kernels.record import record_mean
@@ -50,7 +50,7 @@ class Bob:
         plan.launch(bigram.draw_batch, *drawn, grid=-(-batch // ROWS_PER_BLOCK))
         losses, gradient = _cross_entropy(plan, logits, targets, scale=1 / batch)
         plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES)
-        optimizer = AdamW(linear_decay(LEARNING_RATE, steps), beta2=0.99)
+        optimizer = AdamW(warmup_and_linear(LEARNING_RATE, 0.0, 0, steps), beta2=0.99)
         schedule = plan.buffer("schedule", AdamW.SLOTS, np.float64)
         optimizer.record(plan, schedule, table, means, variances, table_gradient)
         plan.launch(record_mean, self._losses, step, losses, batch, batch, LOG_SLOTS, grid=1)

@@ -1,0 +1,102 @@
+"""What the training loop needs of a model, and what it gives one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from warpsmith.kernels.adamw import SCHEDULES, Schedule
+from warpsmith.runtime import Buffer, Device, Plan
+
+LOG_SLOTS = 4096
+"""The most steps that can be taken between two reads of their logs."""
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Trainable(Protocol):
+    @property
+    def state(self) -> Mapping[str, Buffer]:
+        """All that a checkpoint must hold, the count of steps included, under names that never change."""
+
+    @property
+    def logs(self) -> Mapping[str, Buffer]:
+        """Rings of `LOG_SLOTS` float32, in which step t, from 0, writes slot t % `LOG_SLOTS`.
+
+        There is always `loss`. A step that logs a value that is not finite, such as its `gradient_norm`,
+        counts as taken but must leave the weights and moments as they were.
+        """
+
+    def refresh(self) -> None:
+        """Works out again whatever follows from `state`, such as 16-bit weights, after the host has written it."""
+
+    def advance(self, steps: int) -> None:
+        """Starts these steps, with no transfer and no wait."""
+
+    def validation_loss(self) -> float:
+        """In nats a token. It leaves `state` as it was."""
+
+    def weights(self) -> Arrays:
+        """What `model.safetensors` holds."""
+
+    def set_weights(self, weights: Arrays) -> None:
+        """Starts from arrays with the names, shapes and types of `weights()`."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. A step learns from `accumulate` batches on each replica."""
+
+    steps: int
+    batch: int
+    learning_rate: float
+    final_learning_rate: float = 0.0
+    warmup: int = 0
+    decay: str = "linear"
+    """How the rate falls after the warm-up: `cosine` or `linear`."""
+    seed: int = 0
+    accumulate: int = 1
+    weight_decay: float = 0.0
+    clip: float = 1.0
+    """The largest global norm of a gradient."""
+    dtype: str = "bfloat16"
+    portable: bool = False
+    """Whether sm_90 runs the kernels of the earlier chips."""
+
+    @property
+    def schedule(self) -> Schedule:
+        return SCHEDULES[self.decay](self.learning_rate, self.final_learning_rate, self.warmup, self.steps)
+
+
+class Replicas(NamedTuple):
+    """The processes that train one model together, each on batches of its own."""
+
+    rank: int = 0
+    size: int = 1
+    add: Callable[[Buffer], None] | None = None
+    """Replaces a buffer by its sum over all replicas, in order with the device's work. `None` in a lone process."""
+
+
+ALONE = Replicas()
+
+
+class Step:
+    """A training step. It is one plan in a lone process; replicas cut it in two and add up `gradient` in between.
+
+    Record in `learn` all that leads to the gradient, scaled by 1 / `replicas.size`, and the rest in `update`.
+    """
+
+    def __init__(self, device: Device, replicas: Replicas, gradient: Buffer) -> None:
+        self._add, self._gradient = replicas.add, gradient
+        self.learn = Plan(device)
+        self.update = Plan(device) if replicas.add else self.learn
+
+    def replay(self, times: int) -> None:
+        if self._add is None:
+            self.learn.replay(times)
+            return
+        for _ in range(times):
+            self.learn.replay()
+            self._add(self._gradient)
+            self.update.replay()
