@@ -7,10 +7,10 @@ from typing import Any
 
 from warpsmith.blocks.reduce import tree
 from warpsmith.build import BF16, F16, F32, BF16x2, Bool, Builder, F16x2, Ptr
+from warpsmith.build.matrices import PAIRS
 from warpsmith.build.memory import Cache
 
 Element = type[F32] | type[F16] | type[BF16]
-_PAIRS = {F16: F16x2, BF16: BF16x2}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Vector:
     @classmethod
     def load(cls, k: Builder, pointer: Ptr[Any], width: int, present: Bool | None, cache: Cache = "normal") -> "Vector":
         """`width` elements, or that many -inf where not `present`."""
-        word = _PAIRS.get(pointer.element, F32) if width > 1 else pointer.element
+        word = PAIRS.get(pointer.element, F32) if width > 1 else pointer.element
         count = width * pointer.element.dtype.itemsize // word.dtype.itemsize
         if present is None:
             return cls([k.var(each) for each in k.load_vec(pointer.cast(word), count, cache=cache)])

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from warpsmith.build.memory import Memory
+from warpsmith.build.matrices import Matrices
 from warpsmith.build.opcodes import Asm
 from warpsmith.build.pointers import Usage
 from warpsmith.build.printing import Printing
@@ -14,7 +14,7 @@ from warpsmith.isa.operands import Const, Reg
 from warpsmith.passes.ir import Block, Virtual
 
 
-class Builder(Memory, Printing, Threads):
+class Builder(Matrices, Printing, Threads):
     """Lower-case methods pick instructions. Each method of `k.asm` is exactly one, under NVIDIA's name."""
 
     def __init__(self, trace: Trace, threads: tuple[int, int, int]) -> None:

@@ -90,15 +90,30 @@ class Memory(ControlFlow):
         variant = STS(size=size) if pointer.space is Space.SHARED else STG(size=size, evict=self._eviction(cache))
         self.trace.emit(variant, address=address, data=data)
 
-    def copy_async(self, to: Ptr[V], source: Ptr[V], count: int, *, cache: Cache = "normal") -> None:
-        """Starts copying 4, 8 or 16 bytes from global to shared memory, through no register."""
+    def copy_async(
+        self,
+        to: Ptr[V],
+        source: Ptr[V],
+        count: int,
+        *,
+        present: Bool | bool = True,
+        missing: U32 | None = None,
+        cache: Cache = "normal",
+    ) -> None:
+        """Starts copying 4, 8 or 16 bytes from global to shared memory, through no register.
+
+        Zeros take the place of the last `missing` elements (fewer than `count`), and of all where not `present`.
+        """
         if (to.space, source.space, to.element) != (Space.SHARED, Space.GLOBAL, source.element):
             raise self.trace.error(f"a copy cannot go from {source.type_name} to {to.type_name}")
+        if missing is not None:
+            source += missing  # the address's low bits carry the count
         address, size = self._access(source, count, reads=True, reach=_COPY_REACH)
         if not isinstance(size, int):
             raise self.trace.error("an asynchronous copy moves 4, 8 or 16 bytes")
-        variant = LDGSTS(size=size, bypass=size == 128, evict=self._eviction(cache))
-        self.trace.emit(variant, to=self._access(to, count)[0], address=address)
+        variant = LDGSTS(size=size, bypass=size == 128, zfill=missing is not None, evict=self._eviction(cache))
+        valid = Bool.coerce(self.trace, present).word()
+        self.trace.emit(variant, to=self._access(to, count)[0], address=address, valid=valid)
 
     def commit_copies(self) -> None:
         """Closes a group of this thread's copies."""

@@ -1,0 +1,90 @@
+"""Moves whole tiles between global and shared memory, 16 bytes a thread at a time, on every chip.
+
+In global memory a tile is the pointer to its corner and a stride in elements between rows; both keep rows aligned
+to 16 bytes. `rows` and `columns` say how many there are from that corner on, where it may be fewer than the tile has.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from warpsmith.blocks.shared_tile import PIECE_BYTES, SharedTile
+from warpsmith.build import I32, U32, U64, Bool, Builder, Ptr
+
+Stride = U32 | U64 | int
+Extent = U32 | I32 | None
+
+
+class _Piece(NamedTuple):
+    shared: Ptr[Any]
+    far: Ptr[Any]
+    present: Bool | bool
+    left: I32 | None
+    """How many columns there are from its first on."""
+
+
+def copy_tile(
+    k: Builder,
+    tile: SharedTile[Any],
+    source: Ptr[Any],
+    stride: Stride,
+    *,
+    rows: Extent = None,
+    columns: Extent = None,
+    threads: int | None = None,
+) -> None:
+    """Starts filling `tile` by cp.async, with zeros beyond the edges. Then commit, wait, and pass a barrier.
+
+    The block shares the work, or each aligned group of `threads` does all of it.
+    """
+    count = PIECE_BYTES // tile.element.dtype.itemsize
+    for piece in _pieces(k, tile, source, stride, rows, columns, threads):
+        missing = None if piece.left is None else k.maximum(count - piece.left, 0).unsigned() % count
+        k.copy_async(piece.shared, piece.far, count, present=piece.present, missing=missing)
+
+
+def store_tile(
+    k: Builder,
+    destination: Ptr[Any],
+    stride: Stride,
+    tile: SharedTile[Any],
+    *,
+    rows: Extent = None,
+    columns: Extent = None,
+    threads: int | None = None,
+) -> None:
+    """Writes the part of `tile` that is inside the edges. Here `columns` must make whole pieces of 16 bytes."""
+    count = PIECE_BYTES // tile.element.dtype.itemsize
+    for piece in _pieces(k, tile, destination, stride, rows, columns, threads):
+        words = k.load_vec(piece.shared.cast(U32), count * tile.element.dtype.itemsize // 4)
+        if piece.present is True:
+            k.store_vec(piece.far.cast(U32), words)
+        else:
+            with k.if_(piece.present):
+                k.store_vec(piece.far.cast(U32), words)
+
+
+def _pieces(
+    k: Builder, tile: SharedTile[Any], far: Ptr[Any], stride: Stride, rows: Extent, columns: Extent, threads: int | None
+) -> Iterator[_Piece]:
+    """Neighbouring threads take neighbouring pieces of a row, and each keeps its columns all the way down."""
+    threads = threads or math.prod(k.threads)
+    (height, width), count = tile.shape, PIECE_BYTES // tile.element.dtype.itemsize
+    across = math.gcd(width // count, threads)
+    down = threads // across
+    if tile.transposed or height % down:
+        raise k.error(f"{threads} threads copy {down} stored rows at a time, which does not suit a {tile.shape} tile")
+    thread = (k.warp_id * 32 + k.lane_id if k.threads[1:] != (1, 1) else k.thread_id.x) % threads
+    row, column = thread // across, thread % across * count
+    shared = tile.around(row, column)
+    far += row.to(U64) * stride + column.to(U64) if isinstance(stride, U64) else row * stride + column  # type: ignore[operator]
+    rows_left = None if rows is None else rows.bitcast(I32) - row.bitcast(I32)
+    columns_left = None if columns is None else columns.bitcast(I32) - column.bitcast(I32)
+    for top in range(0, height, down):
+        for right in range(0, width, across * count):
+            present = True if rows_left is None else rows_left > top
+            left = None if columns_left is None else columns_left - right
+            if left is not None:
+                present = left > 0 if present is True else (left > 0) & present
+            yield _Piece(shared(top, right), far + right, present, left)
+        far += stride * down
