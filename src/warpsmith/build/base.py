@@ -6,9 +6,13 @@ from warpsmith.build.trace import Trace
 from warpsmith.build.values import Bool, V, Value
 from warpsmith.errors import BuildError
 from warpsmith.isa.chips import Chip
+from warpsmith.passes.ir import Block
 
 
 class BuilderBase:
+    cluster = 1
+    """How many blocks are in a cluster."""
+
     def __init__(self, trace: Trace, threads: tuple[int, int, int]) -> None:
         self.trace, self.threads = trace, threads
 
@@ -19,6 +23,10 @@ class BuilderBase:
     def error(self, problem: str, fix: str = "") -> BuildError:
         """An error to raise from a helper of your own, which shows the calls that led to it."""
         return self.trace.error(problem, fix)
+
+    def keep_order(self) -> None:
+        """The scheduler moves no instruction across this point. It emits nothing and waits for nothing."""
+        self.trace.start(Block(self.trace.block.scope, self.trace.block.exact, apart=True))
 
     def const(self, kind: type[V], number: float) -> V:
         return kind.constant(self.trace, number)

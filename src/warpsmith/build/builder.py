@@ -3,18 +3,20 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from warpsmith.build.bulk import Bulk
 from warpsmith.build.matrices import Matrices
+from warpsmith.build.mbarriers import MBarriers
 from warpsmith.build.opcodes import Asm
 from warpsmith.build.pointers import Usage
 from warpsmith.build.printing import Printing
-from warpsmith.build.threads import Threads
+from warpsmith.build.products import Products
 from warpsmith.build.trace import Trace
 from warpsmith.build.values import V
 from warpsmith.isa.operands import Const, Reg
-from warpsmith.passes.ir import Block, Virtual
+from warpsmith.passes.ir import Virtual
 
 
-class Builder(Matrices, Printing, Threads):
+class Builder(Bulk, Matrices, MBarriers, Printing, Products):
     """Lower-case methods pick instructions. Each method of `k.asm` is exactly one, under NVIDIA's name."""
 
     def __init__(self, trace: Trace, threads: tuple[int, int, int]) -> None:
@@ -30,10 +32,6 @@ class Builder(Matrices, Printing, Threads):
         self.asm._enter()
         yield self.asm
         self.asm._leave()
-
-    def keep_order(self) -> None:
-        """The scheduler moves no instruction across this point. It emits nothing and waits for nothing."""
-        self.trace.start(Block(self.trace.block.scope, self.trace.block.exact, apart=True))
 
     def pin(self, value: V, registers: Reg | Sequence[Reg]) -> V:
         """A variable in these registers that starts as `value`."""

@@ -76,6 +76,11 @@ class ControlFlow(BuilderBase):
             yield
             region.jump(region.first, Bool.coerce(self.trace, condition()))
 
+    def repeat_until(self, attempt: Callable[[], Bool]) -> None:
+        """Runs `attempt`, which is traced once, again and again until it succeeds."""
+        with branch_scope(self.trace, None, is_loop=True) as region:
+            region.jump(region.first, ~attempt())
+
     @contextlib.contextmanager
     def _loop_scope(self, enter: Bool) -> Iterator[Region]:
         with branch_scope(self.trace, enter, is_loop=True) as region:

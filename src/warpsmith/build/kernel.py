@@ -56,6 +56,8 @@ class Kernel:
     def build(self, arch: str | Chip) -> Built:
         """Traces, compiles and checks, once for each target."""
         chip = chip_named(arch)
+        if chip not in self.archs:  # a chip also runs its own `a` target
+            chip = next((each for each in self.archs if each.sm == chip.sm and each.accelerated), chip)
         if chip not in self._builds:
             if chip not in self.archs:
                 raise BuildError(f"kernel {self.name} is for {', '.join(map(str, self.archs))}, not {chip}")

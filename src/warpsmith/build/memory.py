@@ -11,6 +11,7 @@ from warpsmith.build.control import ControlFlow
 from warpsmith.build.integers import U32, Int32, N
 from warpsmith.build.narrow import Narrow, NarrowInteger
 from warpsmith.build.pointers import Ptr, Usage
+from warpsmith.build.threads import Threads
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Bool, V, Value
 from warpsmith.isa.control import SB0
@@ -28,11 +29,12 @@ Cache = Literal["normal", "evict_first", "evict_last", "no_allocate"]
 Operation = Literal["add", "min", "max", "and", "or", "xor", "exch"]
 
 _EVICTIONS = {"normal": "EN", "evict_first": "EF", "evict_last": "EL", "no_allocate": "NA"}
+_BLOCK_WINDOW = 1 << 24  # a shared address has its block's place in the cluster in its top byte
 _ACCESS_BYTES = (1, 2, 4, 8, 16)
 _OFFSET_REACH, _COPY_REACH = 1 << 23, 1 << 11  # of the offset fields, in bytes either way
 
 
-class Memory(ControlFlow):
+class Memory(ControlFlow, Threads):
     shared_bytes = 0
 
     def shared(self, element: type[V], shape: int | Sequence[int], *, pad: int = 0, align: int = 16) -> Shared[V]:
@@ -50,7 +52,9 @@ class Memory(ControlFlow):
                 f"this makes {self.shared_bytes} bytes of shared memory; {self.chip} has {self.chip.max_shared_bytes}"
             )
         with self.trace.at_entry():
-            pointer = Ptr(self.trace, self.chip.shared_base + start, element=element, space=Space.SHARED, usage=Usage())
+            address = self.chip.shared_base + start
+            word = address if self.cluster == 1 else (self.cluster_rank * _BLOCK_WINDOW + address).word()
+            pointer = Ptr(self.trace, word, element=element, space=Space.SHARED, usage=Usage())
         return Shared(pointer, sizes, tuple(math.prod(padded[at + 1 :]) for at in range(len(sizes))))
 
     def load(self, pointer: Ptr[V], *, cache: Cache = "normal") -> V:

@@ -13,6 +13,7 @@ from warpsmith.isa.chips import GRID_DIM_OFFSET, WARP_SIZE
 from warpsmith.isa.families.flow import BAR
 from warpsmith.isa.families.memory import LDC
 from warpsmith.isa.families.warp import R2UR, REDUX, S2R, SHFL, VOTE
+from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import UR, Const, Special
 from warpsmith.passes.ir import fresh
 from warpsmith.passes.reconverge import sync_warp
@@ -71,6 +72,12 @@ class Threads(BuilderBase):
             if math.prod(self.threads) <= WARP_SIZE:
                 return self.const(U32, 0)
             return self.uniform(self._thread_number() // WARP_SIZE)
+
+    @cached_property
+    def cluster_rank(self) -> U32:
+        """The block's place in its cluster."""
+        with self.trace.at_entry():
+            return U32(self.trace, self._special(Special.CgaCtaId) if self.cluster > 1 else 0)
 
     def _thread_number(self) -> U32:
         own = self.thread_id
@@ -134,11 +141,18 @@ class Threads(BuilderBase):
         self.trace.emit(variant, d=result, a=value.word())
         return value.made_of(result)
 
-    def barrier(self, number: int = 0, threads: int | None = None) -> None:
+    def barrier(self, number: U32 | int = 0, threads: int | None = None) -> None:
         """Waits for the whole block, or for `threads` threads, and makes their stores visible to each other."""
+        self._barrier(BAR(), number, threads)
+
+    def signal(self, number: U32 | int, threads: int) -> None:
+        """Counts towards a `barrier` of `threads` threads, and goes on without waiting."""
+        self._barrier(BAR(mode="ARV"), number, threads)
+
+    def _barrier(self, variant: Variant, number: U32 | int, threads: int | None) -> None:
         if threads is not None and (threads % WARP_SIZE or not 0 < threads <= math.prod(self.threads)):
             raise self.trace.error(f"a barrier counts whole warps of the block, got {threads} threads")
-        self.trace.emit(BAR(), number=number, threads=threads or 0)
+        self.trace.emit(variant, number=U32.coerce(self.trace, number).word(), threads=threads or 0)
 
     def sync_warp(self) -> None:
         """Waits for the warp's other lanes, and orders their accesses to memory."""

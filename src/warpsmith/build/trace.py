@@ -2,12 +2,12 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
 from warpsmith.errors import BuildError
 from warpsmith.isa.op import Variant
-from warpsmith.isa.operands import R, Reg
+from warpsmith.isa.operands import UR, R, Reg
 from warpsmith.origin import Origin, describe
 from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, copy, fresh
 
@@ -24,8 +24,8 @@ class Trace:
         self.function, self._root = function, root
         self.chip = function.chip
         self._entry = Block(Scope())
-        self.block = Block(self._entry.scope)
-        function.blocks += [self._entry, self.block]
+        self._prologue, self.block = Block(self._entry.scope), Block(self._entry.scope)
+        function.blocks += [self._entry, self._prologue, self.block]
 
     def origin(self) -> Origin:
         stack = []
@@ -72,6 +72,13 @@ class Trace:
                 self.move(virtuals[-1], word)
         return Ref(tuple(virtuals))
 
+    def in_uniform(self, words: Sequence[Word]) -> Ref:
+        """Copies in uniform registers, which stay beside their reader: it may want many side by side."""
+        virtuals = tuple([Virtual(UR, variable=True) for _ in words])
+        for virtual, word in zip(virtuals, words, strict=True):
+            self.move(virtual, word)
+        return Ref(virtuals)
+
     def start(self, block: Block) -> Block:
         self.function.blocks.append(block)
         self.block = block
@@ -89,6 +96,10 @@ class Trace:
     def at_entry(self) -> contextlib.AbstractContextManager[None]:
         """For values that the whole kernel can use, whichever block asks first."""
         return self.within(self._entry)
+
+    def after_entry(self) -> contextlib.AbstractContextManager[None]:
+        """For what must follow all of those, and precede the kernel's own code."""
+        return self.within(self._prologue)
 
 
 def split(ref: Ref) -> tuple[Ref, ...]:

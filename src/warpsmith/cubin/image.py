@@ -19,6 +19,7 @@ from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import R
 
 MAX_PARAM_BYTES = 4096
+MAX_BARRIERS = 16
 MAX_BLOCK = (1024, 1024, 64)
 _MAX_PARAM_ALIGNMENT = 16
 _REGISTER_GRANULE = 8
@@ -103,9 +104,15 @@ def make_image(
     params: Sequence[ParamSlot] = (),
     shared_bytes: int = 0,
     threads: tuple[int, int, int] | None = None,
+    registers: int | None = None,
 ) -> KernelImage:
     """The image of `code`, which encodes `instructions`, with the resources that they need."""
-    resources = (registers_needed(name, instructions), shared_bytes, barriers_needed(instructions), threads)
+    resources = (
+        registers or registers_needed(name, instructions),
+        shared_bytes,
+        barriers_needed(instructions),
+        threads,
+    )
     return fitting(KernelImage(name, chip, code, tuple(params), *resources))
 
 
@@ -124,7 +131,7 @@ def registers_needed(name: str, instructions: Iterable[Instruction]) -> int:
 
 def barriers_needed(instructions: Iterable[Instruction]) -> int:
     numbers = [each["number"] for each in instructions if each.variant.op is BAR]
-    return max((number + 1 for number in numbers if isinstance(number, int)), default=0)
+    return max((number + 1 if isinstance(number, int) else MAX_BARRIERS for number in numbers), default=0)
 
 
 def fitting(image: KernelImage) -> KernelImage:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from warpsmith.errors import InputError
 
 WARP_SIZE = 32
+WARPS_IN_GROUP = 4
+WARPGROUP_SIZE = WARPS_IN_GROUP * WARP_SIZE
 WORD_BYTES = 16
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)

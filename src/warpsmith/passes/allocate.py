@@ -4,16 +4,19 @@ Nothing spills: when registers run out, the error lists what is live.
 """
 
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from warpsmith.errors import BuildError
 from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.isa.timing import Unit
 from warpsmith.origin import Origin, describe, source_lines
 from warpsmith.passes.groups import alignment
 from warpsmith.passes.ir import Function, Node, Virtual
 from warpsmith.passes.liveness import live_ranges, positions
 
 _FIRST_UNIFORM = 4  # as ptxas
+_FIRST_TOTAL, _TOTAL_ALIGNMENT = 24, 8  # where ptxas puts the accumulators of warpgroup products
 _LATE_READ_SPAN = 12  # instructions for which a late reader's sources are better left alone
 _FILE_NAMES = {R: "registers", UR: "uniform registers", P: "predicates", UP: "uniform predicates"}
 
@@ -22,15 +25,36 @@ class OutOfRegisters(BuildError):
     pass
 
 
+class _Want(NamedTuple):
+    group: list[Virtual]
+    budget: int
+    is_total: bool
+
+
 def allocate(function: Function) -> None:
     ranges = live_ranges(function)
     virtuals = list(dict.fromkeys([each for node in function.nodes() for each in node.defs + node.uses]))
     groups = [each.group or [each] for each in virtuals if not each.offset]
-    groups.sort(key=lambda group: (not group[0].pinned, -len(group)))
-    if _assign(groups, ranges, _with_late_reads(function, ranges), function.register_goal) is None:
+    budgets = _budgets(function)
+    totals = {node.defs[0] for node in function.nodes() if node.variant.unit is Unit.WARPGROUP and node.defs}
+    wants = [_Want(group, _budget_of(group, ranges, budgets), group[0] in totals) for group in groups]
+    wants.sort(key=lambda want: (not want.group[0].pinned, not want.is_total, want.budget, -len(want.group)))
+    if _assign(wants, ranges, _with_late_reads(function, ranges), function.register_goal) is None:
         return
-    if failed := _assign(groups, ranges, ranges, function.register_budget):
+    if failed := _assign(wants, ranges, ranges, R.count):
         raise _explain(function, failed, ranges)
+
+
+def _budgets(function: Function) -> dict[int, int]:
+    """Each budget, least first, and a bit for every position where it holds."""
+    places: dict[int, int] = defaultdict(int)
+    for block, entry in positions(function).items():
+        places[function.budget_in(block.scope)] |= (2 << len(block.nodes)) - 1 << entry
+    return dict(sorted(places.items()))
+
+
+def _budget_of(group: list[Virtual], ranges: dict[Virtual, int], budgets: dict[int, int]) -> int:
+    return next(budget for budget, places in budgets.items() if any([ranges[each] & places for each in group]))
 
 
 def _with_late_reads(function: Function, ranges: dict[Virtual, int]) -> dict[Virtual, int]:
@@ -38,31 +62,32 @@ def _with_late_reads(function: Function, ranges: dict[Virtual, int]) -> dict[Vir
     padded = ranges.copy()
     for block, entry in positions(function).items():
         for at, node in enumerate(block.nodes, entry + 1):
-            if function.timing.is_late(node.variant.unit):
+            if function.timing.is_late(node.variant.unit) and node.variant.unit is not Unit.WARPGROUP:
                 for virtual in node.uses:
-                    if virtual.file is R:
+                    if function.timing.reads_late(virtual.file, node.variant.unit):
                         padded[virtual] |= (1 << _LATE_READ_SPAN) - 1 << at
     return padded
 
 
-def _assign(
-    groups: list[list[Virtual]], ranges: dict[Virtual, int], wishes: dict[Virtual, int], budget: int
-) -> list[Virtual] | None:
+def _assign(wants: list[_Want], ranges: dict[Virtual, int], wishes: dict[Virtual, int], goal: int) -> _Want | None:
     """Honours the longer ranges in `wishes` where it can. Returns the group that did not fit, if any."""
     busy = {file: [0] * file.count for file in _FILE_NAMES}
     wished = {file: [0] * file.count for file in _FILE_NAMES}
-    for group in groups:
+    for want in wants:
+        group = want.group
         first, width = group[0], len(group)
         if first.pinned:
             bases = range(first.index, first.index + 1)
+        elif want.is_total:
+            bases = range(_FIRST_TOTAL, min(want.budget, goal) - width + 1, _TOTAL_ALIGNMENT)
         else:
-            count = budget if first.file is R else first.file.count
+            count = min(want.budget, goal) if first.file is R else first.file.count
             bases = range(_FIRST_UNIFORM if first.file is UR else 0, count - width + 1, alignment(width))
         base = _lowest_free(bases, wished[first.file], [wishes[virtual] for virtual in group])
         if base is None:
             base = _lowest_free(bases, busy[first.file], [ranges[virtual] for virtual in group])
         if base is None:
-            return group
+            return want
         for index, virtual in enumerate(group, base):
             virtual.index = index
             busy[first.file][index] |= ranges[virtual]
@@ -78,21 +103,22 @@ def _lowest_free(bases: range, taken: list[int], lives: list[int]) -> int | None
     return None
 
 
-def _explain(function: Function, failed: list[Virtual], ranges: dict[Virtual, int]) -> BuildError:
-    file = failed[0].file
+def _explain(function: Function, failed: _Want, ranges: dict[Virtual, int]) -> BuildError:
+    first = failed.group[0]
+    file = first.file
     writers: dict[Virtual, Origin] = {}
     for node in function.nodes():
         for virtual in node.defs + node.uses:
             writers.setdefault(virtual, node.origin)
-    if failed[0].pinned:
+    if first.pinned:
         return BuildError(
-            f"{file[failed[0].index]} is pinned to two values that are needed at the same time\n"
-            f"  {describe(writers[failed[0]])}"
+            f"{file[first.index]} is pinned to two values that are needed at the same time\n"
+            f"  {describe(writers[first])}"
         )
-    node, live = _most_crowded(function, file, ranges)
+    node, live = _most_crowded(function, file, failed.budget, ranges)
     places = Counter(_place(writers[virtual]) for virtual in live)
     listed = "".join(f"\n  {count:4} from {place}" for place, count in places.most_common(12))
-    count = function.register_budget if file is R else file.count
+    count = failed.budget if file is R else file.count
     holes = ", but aligned groups leave holes" if len(live) <= count else ""
     return OutOfRegisters(
         f"out of {_FILE_NAMES[file]}: {len(live)} are live and there are {count}{holes}\n"
@@ -105,12 +131,14 @@ def _place(origin: Origin) -> str:
     return next((f"{line}: {line.text}" for line in source_lines(origin)), "the kernel's parameters")
 
 
-def _most_crowded(function: Function, file: File, ranges: dict[Virtual, int]) -> tuple[Node, list[Virtual]]:
+def _most_crowded(
+    function: Function, file: File, budget: int, ranges: dict[Virtual, int]
+) -> tuple[Node, list[Virtual]]:
     own = {virtual: live for virtual, live in ranges.items() if virtual.file is file}
     points = [
         (node, [virtual for virtual, live in own.items() if live >> at & 1])
         for block, entry in positions(function).items()
         for at, node in enumerate(block.nodes, entry + 1)
-        if node.defs
+        if node.defs and (file is not R or function.budget_in(block.scope) == budget)
     ]
     return max(points, key=lambda point: len(point[1]))

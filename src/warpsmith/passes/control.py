@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from warpsmith.isa.control import SB0, Ctl
+from warpsmith.isa.control import SB0, SB1, Ctl
 from warpsmith.isa.families.flow import NOP
 from warpsmith.isa.families.warpgroup import WARPGROUP_ARRIVE
+from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import R
 from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.ir import Block, Function, Node, Ref
@@ -15,6 +16,8 @@ from warpsmith.passes.stalls import let_scoreboards_rise, set_stalls
 
 ASYNC_GROUPS = SB0
 """Counts groups of asynchronous copies, and nothing else, in a kernel that has them."""
+BULK_GROUPS = SB1
+"""The same for groups of bulk stores."""
 
 _REUSING_UNITS = (Unit.ALU, Unit.FMA, Unit.F16, Unit.F16_OTHER)
 
@@ -89,7 +92,7 @@ def _issue_of(node: Node) -> Issue:
     if node.ctl:
         issue.take(node.ctl)
     elif node.variant.op.effect in COMMITS:
-        issue.commit_on(ASYNC_GROUPS)
+        issue.commit_on(ASYNC_GROUPS if node.variant.op.effect is Effect.COMMIT else BULK_GROUPS)
     elif node.variant.unit is Unit.WIDE and type(addend := node["c"]) is Ref:
         ids = [virtual.id for virtual in uses]
         issue.addend = sum([1 << each.id for each in addend.values if ids.count(each.id) == 1])

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
+from warpsmith.isa.families.integer import MOV
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import PT, P
 from warpsmith.passes.ir import Function, Node, Ref, Virtual
+from warpsmith.passes.liveness import live_sets
 
 
 def remove_dead_code(function: Function) -> None:
@@ -31,9 +33,25 @@ def remove_dead_code(function: Function) -> None:
                 _discard_predicates(node, read)
 
 
+def remove_dead_writes(function: Function) -> None:
+    """Drops a variable's first value where every path writes it again before reading it."""
+    _, live_out = live_sets(function)
+    for block, live in live_out.items():
+        kept = []
+        for node in reversed(block.nodes) if not block.exact else ():
+            if node.variant.op is MOV and not (node.uses or node.chosen or node.defs[0].pinned or node.defs[0] in live):
+                continue
+            if not node.merges:
+                live.difference_update(node.defs)
+            live.update(node.uses)
+            kept.append(node)
+        block.nodes = block.nodes if block.exact else kept[::-1]
+
+
 def _acts(node: Node) -> bool:
     op = node.variant.op
-    return op.stores is not None or op.effect not in (Effect.NONE, Effect.LANES)
+    prefetches = op.loads is not None and not node.variant.results
+    return prefetches or op.stores is not None or op.effect not in (Effect.NONE, Effect.LANES)
 
 
 def _discard_predicates(node: Node, read: set[Virtual]) -> None:

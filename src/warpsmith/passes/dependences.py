@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from warpsmith.isa.op import Effect, Space
-from warpsmith.isa.timing import Timing
+from warpsmith.isa.ordering import gap
+from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.ir import Node, Ref, Virtual
 
 Edges = list[list[tuple[int, int]]]
@@ -13,6 +14,8 @@ Edges = list[list[tuple[int, int]]]
 def result_cycles(writer: Node, virtual: Virtual, reader: Node, timing: Timing) -> int:
     """Exact for a fixed latency, and typical for a scoreboarded one."""
     unit = writer.variant.unit
+    if unit is Unit.WARPGROUP:  # only the next product of a chain reads it before a wait, and products queue
+        return gap(writer.variant, reader.variant)
     if timing.is_late(unit):
         return timing.typical_cycles[unit]
     guard = type(reader.guard) is Ref and reader.guard.values[0] is virtual

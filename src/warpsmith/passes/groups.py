@@ -11,7 +11,7 @@ Words = tuple[Virtual, ...]
 
 
 def alignment(width: int) -> int:
-    return min(width, 4)
+    return width if width < 3 else 4
 
 
 def form_groups(function: Function) -> None:

@@ -1,27 +1,53 @@
-"""Computes before a loop what does not change in it."""
+"""Computes before a loop what does not change in it, as far as the loop has registers to keep the results in."""
 
-from warpsmith.isa.operands import UP, P
-from warpsmith.passes.ir import Function
+from collections import Counter
+
+from warpsmith.isa.operands import UP, UR, File, P, R
+from warpsmith.passes.ir import Block, Function, Node, Virtual
+from warpsmith.passes.liveness import live_sets
+from warpsmith.passes.pressure import peaks
+
+_SPARE = {R: 12, UR: 24}  # for aligned groups, and for the scheduler
 
 
 def hoist(function: Function) -> None:
-    if function.frugal:
+    loops = [(loop, span) for loop, span in function.spans().items() if loop.is_loop and loop.parent is not None]
+    if function.frugal or not loops:
         return
+    _, live_out = live_sets(function)
+    crowding = {block: peaks(block.nodes, live_out[block]) for block in function.blocks if block.scope.loop_depth}
     # Inner loops come last, so what leaves one may then leave the loop around it.
-    for loop, span in reversed(function.spans().items()):
-        if not loop.is_loop or loop.parent is None:
-            continue
+    for loop, span in reversed(loops):
         blocks = function.blocks[span.start : span.stop]
-        changing = {virtual for block in blocks for node in block.nodes for virtual in node.defs}
-        hoisted = []
+        room = {
+            file: most - _SPARE[file] - max([crowding[block][file] for block in blocks])
+            for file, most in ((R, function.budget_in(loop)), (UR, UR.count))
+        }
+        own = [block for block in blocks if block.scope is loop and not block.exact]
+        hoisted, kept = _invariants(blocks, own, room)
+        for block in own:
+            block.nodes = [node for node in block.nodes if node not in hoisted]
         for block in blocks:
-            if block.scope is loop and not block.exact:
-                nodes, block.nodes = block.nodes, []
-                for node in nodes:
-                    scarce = any([virtual.file is P or virtual.file is UP for virtual in node.defs])
-                    if changing.isdisjoint(node.uses) and node.is_value and not scarce:
-                        changing.difference_update(node.defs)
-                        hoisted.append(node)
-                    else:
-                        block.nodes.append(node)
-        function.blocks[span.start - 1].append_before_branch(hoisted)
+            crowding[block] += kept
+        function.blocks[span.start - 1].append_before_branch(list(hoisted))
+
+
+def _invariants(blocks: list[Block], own: list[Block], room: dict[File, int]) -> tuple[dict[Node, None], Counter[File]]:
+    """The instructions that leave, and how many of their results the loop must then keep."""
+    changing = {virtual for block in blocks for node in block.nodes for virtual in node.defs}
+    readers = Counter([virtual for block in blocks for node in block.nodes for virtual in node.uses])
+    hoisted: dict[Node, None] = {}
+    made: set[Virtual] = set()
+    kept: Counter[File] = Counter()
+    for node in [node for block in own for node in block.nodes]:
+        if not changing.isdisjoint(node.uses) or not node.is_value or any([each.file in (P, UP) for each in node.defs]):
+            continue
+        after = kept.copy()
+        after.update([each.file for each in node.defs])
+        after.subtract([each.file for each in node.uses if each in made and readers[each] == 1])
+        if all([after[file] <= max(room[file], kept[file]) for file in room]):
+            hoisted[node], kept = None, after
+            changing.difference_update(node.defs)
+            made.update(node.defs)
+            readers.subtract(node.uses)
+    return hoisted, kept

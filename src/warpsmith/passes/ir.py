@@ -17,7 +17,7 @@ from warpsmith.isa.control import Ctl, Scoreboard
 from warpsmith.isa.families.integer import MOV
 from warpsmith.isa.families.uniform import UMOV
 from warpsmith.isa.op import Effect, Variant
-from warpsmith.isa.operands import UR, Boards, Const, File, Mem, Reg, Special
+from warpsmith.isa.operands import UR, Boards, Const, File, Mem, Name, Reg, Special
 from warpsmith.isa.timing import TIMINGS, Timing
 from warpsmith.origin import Origin
 
@@ -68,7 +68,7 @@ _is_variable = operator.attrgetter("variable")
 class Node:
     """One instruction."""
 
-    __slots__ = ("args", "chosen", "ctl", "defs", "guard", "merges", "origin", "time", "uses", "variant")
+    __slots__ = ("args", "chosen", "ctl", "defs", "guard", "held", "merges", "origin", "time", "uses", "variant")
 
     def __init__(self, variant: Variant, args: list[Arg], origin: Origin, guard: Ref | Reg | None = None) -> None:
         self.variant, self.args, self.origin, self.guard = variant, args, origin, guard
@@ -80,6 +80,8 @@ class Node:
         """The user's control word, in an exact block."""
         self.time = 0
         """The scheduler's estimate of when it issues, in cycles from the start of its block."""
+        self.held: Ref | None = None
+        """Registers that asynchronous work may still use until this instruction, which waits for it."""
         self.refresh()
 
     @classmethod
@@ -101,9 +103,15 @@ class Node:
                 for part in (arg.base, arg.uniform, arg.descriptor):
                     if type(part) is Ref:
                         uses += part.values
+        if self.held:
+            uses += self.held.values
         if type(self.guard) is Ref:
             uses += self.guard.values
         self.defs, self.uses = defs, uses
+
+    def hold(self, virtuals: list[Virtual]) -> None:
+        self.held = Ref(tuple(dict.fromkeys(virtuals)))
+        self.refresh()
 
     def become(self, other: Node) -> None:
         self.variant, self.args, self.defs, self.uses = other.variant, other.args, other.defs, other.uses
@@ -123,6 +131,8 @@ class Node:
                 )
                 assert base is not None
                 self.args[at] = Mem(base, arg.offset, uniform, descriptor, arg.suffix)
+        if self.held:
+            self.held = change(self.held, False)
         if type(self.guard) is Ref:
             self.guard = change(self.guard, False)
         self.refresh()
@@ -166,6 +176,8 @@ class Scope:
     """Whether some lanes of a warp may be in it while others wait outside."""
     branches: list[Node] = field(default_factory=list)
     """Those that decide which lanes run it, and how often."""
+    register_budget: int | None = None
+    """How many vector registers may be allocated in it, if its warps have traded theirs."""
 
     def chain(self) -> Iterator[Scope]:
         """Itself, then each scope around it."""
@@ -210,7 +222,7 @@ class Block:
         self.nodes[end:end] = nodes
 
 
-Arg: TypeAlias = Ref | int | Reg | Const | Mem[Ref | Reg] | Special | Scoreboard | Boards | Block
+Arg: TypeAlias = Ref | int | Reg | Const | Mem[Ref | Reg] | Special | Scoreboard | Boards | Name | Block
 """Until legalisation, any source may be an immediate. A `Reg` is RZ, PT or a convergence barrier."""
 
 
@@ -228,6 +240,13 @@ class Function:
     @property
     def timing(self) -> Timing:
         return TIMINGS[self.chip]
+
+    def budget_in(self, scope: Scope) -> int:
+        return next((each.register_budget for each in scope.chain() if each.register_budget), self.register_budget)
+
+    @property
+    def trades_registers(self) -> bool:
+        return any([block.scope.register_budget for block in self.blocks])
 
     def nodes(self) -> list[Node]:
         return [node for block in self.blocks for node in block.nodes]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from warpsmith.isa import kinds
 from warpsmith.isa.families.warp import R2UR
+from warpsmith.isa.op import Space
 from warpsmith.isa.operands import RZ, UR, URZ, File, Mem, R, Reg
 from warpsmith.isa.slots import Slot
 from warpsmith.passes.forms import best_fit
@@ -70,7 +71,7 @@ def _legalize(node: Node, mover: _Mover, function: Function) -> None:
 
 def _address(address: Mem[Ref | Reg], base: Ref, node: Node, mover: _Mover) -> Mem[Ref | Reg]:
     """A shared address can come from a uniform register, unless the instruction also has a global one."""
-    if len(base.values) == 1 and address.uniform is None and not (node.variant.op.loads and node.variant.op.stores):
+    if len(base.values) == 1 and address.uniform in (None, URZ) and node.variant.op.loads is not Space.GLOBAL:
         return replace(address, base=RZ, uniform=base)
     return replace(address, base=Ref(mover.words(base.values, R, node)))
 

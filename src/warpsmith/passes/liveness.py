@@ -3,6 +3,9 @@
 import itertools
 from collections import defaultdict
 
+from warpsmith.isa.families.warpgroup import WARPGROUP_ARRIVE
+from warpsmith.isa.operands import RZ
+from warpsmith.isa.timing import Unit
 from warpsmith.passes.ir import Block, Function, Virtual
 
 
@@ -56,7 +59,20 @@ def live_ranges(function: Function) -> dict[Virtual, int]:
         for virtual, end in ends.items():
             ranges[virtual] |= end - (1 << entry)
     _hold_through_exact_regions(ranges, entries)
+    _hold_from_product_fences(ranges, entries)
     return ranges
+
+
+def _hold_from_product_fences(ranges: dict[Virtual, int], entries: dict[Block, int]) -> None:
+    """A product's registers must be free at its WARPGROUP.ARRIVE already, which is where the warp waits for them."""
+    for block, entry in entries.items():
+        fence = entry
+        for at, node in enumerate(block.nodes, entry + 1) if block.apart else ():
+            if node.variant.op is WARPGROUP_ARRIVE:
+                fence = at
+            elif node.variant.unit is Unit.WARPGROUP and node["c"] == RZ:
+                for virtual in node.defs:
+                    ranges[virtual] |= (1 << at) - (1 << fence - 1)
 
 
 def _hold_through_exact_regions(ranges: dict[Virtual, int], entries: dict[Block, int]) -> None:

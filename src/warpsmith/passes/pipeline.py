@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from warpsmith.check import verify
 from warpsmith.cubin import KernelImage, ParamSlot, make_image
+from warpsmith.isa.chips import RESERVED_REGISTERS
 from warpsmith.isa.instruction import Instruction
 from warpsmith.origin import Origin
 from warpsmith.passes.addresses import fold_addresses
 from warpsmith.passes.allocate import allocate
 from warpsmith.passes.coalesce import coalesce
 from warpsmith.passes.control import set_control_codes
-from warpsmith.passes.dead_code import remove_dead_code
+from warpsmith.passes.dead_code import remove_dead_code, remove_dead_writes
 from warpsmith.passes.divergence import find_divergence
 from warpsmith.passes.emit import emit
 from warpsmith.passes.groups import form_groups
@@ -28,6 +29,7 @@ PASSES = (
     simplify,
     fold_addresses,
     remove_dead_code,
+    remove_dead_writes,
     find_divergence,
     promote,
     legalize,
@@ -54,7 +56,9 @@ def compile_function(
     for run_pass in PASSES:
         run_pass(function)
     instructions, code = emit(function)
-    image = make_image(name, function.chip, instructions, code, params, shared_bytes, threads)
+    # Warps that trade registers start with the block's whole share.
+    declared = function.register_budget + RESERVED_REGISTERS if function.trades_registers else None
+    image = make_image(name, function.chip, instructions, code, params, shared_bytes, threads, declared)
     origins = [node.origin for node in function.nodes()]
     verify(image, origins)
     return Compiled(image, instructions, origins)

@@ -1,9 +1,30 @@
 """How many registers are live at each point of a block, kept current as instructions move ahead."""
 
+from collections import Counter
+
 from warpsmith.isa.operands import UP, UR, File, P, R
 from warpsmith.passes.ir import Node, Virtual
 
 FILES = (R, UR, P, UP)
+
+
+def peaks(nodes: list[Node], live_out: set[Virtual]) -> Counter[File]:
+    """The most that are live at once in a block, in source order."""
+    live = live_out.copy()
+    counts = Counter([virtual.file for virtual in live])
+    most = counts.copy()
+    for node in reversed(nodes):
+        for virtual in () if node.merges else node.defs:
+            if virtual in live:
+                live.remove(virtual)
+                counts[virtual.file] -= 1
+        for virtual in node.uses:
+            if virtual not in live:
+                live.add(virtual)
+                count = counts[virtual.file] = counts[virtual.file] + 1
+                if count > most[virtual.file]:
+                    most[virtual.file] = count
+    return most
 
 
 class Pressure:

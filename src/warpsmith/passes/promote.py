@@ -8,6 +8,7 @@ from warpsmith.isa.families.memory import LDC, ULDC
 from warpsmith.isa.families.uniform import UNIFORM_FILES
 from warpsmith.isa.families.warp import S2R, S2UR
 from warpsmith.isa.operands import UP, UR, Const, Mem, P, R, Reg, Special
+from warpsmith.isa.timing import Unit
 from warpsmith.origin import describe
 from warpsmith.passes.divergence import BLOCK_WIDE
 from warpsmith.passes.forms import best_fit
@@ -24,6 +25,7 @@ _TWINS = {
     LDC: ULDC,
     S2R: S2UR,
 }
+_UNIFORM_UNITS = (Unit.UALU, Unit.UMOVE)
 _VECTOR_FILES = {UR: R, UP: P}
 
 
@@ -64,8 +66,20 @@ class _Promotion:
                 self.promoted[node] = None
                 if in_loop or node.variant.op in (integer.MOV, S2R):
                     self.cheaper_as_vector.update(node.defs)
+        self.cheaper_as_vector -= self._feeding_uniform_operands()
         self.files = {virtual: virtual.file for node in self.promoted for virtual in node.defs}
         self.exact = {node for block in function.blocks if block.exact for node in block.nodes}
+
+    def _feeding_uniform_operands(self) -> set[Virtual]:
+        """What descriptors and bulk copies are computed from. They can read nothing but uniform registers."""
+        work = [each for node in self.vector if node.variant.unit in _UNIFORM_UNITS for each in node.uses]
+        found: set[Virtual] = set()
+        while work:
+            if (virtual := work.pop()) not in found:
+                found.add(virtual)
+                writers = [node for node in self.touching[virtual] if node in self.promoted and virtual in node.defs]
+                work += [each for node in writers for each in node.uses]
+        return found
 
     def settle(self) -> None:
         for virtual, file in self.files.items():

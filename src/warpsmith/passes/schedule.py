@@ -21,11 +21,11 @@ def schedule(function: Function) -> None:
     pressures = {block: Pressure(block.nodes, live_out[block]) for block in function.blocks}
     peak = max(pressure.peak(R) for pressure in pressures.values())
     roomy = same_occupancy(peak + _SLACK + RESERVED_REGISTERS) - RESERVED_REGISTERS
-    function.register_goal = min(function.register_budget, roomy)
-    limits = {R: function.register_goal - _SLACK, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1}
+    function.register_goal = R.count if function.trades_registers else roomy
     for block, pressure in pressures.items():
         if len(block.nodes) > 1 and not block.exact:
-            pressure.watch(limits)
+            goal = min(function.register_goal, function.budget_in(block.scope))
+            pressure.watch({R: goal - _SLACK, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1})
             order = _Scheduler(block.nodes, function.timing, pressure, function.frugal)
             block.nodes = order.run(ends_with_branch=block.branch is not None or not block.falls_through)
 

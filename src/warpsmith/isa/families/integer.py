@@ -30,7 +30,7 @@ from warpsmith.isa.slots import (
 from warpsmith.isa.timing import Unit
 
 NO_CARRY_OUT = 7 << 81
-TABLE_A, TABLE_B = 0xF0, 0xCC
+TABLE_A, TABLE_B, TABLE_C = 0xF0, 0xCC, 0xAA
 """A function of these is the truth table of that function of sources `a` and `b`."""
 
 

@@ -1,0 +1,72 @@
+"""A ring of stages in shared memory, which one warp fills while others empty it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warpsmith.build import U32, U64, Builder, Ptr
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor:
+    """A place in a ring. Each role keeps its own, and all visit the stages in the same order."""
+
+    stages: int
+    stage: U32
+    lap: U32
+    """Only its parity matters."""
+
+    def advance(self, steps: U32 | int = 1) -> None:
+        following = self.ahead(steps)
+        self.stage.set(following.stage)
+        self.lap.set(following.lap)
+
+    def ahead(self, steps: U32 | int = 1) -> Cursor:
+        """Where it would be. The result does not move."""
+        reach = self.stage + steps
+        if isinstance(steps, int) and 0 <= steps <= self.stages:
+            laps = (reach + (2**31 - self.stages)) >> 31  # with no predicate, it can stay on the uniform datapath
+        else:
+            laps = reach // self.stages
+        return Cursor(self.stages, reach + laps * -self.stages, self.lap + laps)
+
+
+class Ring:
+    """For each stage, a barrier that says it is full and one that says it is empty.
+
+    `consumers` warpgroups read each stage. With `multicast`, every block of the cluster fills part of every
+    block's stage, so a stage is empty only when all of them have read it.
+    """
+
+    def __init__(self, k: Builder, stages: int, consumers: int, *, multicast: bool = False) -> None:
+        self.k, self.stages = k, stages
+        self._blocks = k.cluster if multicast else 1
+        self._full = k.mbarriers(stages, arrivals=1)
+        self._empty = k.mbarriers(stages, arrivals=4 * consumers * self._blocks)
+
+    def cursor(self) -> Cursor:
+        return Cursor(self.stages, self.k.var(U32, 0), self.k.var(U32, 0))
+
+    def acquire(self, at: Cursor, nbytes: U32 | int) -> Ptr[U64]:
+        """For the loading warp: waits for an empty stage, and gives the barrier on which `nbytes` must land."""
+        self.k.wait(self._empty + at.stage, at.lap + 1)
+        full = self._full + at.stage
+        self.k.arrive(full, expect_bytes=nbytes)
+        return full
+
+    def wait_full(self, at: Cursor) -> None:
+        self.k.wait(self._full + at.stage, at.lap)
+
+    def release(self, stage: U32 | int) -> None:
+        """For each warp that read the stage, once its products have finished."""
+        k, empty = self.k, self._empty + stage
+        if self._blocks == 1:
+            k.arrive(empty)
+        else:
+            k.arrive_remote(k.in_block(empty, k.lane_id), where=k.lane_id < self._blocks)
+
+    def drain(self, at: Cursor) -> None:
+        """For the loading warp, at its end: a block must outlive the arrivals that others send it."""
+        with self.k.loop(0, self.stages):
+            self.k.wait(self._empty + at.stage, at.lap + 1)
+            at.advance()

@@ -1,0 +1,84 @@
+"""Products of tiles by Hopper's warpgroups, which run while their warps do other work."""
+
+from typing import Any
+
+from warpsmith.blocks.fragment import Fragment, Layout
+from warpsmith.blocks.mma import DEPTH, Factor
+from warpsmith.blocks.shared_tile import PATTERN_ROWS, SharedTile
+from warpsmith.build import BF16, F16, F32, U32, Builder
+from warpsmith.build.products import Descriptor, Product
+
+_BAND_ROWS, _MOST_COLUMNS = 64, 256
+_SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
+_UNIT_BYTES, _ADDRESS_UNITS = 16, 1 << 14  # of a descriptor's fields
+
+
+class Accumulator:
+    """An M x N tile of sums that starts at zero, held by one warpgroup. M is a multiple of 64, and N is at most 256."""
+
+    def __init__(self, k: Builder, element: type[F32], shape: tuple[int, int]) -> None:
+        self.k, self.shape = k, shape
+        self.layout = Layout.of_warpgroup(k, shape)
+        if element is not F32 or shape[1] > _MOST_COLUMNS:
+            raise k.error(f"a warpgroup sums F32 in at most {_MOST_COLUMNS} columns, got {shape[1]}")
+        self._sums = self.layout.full(k.const(F32, 0.0)).variable()
+
+    def mma(self, a: Factor, b: SharedTile[Any], accumulate: bool = True) -> None:
+        """Starts adding a @ b, or putting it in the sums' place, as one group."""
+        a_shape = a.shape if isinstance(a, SharedTile) else (a.layout.bands * _BAND_ROWS, a.layout.width)
+        (m, n), depth = self.shape, a_shape[1]
+        if (a_shape, b.shape) != ((m, depth), (depth, n)) or depth % DEPTH or b.element not in (BF16, F16):
+            raise self.k.error(f"{a_shape} @ {b.shape} is no {self.shape} product of 16-bit floats in whole sixteens")
+        if not isinstance(accumulate, bool):
+            raise self.k.error("`accumulate` is decided at build time", "do the first step before the loop.")
+        if isinstance(a, SharedTile) and a.element is not b.element:
+            raise self.k.error(f"the factors must have one type, got {a.element.__name__} and {b.element.__name__}")
+        left, right = _Matrix(self.k, a) if isinstance(a, SharedTile) else a.to(b.element), _Matrix(self.k, b.T)
+        products = [
+            Product(
+                self._sums.band(band),
+                left.at(band * _BAND_ROWS, at) if isinstance(left, _Matrix) else left.columns(at, DEPTH).band(band),
+                right.at(0, at),
+                accumulate or at > 0,
+            )
+            for at in range(0, depth, DEPTH)
+            for band in range(self.layout.bands)
+        ]
+        self.k.start_products(b.element, products)
+
+    def wait(self, pending: int = 0) -> None:
+        """Waits for all but the warpgroup's newest `pending` groups, whichever accumulators they are of."""
+        self.k.wait_products(pending)
+
+    def finish(self, pending: int = 0) -> Fragment[F32]:
+        """Waits, and gives the sums. The `pending` newest groups, which go on, must be of other accumulators."""
+        self.wait(pending)
+        return self._sums.map(F32.get)
+
+    def set(self, sums: Fragment[F32]) -> None:
+        """Allowed only while none of its products is running."""
+        self._sums.set(sums)
+
+
+class _Matrix:
+    """The descriptors of a factor in shared memory, seen with its depth along the second axis."""
+
+    def __init__(self, k: Builder, tile: SharedTile[Any]) -> None:
+        self.tile = tile
+        first = tile.first_column
+        if not isinstance(first, int) and not tile.transposed:
+            raise k.error("a factor's depth must start at a column that is known at build time")
+        start = U32(k.trace, *(tile.start if tile.transposed else tile.pointer).words()) // _UNIT_BYTES
+        # Across panels in the depth, each step has its own descriptor; in the other axis, the hardware strides.
+        self._base = (start % _ADDRESS_UNITS if k.cluster > 1 else start) + (tile.panel_bytes // _UNIT_BYTES << 16)
+        self._first = first if isinstance(first, int) else 0
+        self._high = _SWIZZLE_CODES[tile.swizzle] << 30 | PATTERN_ROWS * tile.swizzle // _UNIT_BYTES
+        if tile.transposed and self._first and self._first + tile.shape[0] > tile.panel_columns:
+            raise k.error("a transposed factor must start at the edge of a panel, or stay inside one")
+
+    def at(self, row: int, depth: int) -> Descriptor:
+        tile = self.tile
+        stored_row, stored_column = (depth, row) if tile.transposed else (row, self._first + depth)
+        panel, within = divmod(stored_column, tile.panel_columns)
+        offset_bytes = panel * tile.panel_bytes + stored_row * tile.swizzle + within * tile.element.dtype.itemsize
+        return Descriptor(self._base, offset_bytes // _UNIT_BYTES, self._high, tile.transposed)
