@@ -12,7 +12,7 @@ from warpsmith.isa.chips import SM86
 from warpsmith.isa.meaning import fp32, fp64, half
 from warpsmith.isa.meaning.integer import truth_table
 from warpsmith.isa.meaning.rounding import widen
-from warpsmith.isa.meaning.tensor import dot_accumulate
+from warpsmith.isa.meaning.tensor import matmul_accumulate
 
 VECTORS = Path(__file__).parents[3] / "shared/data/sm86_mma_vectors.npz"
 TO_WHOLE = {"RN": round, "RM": math.floor, "RP": math.ceil, "RZ": math.trunc}
@@ -79,4 +79,4 @@ def test_every_truth_table_reproduces_itself():
 def test_ampere_tensor_cores(name, type):
     with np.load(VECTORS) as vectors:
         a, b, c, d = (vectors[f"{name}_{each}"] for each in "abcd")
-    assert dot_accumulate(a, b, c, SM86, type).tobytes() == d.tobytes()
+    assert matmul_accumulate(a[:, None], b[..., None], c[:, None, None], SM86, type).tobytes() == d.tobytes()

@@ -1,6 +1,7 @@
 """Tensor-core products, with each chip's way of summing."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,43 +10,32 @@ from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results, fp64
 from warpsmith.isa.meaning.packed import elements
-from warpsmith.isa.meaning.rounding import F32, F64, U32, U64, canonical, narrow, round_to, to_float32, widen
+from warpsmith.isa.meaning.rounding import F32, F64, FORMATS, U32, U64, canonical, narrow, widen
 
 _Unpack = Callable[[Array], list[Array]]
 
 # How many products one adder takes at once, how many fraction bits it keeps of each, and its least exponent.
 _ADDERS = {**dict.fromkeys(AMPERE, (8, 24, -132)), **dict.fromkeys(HOPPER, (16, 25, -133))}
+_BYTE_ADDER = 32, 13, -133
 _HALF_FLOOR_RISE = 112  # of that exponent, for a float16 result
 
 
-def dot_accumulate(a: Array, b: Array, c: Array, chip: Chip, type: str, result: str = "F32") -> Array:
-    """`c + sum(a * b)` over the last axis, for factors of `type` F16, BF16 or TF32.
+def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, type: str, result: str = "F32") -> Array:
+    """`a @ b + c` for stacks of float32 matrices, whose factors are values of `type`.
 
     Terms are cut to the grid of the largest exponent, where a product's is the sum of its factors'.
     They are then added exactly. A float32 sum is truncated, and a float16 one rounded.
     """
-    block, fraction_bits, floor = _ADDERS[chip]
+    from warpsmith.isa.meaning.adder import accumulate
+
+    block, fraction_bits, floor = _BYTE_ADDER if type.startswith("E") else _ADDERS[chip]
     if type == "TF32":
         a, b, block = (a.view(U32) & 0xFFFFE000).view(F32), (b.view(U32) & 0xFFFFE000).view(F32), block // 2
-    least, least_sum = (-14 if each == "F16" else -126 for each in (type, result))
-    floor += _HALF_FLOOR_RISE * (result == "F16")
-    products = np.multiply(a, b, dtype=F64)
-    exponents = np.where(products == 0, floor, _exponent(a, least) + _exponent(b, least))
-    for start in range(0, products.shape[-1], block):
-        terms = products[..., start : start + block]
-        own = np.where(c == 0, floor, _exponent(c, least_sum))
-        grid = np.ldexp(1.0, np.maximum(exponents[..., start : start + block].max(axis=-1), own) - fraction_bits)
-        total = (np.trunc(terms / grid[..., None]).sum(axis=-1) + np.trunc(c / grid)) * grid
-        if result == "F16":
-            c = round_to(total, "F16", "RN")
-        else:
-            c = np.where(np.abs(total) >= 2.0**128, total.astype(F32), to_float32(total, "RZ"))
-    return canonical(c + F32(0))  # a zero is never negative, even after underflow
-
-
-def _exponent(x: Array, least: int) -> Array:
-    exponent: Array = np.maximum(np.frexp(x)[1] - 1, least)
-    return exponent
+    is_half = result == "F16"
+    a, b, d = (np.array(each, F32, order="C") for each in (a, b, c))
+    kept_bits, least = 10 if is_half else min(23, fraction_bits), FORMATS[type].least_exponent
+    accumulate(a, b, d, block, fraction_bits, floor + _HALF_FLOOR_RISE * is_half, least, kept_bits, is_half)
+    return canonical(d)
 
 
 def _tile(parts: Sequence[Array], warps: int) -> Array:
@@ -62,13 +52,12 @@ def _product(
     accumulate: Callable[[Array, Array, Array], Array],
 ) -> list[Array]:
     """`c` and the result have two elements a lane for each eight rows. Registers of `a` alternate between those."""
-    warps, halves, result = len(m.active), len(c) // 2, []
+    warps, halves = len(m.active), len(c) // 2
     columns = np.concatenate([_tile(unpack[1](each), warps) for each in b], axis=2)
-    for half in range(halves):
-        rows = np.concatenate([_tile(unpack[0](each), warps) for each in a[half::halves]], axis=2)
-        sums = accumulate(rows[:, :, None], columns[:, None], _tile(c[2 * half : 2 * half + 2], warps))
-        result += list(np.moveaxis(sums.reshape(warps, 32, 2), 2, 0))
-    return result
+    rows = [[_tile(unpack[0](each), warps) for each in a[half::halves]] for half in range(halves)]
+    addends = [[_tile(c[2 * half : 2 * half + 2], warps)] for half in range(halves)]
+    sums = accumulate(np.block(rows), columns.swapaxes(1, 2), np.block(addends)).reshape(warps, halves, 32, 2)
+    return [sums[:, half, :, at] for half in range(halves) for at in range(2)]
 
 
 def multiply_accumulate(
@@ -79,23 +68,26 @@ def multiply_accumulate(
 
     type = "TF32" if tf32 else "BF16" if bf16 else "F16"
     addends = [each.view(F32) for each in c] if result == "F32" else [half for each in c for half in unpack(each)]
-    d = _product(m, a, b, addends, (unpack, unpack), lambda x, y, z: dot_accumulate(x, y, z, m.chip, type, result))
+    d = _product(m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, type=type, result=result))
     yield d if result == "F32" else [narrow(d[at + 1], False) << 16 | narrow(d[at], False) for at in (0, 2)]
+
+
+def matmul_integers(a: Array, b: Array, c: Array, sat: bool) -> Array:
+    total: Array = (a.astype(F64) @ b).astype(np.int64) + c.view(np.int32)  # exact, and faster than integers
+    return (np.clip(total, -(2**31), 2**31 - 1) if sat else total).astype(U32)
 
 
 def multiply_integers(
     m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], a_type: str, b_type: str, sat: bool
 ) -> Results:
-    def accumulate(x: Array, y: Array, z: Array) -> Array:
-        total: Array = (x * y).sum(axis=-1) + z.view(np.int32)
-        return (np.clip(total, -(2**31), 2**31 - 1) if sat else total).astype(U32)
-
-    yield _product(m, a, b, c, (lambda word: elements(word, a_type), lambda word: elements(word, b_type)), accumulate)
+    unpack = partial(elements, type=a_type), partial(elements, type=b_type)
+    yield _product(m, a, b, c, unpack, partial(matmul_integers, sat=sat))
 
 
 def count_bits(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], operation: str) -> Results:
     def accumulate(x: Array, y: Array, z: Array) -> Array:
-        total: Array = np.bitwise_count(x & y if operation == "AND" else x ^ y).sum(axis=-1, dtype=U32) + z
+        x, y = x[..., None], y[:, None]
+        total: Array = np.bitwise_count(x & y if operation == "AND" else x ^ y).sum(axis=2, dtype=U32) + z
         return total
 
     yield _product(m, a, b, c, (_whole, _whole), accumulate)
@@ -109,7 +101,7 @@ def multiply_doubles(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequ
 
     def accumulate(x: Array, y: Array, z: Array) -> Array:
         for k in range(x.shape[-1]):
-            z = np.asarray(next(fp64.fma(x[..., k], y[..., k], z, rnd)))
+            z = np.asarray(next(fp64.fma(x[..., k, None], y[:, None, k], z, rnd)))
         return z
 
     sums = _product(m, doubles(a), doubles(b), doubles(c), (_whole, _whole), accumulate)

@@ -1,0 +1,87 @@
+"""The tensor cores' adder, compiled by numba. Importing this takes half a second, so do it at the first product.
+
+The inner loops run along a row of the result in 32-bit arithmetic, which lets the compiler vectorise them.
+"""
+
+import numba
+import numpy as np
+
+from warpsmith.isa.kinds import Array
+
+F32, F64, I32, I64 = np.float32, np.float64, np.int32, np.int64
+
+_ABSENT = -1000  # the exponent of a zero, which must not set the grid
+_compiled = numba.njit(cache=True, error_model="numpy")
+
+
+@_compiled
+def _power(exponent: np.integer) -> np.float64:
+    return I64(exponent + 1023 << 52).view(F64)
+
+
+@_compiled
+def _exponent(x: np.float32, least: int) -> np.int32:
+    return I32(max(I32((F32(x).view(I32) >> 23 & 255) - 127), I32(least)) if x != 0 else I32(_ABSENT))
+
+
+@_compiled
+def _split(x: Array, least: int, significands: Array, exponents: Array) -> bool:
+    """Whether all are finite. The others count as zeros here."""
+    strays = 0
+    for at in range(len(x)):
+        is_finite = abs(x[at]) < np.inf
+        value = x[at] if is_finite else F32(0)
+        exponents[at] = exponent = _exponent(value, least)
+        significands[at] = value * _power(-exponent)
+        strays += not is_finite
+    return strays == 0
+
+
+@_compiled
+def _finish(sums: Array, tops: Array, c: Array, fraction_bits: int, kept_bits: int, is_half: bool) -> None:
+    least, greatest = (-14, 65504.0) if is_half else (-126, np.inf)
+    for n in range(len(c)):
+        total = (sums[n] + np.trunc(c[n] * _power(fraction_bits - tops[n]))) * _power(tops[n] - fraction_bits)
+        unit = max(I32((F64(total).view(I64) >> 52 & 2047) - 1023), I32(least)) - kept_bits
+        units = total * _power(-unit)
+        total = (np.rint(units) if is_half else np.trunc(units)) * _power(unit)
+        c[n] = F32(total * np.inf if abs(total) > greatest else total) + F32(0)  # a zero is never negative
+
+
+@_compiled
+def accumulate(
+    a: Array, b: Array, c: Array, block: int, fraction_bits: int, floor: int, least: int, kept_bits: int, is_half: bool
+) -> None:
+    """`c += a @ b` for stacks of float32 matrices, `block` products at a time.
+
+    `least` is the exponent of the factors' subnormals, and `floor` the lowest that terms are aligned to.
+    """
+    stack, rows, depth = a.shape
+    columns = b.shape[2]
+    a_significands, a_exponents = np.empty(rows * depth, F32), np.empty(rows * depth, I32)
+    b_significands, b_exponents = np.empty((depth, columns), F32), np.empty((depth, columns), I32)
+    tops, sums = np.empty(columns, I32), np.empty(columns, I32)
+    for each in range(stack):
+        is_finite = _split(a[each].ravel(), least, a_significands, a_exponents)
+        is_finite &= _split(b[each].ravel(), least, b_significands.ravel(), b_exponents.ravel())
+        for row in range(rows):
+            own = c[each, row]
+            for first in range(0, depth, block):
+                last = min(first + block, depth)
+                for k in range(first, first if is_finite else last):
+                    for n in range(columns):
+                        product = F64(a[each, row, k]) * b[each, k, n]
+                        own[n] += F32(0 if abs(product) < np.inf else product)
+                for n in range(columns):
+                    tops[n], sums[n] = max(_exponent(own[n], -14 if is_half else -126), I32(floor)), 0
+                for k in range(first, last):
+                    exponent = a_exponents[row * depth + k]
+                    for n in range(columns):
+                        tops[n] = max(tops[n], I32(exponent + b_exponents[k, n]))
+                for k in range(first, last):
+                    significand, exponent = a_significands[row * depth + k], a_exponents[row * depth + k]
+                    for n in range(columns):
+                        # A term is below 4 * 2**fraction_bits, so a block's sum fits. One far below 1 is dropped.
+                        shift = max(I32(exponent + fraction_bits + b_exponents[k, n] - tops[n]), I32(-8))
+                        sums[n] += I32(significand * b_significands[k, n] * I32(shift + 127 << 23).view(F32))
+                _finish(sums, tops, own, fraction_bits, kept_bits, is_half)
