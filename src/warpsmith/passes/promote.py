@@ -66,7 +66,8 @@ class _Promotion:
                 self.promoted[node] = None
                 if in_loop or node.variant.op in (integer.MOV, S2R):
                     self.cheaper_as_vector.update(node.defs)
-        self.cheaper_as_vector -= self._feeding_uniform_operands()
+        self.must_be_uniform = self._feeding_uniform_operands()
+        self.cheaper_as_vector -= self.must_be_uniform
         self.files = {virtual: virtual.file for node in self.promoted for virtual in node.defs}
         self.exact = {node for block in function.blocks if block.exact for node in block.nodes}
 
@@ -108,7 +109,8 @@ class _Promotion:
 
     def _needed_as_vector(self, node: Node) -> list[Virtual]:
         sources = [virtual for virtual in node.uses if virtual in self.files]
-        if not sources or node in self.exact or (node.is_copy and sources[0].variable):
+        copies_state = node.is_copy and sources and sources[0].variable and sources[0] not in self.must_be_uniform
+        if not sources or node in self.exact or copies_state:
             return node.defs + sources
         fit = best_fit(node, self.chip)
         args = [fit.node.args[at] for at in fit.misfits]
