@@ -77,7 +77,7 @@ def _pieces(
     thread = (k.warp_id * 32 + k.lane_id if k.threads[1:] != (1, 1) else k.thread_id.x) % threads
     row, column = thread // across, thread % across * count
     shared = tile.around(row, column)
-    far += row.to(U64) * stride + column.to(U64) if isinstance(stride, U64) else row * stride + column  # type: ignore[operator]
+    far += row.to(U64) * stride + column.to(U64) if isinstance(stride, U64) else row * stride + column
     rows_left = None if rows is None else rows.bitcast(I32) - row.bitcast(I32)
     columns_left = None if columns is None else columns.bitcast(I32) - column.bitcast(I32)
     for top in range(0, height, down):

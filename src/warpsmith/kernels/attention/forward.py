@@ -1,0 +1,42 @@
+"""Checks the arrays, picks the forward kernel for their shape and chip, and launches or records it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpsmith.build import F32
+from warpsmith.kernels.attention.portable import BLOCK_QUERIES, make_portable
+from warpsmith.kernels.attention.problem import problem_of, require, require_rows
+from warpsmith.kernels.attention.rows import with_strides
+from warpsmith.kernels.cross_entropy import Launch
+
+
+def launch_attention(
+    launch: Launch,
+    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = True,
+    scale: float | None = None,
+    *,
+    out: Any = None,
+    lse: Any = None,
+    portable: bool = False,
+) -> tuple[Any, Any]:
+    """Returns the output, and for each row the natural logarithm of the sum of exp(scale * q . k), in float32.
+
+    They go to `out` and `lse` if given, which may be strided views. `portable` takes the mma.sync kernel on any chip.
+    """
+    problem = problem_of(q, k, v, causal)
+    shape, dtype = problem.query_shape, problem.element.dtype
+    out = empty(shape, dtype) if out is None else out
+    lse = empty(shape[:3], F32.dtype) if lse is None else lse
+    require_rows(out, "out", shape, dtype)
+    require(lse, "lse", shape[:3], F32.dtype)
+    sizes = (problem.heads, problem.group, problem.queries, problem.keys)
+    kernel = make_portable(problem.element, problem.size, problem.causal)
+    grid = problem.batch * problem.heads * -(-problem.queries // BLOCK_QUERIES)
+    launch(kernel, *with_strides(out, lse, q, k, v), *sizes, problem.scale(scale), grid=grid)
+    return out, lse

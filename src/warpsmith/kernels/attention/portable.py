@@ -1,0 +1,88 @@
+"""The forward pass by cp.async, ldmatrix and mma.sync. A block takes 128 queries, and walks their keys backwards."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from warpsmith.blocks import mma
+from warpsmith.blocks.fragment import Fragment
+from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
+from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided, kernel
+from warpsmith.kernels.attention.online_softmax import OnlineSoftmax, hiding
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element
+from warpsmith.kernels.attention.rows import Strides
+
+BLOCK_QUERIES = 128
+_TILE_KEYS = 64
+
+
+@functools.cache
+def make_portable(element: Element, size: int, causal: bool) -> Kernel:
+    halves = Annotated[Ptr[element], Strided]  # type: ignore[valid-type]
+
+    # A warp takes 32 rows where its registers allow, which halves the reads of shared memory.
+    @kernel(threads=128 if size == 64 else 256, align=dict.fromkeys(["out", "q", "key", "value"], ROW_ALIGNMENT))
+    def attention_portable(
+        k: Builder,
+        out: halves,
+        out_strides: Strides,
+        logs: Annotated[Ptr[F32], Strided],
+        log_strides: Strides,
+        q: halves,
+        q_strides: Strides,
+        key: halves,
+        key_strides: Strides,
+        value: halves,
+        value_strides: Strides,
+        heads: U32,
+        group: U32,
+        queries: U32,
+        keys: U32,
+        scale: F32,
+    ) -> None:
+        blocks = (queries + BLOCK_QUERIES - 1) // BLOCK_QUERIES
+        which, block = divmod(k.block_id.x, blocks)
+        batch, head = divmod(which, heads)
+        top = (blocks - 1 - block) * BLOCK_QUERIES  # the longest rows start first
+        q_tile = shared_tile(k, element, (BLOCK_QUERIES, size))
+        key_tiles, value_tiles = (shared_tiles(k, element, (_TILE_KEYS, size), 2) for _ in range(2))
+        key_rows = key_strides.of_head(key, batch, head // group, keys)
+        value_rows = value_strides.of_head(value, batch, head // group, keys)
+
+        def fetch(tile: U32, whole: bool) -> None:
+            key_rows.copy_to(k, key_tiles[tile % 2], tile * _TILE_KEYS, whole)
+            value_rows.copy_to(k, value_tiles[tile % 2], tile * _TILE_KEYS, whole)
+
+        def await_tile() -> None:
+            k.commit_copies()
+            k.wait_copies()
+            k.barrier()
+
+        last = ((k.minimum(top + BLOCK_QUERIES, keys) if causal else keys) - 1) // _TILE_KEYS
+        q_strides.of_head(q, batch, head, queries).copy_to(k, q_tile, top)
+        fetch(last, whole=False)
+        scores = mma.Accumulator(k, F32, (BLOCK_QUERIES, _TILE_KEYS))
+        output = mma.Accumulator(k, F32, (BLOCK_QUERIES, size))
+        softmax = OnlineSoftmax(output, element, scale)
+        await_tile()
+        held = scores.load_a(q_tile)
+
+        def attend(tile: U32, weigh: Callable[[Fragment[F32]], Fragment[Any]]) -> None:
+            with k.if_(tile > 0):
+                fetch(tile - 1, whole=True)
+            scores.mma(held, key_tiles[tile % 2].T, accumulate=False)
+            output.mma(weigh(scores.finish()), value_tiles[tile % 2])
+            await_tile()
+
+        clear = k.minimum(top // _TILE_KEYS, last) if causal else last  # how many tiles need no mask
+        with k.loop(last + 1, clear, step=-1) as after:
+            mask = hiding(top, (after - 1) * _TILE_KEYS, keys, causal)
+            attend(after - 1, lambda tile: softmax.rebased(tile, mask))
+        with k.loop(clear, 0, step=-1) as after:
+            attend(after - 1, softmax.weights)
+
+        result, log_totals = softmax.finish()
+        log_strides.of_head(logs, batch, head, queries).store_by_row(result.layout, log_totals, top)
+        out_strides.of_head(out, batch, head, queries).store(result, top, q_tile)
+
+    return attention_portable

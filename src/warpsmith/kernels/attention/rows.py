@@ -1,0 +1,72 @@
+"""How the kernels find a head's rows in a strided array, and write a warp's results there."""
+
+from typing import Any, NamedTuple
+
+from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
+from warpsmith.blocks.shared_tile import SharedTile
+from warpsmith.blocks.tile_copy import copy_tile, store_tile
+from warpsmith.build import F32, I32, I64, U32, Builder, Ptr, Record
+from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.kernels.attention.problem import strides_of
+from warpsmith.runtime import view_of
+
+
+class Strides(NamedTuple):
+    """The kernel parameter that goes with a `Strided` pointer to (batch, heads, sequence, ...)."""
+
+    batch: I64
+    head: I64
+    row: I64
+
+    def of_head(self, pointer: Ptr[Any], batch: U32, head: U32, length: U32) -> "Rows":
+        return Rows(pointer + (batch.to(I64) * self.batch + head.to(I64) * self.head), self.row, length)
+
+
+_STRIDES = Record(Strides)
+
+
+def with_strides(*arrays: Any) -> list[Any]:
+    """The arguments for each array: itself, then its `Strides`."""
+    return [each for array in arrays for each in (array, _STRIDES.pack(strides_of(view_of(array))[:3]))]
+
+
+class Rows(NamedTuple):
+    """One head of an array."""
+
+    pointer: Ptr[Any]
+    stride: I64
+    length: U32
+
+    def at(self, row: U32) -> Ptr[Any]:
+        return self.pointer + row.to(I64) * self.stride
+
+    def copy_to(self, k: Builder, tile: SharedTile[Any], top: U32, whole: bool = False) -> None:
+        """Starts copying the rows from `top` on. `whole` promises that they all exist."""
+        copy_tile(k, tile, self.at(top), self.stride.to(U32), rows=None if whole else self._left(top))
+
+    def store(self, fragment: Fragment[Any], top: U32, staging: SharedTile[Any]) -> None:
+        """Writes a tile whose first row is `top`. Each warp goes through its own rows of `staging`, with no barrier."""
+        layout, k = fragment.layout, fragment.layout.k
+        k.sync_warp()  # for those who still read the last one
+        fragment.store(staging)
+        k.sync_warp()
+        for band in range(layout.bands):
+            first = layout.first_row + band * layout.band_step
+            own, row = staging.rows(first, BAND_ROWS), top + first
+            store_tile(k, self.at(row), self.stride.to(U32), own, rows=self._left(row), threads=WARP_SIZE)
+
+    def store_by_row(self, layout: Layout, values: list[F32], top: U32) -> None:
+        """Writes one number for each row. The lanes of a quad all have them, and take one each."""
+        k, place = layout.k, layout.k.lane_id % QUAD
+        for first in range(0, len(values), QUAD):
+            own = list(zip(values, layout.row_offsets, strict=True))[first : first + QUAD]
+            value, down = own[0][0], k.const(U32, own[0][1])
+            for at, (other, offset) in enumerate(own[1:], 1):
+                value, down = k.select(place == at, other, value), k.select(place == at, offset, down)
+            row = top + (layout.corner[0] + down)
+            pointer = self.at(row)
+            with k.if_((row < self.length) & (place < len(own))):
+                k.store(pointer, value)
+
+    def _left(self, top: U32) -> I32:
+        return (self.length - top).bitcast(I32)
