@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from warpsmith.blocks.reduce import Combine, reduce_lanes, tree
-from warpsmith.blocks.shared_tile import Index, SharedTile
+from warpsmith.blocks.shared_tile import Index, SharedTile, split_index
 from warpsmith.build import F32, U32, Builder, Ptr, Value
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.narrow import HalfPair
@@ -121,14 +121,13 @@ class Layout:
 
     def _matrices(self, tile: SharedTile[Any], across: bool = False) -> Iterator[tuple[Ptr[Any], list[int]]]:
         """For each 16 x 16 square: the row that this lane names to ldmatrix, and the places of its matrices."""
-        self._check_inside(tile)
         if across and self.width % 16:
             raise self.k.error(f"pairs come across in whole squares of 16 columns, got {self.width}")
         lane = self.k.lane_id
         low, high, within = lane & 8, lane // 16 * 8, lane % 8
         down, right = (high, low) if across else (low, high)
         down, right = (down, right + within) if tile.transposed else (down + within, right)
-        pointer = tile.around(down + self.first_row, right + self.first_column)
+        pointer = self._around(tile, down, right, 16)
         for left in range(0, self.width, 16):
             order = (0, 2, 1, 3) if across else range(min(16, self.width - left) // 4)
             for band in range(self.bands):
@@ -136,15 +135,19 @@ class Layout:
 
     def _runs(self, tile: SharedTile[Any]) -> Iterator[tuple[Ptr[Any], int]]:
         """The address and the length of each run of values that lie side by side in memory."""
-        self._check_inside(tile)
-        pointer, count = tile.around(*self.corner), 1 if tile.transposed else 2
+        lane, count = self.k.lane_id, 1 if tile.transposed else 2
+        pointer = self._around(tile, lane // QUAD, lane % QUAD * 2, 8)
         return ((pointer(down, right), count) for down, right in self.offsets[::count])
 
-    def _check_inside(self, tile: SharedTile[Any]) -> None:
-        top, left = (each if isinstance(each, int) else 0 for each in (self.first_row, self.first_column))
+    def _around(self, tile: SharedTile[Any], row: U32, column: U32, spread: int) -> Callable[[int, int], Ptr[Any]]:
+        """From this lane's place in the square of side `spread` at the warp's corner."""
+        (top, lower), (left, farther) = split_index(self.first_row), split_index(self.first_column)
         reach = top + (self.bands - 1) * self.band_step + BAND_ROWS, left + self.width
         if reach[0] > tile.shape[0] or reach[1] > tile.shape[1]:
             raise self.k.error(f"a fragment that reaches to {reach} does not fit a {tile.shape} tile")
+        is_near = isinstance(lower if tile.transposed else farther, int)
+        pointer = tile.around(row + lower, column + farther, spread * is_near)
+        return lambda down, right: pointer(top + down, left + right)
 
 
 @dataclass(frozen=True, eq=False)

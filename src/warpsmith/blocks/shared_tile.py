@@ -18,6 +18,11 @@ PIECE_BYTES = 16
 _ALIGNMENT = 1024
 
 
+def split_index(index: Index) -> tuple[int, Index]:
+    """The part that is known at build time, and the rest."""
+    return (index, 0) if isinstance(index, int) else (0, index)
+
+
 @dataclass(frozen=True, eq=False)
 class SharedTile(Generic[V]):
     """A view of a tile. The fields describe it as it is stored, whether or not the view is transposed."""
@@ -67,17 +72,25 @@ class SharedTile(Generic[V]):
         """An access here may go on to the end of the aligned 16 bytes."""
         return self.around(row, column)(0, 0)
 
-    def around(self, row: Index, column: Index) -> Callable[[int, int], Ptr[V]]:
-        """Pointers at constant distances from one element. Those whole patterns apart share a register."""
+    def around(self, row: Index, column: Index, spread: int = 0) -> Callable[[int, int], Ptr[V]]:
+        """Pointers at constant distances from one element. Those whole patterns apart share a register.
+
+        `spread`, a power of two, promises that the element's column as stored is below it. The other pointers are
+        then one XOR away from its own.
+        """
         if self.transposed:
-            stored = self.T.around(column, row)
+            stored = self.T.around(column, row, spread)
             return lambda down, right: stored(right, down)
         bases: dict[tuple[int, int], Ptr[V]] = {}
+        known, unknown = split_index(self.first_column)
 
         def pointer(down: int, right: int) -> Ptr[V]:
+            right += known
             near = down % PATTERN_ROWS, right % self.panel_columns
             if near not in bases:
-                bases[near] = self._permuted(row + near[0], self.first_column + column + near[1])
+                flips = near[1] if spread and isinstance(unknown, int) and near[1] % spread == 0 else 0
+                offset = self._permuted(row + near[0], unknown + column + (near[1] - flips))
+                bases[near] = self.pointer + (offset ^ flips)
             return bases[near] + self._unpermuted(down - near[0], right - near[1])
 
         return pointer
@@ -90,9 +103,9 @@ class SharedTile(Generic[V]):
         width = self.panel_columns
         return column // width * (self.panel_bytes // self._size) + row * width + column % width
 
-    def _permuted(self, row: Index, column: Index) -> Ptr[V]:
+    def _permuted(self, row: Index, column: Index) -> Index:
         line = row // (SWIZZLES[0] // self.swizzle) % (self.swizzle // PIECE_BYTES)
-        return self.pointer + (self._unpermuted(row, column) ^ line * (PIECE_BYTES // self._size))
+        return self._unpermuted(row, column) ^ line * (PIECE_BYTES // self._size)
 
     def _stored_rows(self, start: Index, count: int) -> Self:
         self._check(start, count, self.stored_shape[0], PATTERN_ROWS)

@@ -27,6 +27,7 @@ class Sums(Protocol):
 
     layout: Layout
 
+    def wait(self) -> None: ...
     def finish(self) -> Fragment[F32]: ...
     def set(self, sums: Fragment[F32]) -> None: ...
 
@@ -56,11 +57,13 @@ class OnlineSoftmax:
         return weights
 
     def weights(self, scores: Fragment[F32]) -> Fragment[Any]:
-        """The weights of a tile with no mask, once every row has a base."""
+        """The weights of a tile with no mask, once every row has a base. It ends by waiting for all products."""
         k, bases = self.k, [-base for base in self.bases]
         weights, sums = self._exponentials(scores, lambda score, row: k.fma(score, self.factor, bases[row]))
         weights, sums = weights.variable(), [k.var(each) for each in sums]
-        with k.if_(k.any(tree(k.maximum, sums) > _MOST_WEIGHT[self.element])):
+        too_large = k.any(tree(k.maximum, sums) > _MOST_WEIGHT[self.element])
+        self.output.wait()
+        with k.if_(too_large):
             weights.set(self.rebased(scores))
             for counted in sums:
                 counted.set(0.0)

@@ -9,11 +9,12 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import I64, U8, U32, U64, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.isa.families.integer import TABLE_A, TABLE_B
 from warpsmith.kernels.transpose.layout import VECTOR_BYTES
 from warpsmith.kernels.transpose.staging import Form, Staging
-from warpsmith.kernels.transpose.walk import BITS, Divisor, Place, Step, Walk, ceil_div, plan_walk
+from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, ceil_div, plan_walk
 
 _MASKED_XOR = TABLE_A & TABLE_B ^ 0xAA  # a & b ^ c, as one instruction
 _LINE_BYTES = 128

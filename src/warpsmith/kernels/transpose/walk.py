@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import I32, I64, U8, U16, U32, U64, Kernel, Record, Value
 from warpsmith.build.records import tuple_of
 from warpsmith.kernels.transpose.layout import Layout
@@ -25,27 +26,6 @@ class Step(NamedTuple):
     kernel: Kernel
     grid: tuple[int, int, int]
     records: tuple[bytes, ...]
-
-
-class Divisor(NamedTuple):
-    """Divides any number below 2**31 by a product and a shift."""
-
-    value: U32
-    multiplier: U32
-    shift: U32
-
-    @staticmethod
-    def of(value: int, bits: int = 31) -> tuple[int, int, int]:
-        """The host's side, for numbers below 2**bits."""
-        shift = bits + (value - 1).bit_length()
-        return value, ceil_div(1 << shift, value), shift
-
-    def quotient(self, number: U32) -> U32:
-        return (number.to(U64) * self.multiplier.to(U64) >> self.shift).to(U32)
-
-    def split(self, number: U32) -> tuple[U32, U32]:
-        quotient = self.quotient(number)
-        return quotient, number - quotient * self.value
 
 
 class Place(NamedTuple):
