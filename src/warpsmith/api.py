@@ -30,6 +30,7 @@ from warpsmith.build import (
     Record,
     Shared,
     Strided,
+    TensorMap,
     Value,
     WriteOnly,
     kernel,
@@ -65,7 +66,8 @@ from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Spe
 from warpsmith.kernels import library
 from warpsmith.kernels.reference.state import state_kernel
 from warpsmith.ops.custom import custom_op
-from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device
+from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device, window
+from warpsmith.runtime.tensor_map import tensor_map
 from warpsmith.runtime.triton_kernels import patch
 
 __all__ = [
@@ -136,6 +138,7 @@ __all__ = [
     "Shared",
     "Special",
     "Strided",
+    "TensorMap",
     "Value",
     "WriteOnly",
     "assemble",
@@ -162,5 +165,7 @@ __all__ = [
     "reschedule",
     "reuse",
     "state_kernel",
+    "tensor_map",
     "to_bfloat16",
+    "window",
 ]

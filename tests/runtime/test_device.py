@@ -43,9 +43,8 @@ def test_slices_share_memory(device):
 @pytest.mark.parametrize(
     ("misuse", "reason"),
     [
-        (lambda buffer: buffer[::2], "contiguous"),
-        (lambda buffer: buffer[4], "no row 4"),
-        (lambda buffer: buffer[0, 1], "first axis"),
+        (lambda buffer: buffer[4], "no index 4"),
+        (lambda buffer: buffer[0, 1], "cannot take the index"),
         (lambda buffer: buffer.reshape(5), "number of elements"),
         (lambda buffer: buffer.write(np.zeros(4)), "takes float32"),
         (lambda buffer: buffer.write(np.zeros(5, np.float32)), r"shape \(4,\)"),

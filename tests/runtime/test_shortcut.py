@@ -109,7 +109,7 @@ def test_threads_that_launch_at_once_keep_their_own_arguments(driver, x):
 
 def test_a_plan_gives_the_driver_each_launchs_own_parameters(driver):
     device, kernel = gpu(mock_driver.ORDINAL), echo(Scalar("s", U32), [0])
-    out, seen = Buffer(device, (1,), U32, 2**40, None), []
+    out, seen = Buffer(device, (1,), (1,), U32, 2**40, None), []
 
     def add_node(graph, after, count, node):
         table = (ctypes.c_void_p * 2).from_address(int(node.kernelParams))

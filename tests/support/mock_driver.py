@@ -11,6 +11,7 @@ import pytest
 
 from warpsmith import emu
 from warpsmith.cubin import read_cubin
+from warpsmith.emu.tensor_map import L2_PROMOTIONS, SWIZZLES, Descriptor, Element
 from warpsmith.runtime import cuda
 from warpsmith.runtime.view import bytes_at
 
@@ -24,11 +25,12 @@ class MockDriver:
     def __init__(self, bindings):
         self._bindings, self._images, self.storages = bindings, [], {}
         self.stream, self.context_is_current = 0, True
+        self.maps_encoded = 0
         self.launches, self.before_reading = [], lambda: None
         self.entry = ctypes.cast(_LaunchKernelEx(self._launch), ctypes.CFUNCTYPE(ctypes.c_int))  # untyped, as it is
 
     def __getattr__(self, name):
-        return (lambda *_: (0, 0)) if name.startswith("cu") else getattr(self._bindings, name)
+        return (lambda *_: (0, 0)) if name.startswith("cu") and name[2].isupper() else getattr(self._bindings, name)
 
     def cuDeviceGetName(self, *_):
         return 0, b"mock"
@@ -43,6 +45,16 @@ class MockDriver:
         self._images.append(module[name])
         return 0, _HANDLES + len(self._images) - 1
 
+    def cuTensorMapEncodeTiled(
+        self, kind, _, address, sides, strides, box, steps, interleave, swizzle, promotion, fill
+    ):
+        self.maps_encoded += 1
+        element = Element[kind.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")]
+        lists = [tuple(map(int, each)) for each in (sides, strides, box)]
+        packed = Descriptor(address, element, *lists, SWIZZLES[swizzle], L2_PROMOTIONS[promotion]).pack()
+        memory = ctypes.create_string_buffer(packed)
+        return 0, SimpleNamespace(getPtr=lambda: ctypes.addressof(memory))
+
     def cuCtxPushCurrent(self, _):
         self._was_current, self.context_is_current = self.context_is_current, True
         return (0,)
@@ -56,15 +68,19 @@ class MockDriver:
         self.before_reading()
         image, memory = self._images[handle - _HANDLES], emu.Memory()
         read = self._bindings.CUlaunchConfig(_ptr=config)
-        assert read.numAttrs == 0
+        attributes = {each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): each.value for each in read.attrs}
         grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
         params, extents = bytearray(image.param_bytes), set()
         for at, (offset, size) in enumerate(image.params):
             params[offset : offset + size] = value = ctypes.string_at(table[at], size)
-            extents |= {each for each in self.storages if size == 8 and struct.unpack("<Q", value)[0] in each}
+            extents |= {
+                each for each in self.storages if size in (8, 128) and struct.unpack_from("<Q", value)[0] in each
+            }
         for extent in extents:
             memory.map(bytes_at(extent), extent.start, "a tensor")
-        self.launches.append(SimpleNamespace(name=image.name, grid=grid, stream=int(read.hStream)))
+        self.launches.append(
+            SimpleNamespace(name=image.name, grid=grid, stream=int(read.hStream), attributes=attributes)
+        )
         emu.run(image, bytes(params), memory, grid, block, read.sharedMemBytes, ())
         return 0
 

@@ -13,7 +13,7 @@ from warpsmith.asm.profiler import from_profiler_table
 from warpsmith.errors import AssemblyError, EncodingError, InputError
 from warpsmith.isa.chips import WORD_BYTES
 
-SETTINGS = (".registers", ".shared", ".barriers", ".threads", ".params", ".stack")
+SETTINGS = (".registers", ".shared", ".barriers", ".threads", ".cluster", ".params", ".stack")
 DECLARATIONS = (".reg", ".pred", ".ureg", ".upred")
 LABEL = r"(?!\d)[\w.$]+"
 _LONGEST_LINE = 1 << 16

@@ -13,6 +13,7 @@ from warpsmith.build.narrow import BF16, F16, I8, I16, U8, U16, BF16x2, F16x2
 from warpsmith.build.pointers import Ptr
 from warpsmith.build.records import Record
 from warpsmith.build.signature import At, Holding, ReadOnly, Strided, WriteOnly
+from warpsmith.build.tensor_map import TensorMap
 from warpsmith.build.values import Bool, Value
 from warpsmith.build.wide import I64, U64
 
@@ -44,6 +45,7 @@ __all__ = [
     "Record",
     "Shared",
     "Strided",
+    "TensorMap",
     "Value",
     "WriteOnly",
     "kernel",

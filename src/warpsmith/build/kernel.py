@@ -4,14 +4,16 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from warpsmith.build.builder import Builder
 from warpsmith.build.built import Built
 from warpsmith.build.signature import Parameter, Signature, parameters_of
 from warpsmith.build.trace import Trace
+from warpsmith.cubin import cluster_problem
 from warpsmith.errors import BuildError
-from warpsmith.isa.chips import CHIPS, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
+from warpsmith.isa.chips import CHIPS, HOPPER, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
 from warpsmith.isa.families.flow import EXIT
 from warpsmith.passes.allocate import OutOfRegisters
 from warpsmith.passes.ir import Function
@@ -30,12 +32,16 @@ class Kernel:
         archs: Sequence[str | Chip] | None,
         name: str | None,
         parameters: list[Parameter] | None = None,
+        *,
+        cluster: int | Sequence[int] | None = None,
+        dependent: bool = False,
     ) -> None:
         """`parameters` stands in for the annotations of a function that takes `*arguments`."""
         self.function, self.__doc__ = function, function.__doc__
         self.name = name or re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         self.threads = _block_size(threads)
         self.archs = [chip_named(arch) for arch in archs or CHIPS]
+        self.cluster, self.dependent = _cluster_size(cluster), dependent
         self._parameters = parameters or parameters_of(function)
         self._align = self._alignments(align)
         most = registers_for_block(math.prod(self.threads))
@@ -68,6 +74,8 @@ class Kernel:
         return self._builds[chip]
 
     def _compile(self, chip: Chip, frugal: bool) -> Built:
+        if self.cluster and (problem := cluster_problem(self.cluster, chip)):
+            raise BuildError(f"kernel {self.name}: {problem}")
         function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
         k = Builder(Trace(function, Kernel._compile.__code__), self.threads)
         signature = Signature(self._parameters, k)
@@ -76,7 +84,9 @@ class Kernel:
         k.trace.emit(EXIT())
         k.trace.block.scope.is_open = False
         compiled = compile_function(function, self.name, signature.slots, k.shared_bytes, self.threads)
-        return Built(Program(compiled.image, signature.contract(self._align), compiled.origins), compiled.instructions)
+        image, dependent = replace(compiled.image, cluster=self.cluster), self.dependent and chip in HOPPER
+        program = Program(image, signature.contract(self._align), compiled.origins, dependent=dependent)
+        return Built(program, compiled.instructions)
 
     def program(self, chip: Chip) -> Program:
         return self.build(chip).program
@@ -102,6 +112,8 @@ def kernel(
     registers: int | None = None,
     archs: Sequence[str | Chip] | None = None,
     name: str | None = None,
+    cluster: int | Sequence[int] | None = None,
+    dependent: bool = False,
 ) -> Callable[[Callable[..., None]], Kernel]:
     """Makes a kernel of a function whose first parameter is the builder.
 
@@ -109,8 +121,20 @@ def kernel(
     align: the bytes that all arrays, or those named, must be aligned to. By default, each array's widest access.
     registers: the most that a thread may declare. By default, all that a block of this size can have.
     archs: the targets that it may be built for. By default, all.
+    cluster: how many blocks form a cluster on sm_90. The grid counts blocks, and must be whole clusters.
+    dependent: it calls `k.wait_for_previous()` before it touches global memory, so on sm_90 it may start early.
     """
-    return lambda function: Kernel(function, threads, align, registers, archs, name)
+    return lambda function: Kernel(
+        function, threads, align, registers, archs, name, cluster=cluster, dependent=dependent
+    )
+
+
+def _cluster_size(cluster: int | Sequence[int] | None) -> tuple[int, int, int] | None:
+    """A cluster of one block is no cluster."""
+    x, y, z, *rest = *([] if cluster is None else [cluster] if isinstance(cluster, int) else cluster), 1, 1, 1
+    if len(rest) > 3:
+        raise BuildError(f"cluster must be up to three sizes; got {cluster}")
+    return None if x == y == z == 1 else (x, y, z)
 
 
 def _block_size(threads: int | Sequence[int]) -> tuple[int, int, int]:

@@ -16,14 +16,17 @@ from warpsmith.build.integers import U32, Integer
 from warpsmith.build.narrow import Narrow
 from warpsmith.build.pointers import Ptr, Usage
 from warpsmith.build.records import Packed, Record, is_record
+from warpsmith.build.tensor_map import TensorMap
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Value
 from warpsmith.cubin import ParamSlot, lay_out_params
+from warpsmith.emu.tensor_map import GRANULE_BYTES, TENSOR_MAP_ALIGNMENT
 from warpsmith.errors import BuildError
 from warpsmith.isa.families.memory import LDC
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Const
-from warpsmith.runtime import MatrixParam, Param, Pointer, Scalar
+from warpsmith.runtime import MatrixParam, Param, Pointer, Scalar, TensorMapParam
+from warpsmith.runtime.tensor_map import Box
 
 
 class Strided:
@@ -57,7 +60,7 @@ class Holding:
 class Parameter:
     name: str
     container: type | None
-    """`Ptr`, `Matrix`, or `None` for a number or a record."""
+    """`Ptr`, `Matrix`, `TensorMap`, or `None` for a number or a record."""
     element: type[Value] | Record
     marks: tuple[object, ...]
 
@@ -65,7 +68,7 @@ class Parameter:
     def offset_bytes(self) -> int | None:
         return next((mark.offset_bytes for mark in self.marks if isinstance(mark, At)), None)
 
-    def contract(self, usage: Usage, align: int | None) -> Param:
+    def contract(self, usage: Usage, align: int | None, argument: object = None) -> Param:
         """Unless the kernel says otherwise, an array must be aligned for the widest access through it."""
         if isinstance(self.element, Record):
             return Packed(self.name, np.dtype(f"V{self.element.size_bytes}"))
@@ -75,6 +78,9 @@ class Parameter:
         if self.container is None:
             return Scalar(self.name, dtype)
         reads, writes = usage.reads and WriteOnly not in self.marks, usage.writes and ReadOnly not in self.marks
+        if self.container is TensorMap:
+            box = argument.box if isinstance(argument, TensorMap) else Box(())
+            return TensorMapParam(self.name, dtype, max(align or 0, GRANULE_BYTES), reads, writes, box)
         array = (self.name, dtype, max(align or usage.widest_bytes, dtype.itemsize), reads, writes)
         return Pointer(*array, Strided in self.marks) if self.container is Ptr else MatrixParam(*array)
 
@@ -95,12 +101,12 @@ def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter
     if is_record(hint):
         return Parameter(name, None, Record(hint), tuple(marks))
     container = typing.get_origin(hint)
-    element = typing.get_args(hint)[0] if container in (Ptr, Matrix) else hint
+    element = typing.get_args(hint)[0] if container in (Ptr, Matrix, TensorMap) else hint
     allowed = (Integer, Float) if container is None else (Integer, Float, Narrow)
     if not (isinstance(element, type) and issubclass(element, allowed)):
         raise BuildError(
             f"parameter {name} of kernel {function.__name__} must be annotated with a number type of 32 or 64 bits "
-            f"such as U32, or with Ptr[...] or Matrix[...] of a number type; got {hint!r}"
+            f"such as U32, or with Ptr[...], Matrix[...] or TensorMap[...] of a number type; got {hint!r}"
         )
     return Parameter(name, container, element, tuple(marks))
 
@@ -112,9 +118,10 @@ class Signature:
         self._parameters, self._k = parameters, k
         self._usages = [Usage() for _ in parameters]
         sizes = [each.contract(Usage(), None).sizes for each in parameters]
-        starts = itertools.accumulate(map(len, sizes), initial=0)
-        fixed = {at: each.offset_bytes for at, each in zip(starts, parameters, strict=False)}
-        self.slots = lay_out_params([size for own in sizes for size in own], fixed)
+        starts = dict(zip(itertools.accumulate(map(len, sizes), initial=0), parameters, strict=False))
+        fixed = {at: each.offset_bytes for at, each in starts.items()}
+        wide = {at: TENSOR_MAP_ALIGNMENT for at, each in starts.items() if each.container is TensorMap}
+        self.slots = lay_out_params([size for own in sizes for size in own], fixed, wide)
         remaining = iter(self.slots)
         with k.trace.at_entry():
             self.arguments = [
@@ -130,6 +137,8 @@ class Signature:
             return parameter.element.read(
                 lambda kind, slot: kind(trace, *self._load(slot._replace(offset=start + slot.offset)))
             )
+        if parameter.container is TensorMap:
+            return TensorMap(trace, parameter.name, parameter.element, slots[0].offset, usage)
         words, *sides = map(self._load, slots)
         if parameter.container is None:
             return parameter.element(trace, *words)
@@ -143,5 +152,5 @@ class Signature:
 
     def contract(self, align: Mapping[str, int]) -> tuple[Param, ...]:
         """Valid once the kernel's function has run."""
-        pairs = zip(self._parameters, self._usages, strict=True)
-        return tuple(parameter.contract(usage, align.get(parameter.name)) for parameter, usage in pairs)
+        each = zip(self._parameters, self._usages, self.arguments, strict=True)
+        return tuple(parameter.contract(usage, align.get(parameter.name), value) for parameter, usage, value in each)

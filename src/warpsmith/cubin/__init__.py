@@ -1,6 +1,6 @@
 """Kernel images, and the ELF container in which the driver takes them."""
 
-from warpsmith.cubin.image import KernelImage, ParamSlot, block_problem, lay_out_params, make_image
+from warpsmith.cubin.image import KernelImage, ParamSlot, block_problem, cluster_problem, lay_out_params, make_image
 from warpsmith.cubin.reader import read_cubin
 from warpsmith.cubin.writer import write_cubin
 
@@ -8,6 +8,7 @@ __all__ = [
     "KernelImage",
     "ParamSlot",
     "block_problem",
+    "cluster_problem",
     "lay_out_params",
     "make_image",
     "read_cubin",

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from warpsmith.errors import CubinError
 from warpsmith.isa.chips import (
+    HOPPER,
     MAX_REGISTERS,
     MAX_THREADS,
     REGISTERS_PER_SM,
     RESERVED_REGISTERS,
+    SM90,
     WARP_SIZE,
     Chip,
 )
@@ -20,6 +22,7 @@ from warpsmith.isa.operands import R
 
 MAX_PARAM_BYTES = 4096
 MAX_BARRIERS = 16
+MAX_CLUSTER_BLOCKS = 8  # more need a card's special permission
 MAX_BLOCK = (1024, 1024, 64)
 _MAX_PARAM_ALIGNMENT = 16
 _REGISTER_GRANULE = 8
@@ -47,6 +50,8 @@ class KernelImage:
     """The block size, if the kernel requires one."""
     stack_bytes: int = 0
     """Local memory for each thread."""
+    cluster: tuple[int, int, int] | None = None
+    """The blocks of a cluster, if the kernel runs in clusters."""
 
     @property
     def param_bytes(self) -> int:
@@ -57,16 +62,22 @@ def param_alignment(size: int) -> int:
     return min(size & -size, _MAX_PARAM_ALIGNMENT) or 1
 
 
-def lay_out_params(sizes: Sequence[int], fixed: Mapping[int, int | None] | None = None) -> tuple[ParamSlot, ...]:
-    """Places parameters of these byte sizes in order, each at its natural alignment or its `fixed` offset."""
+def lay_out_params(
+    sizes: Sequence[int], fixed: Mapping[int, int | None] | None = None, wide: Mapping[int, int] | None = None
+) -> tuple[ParamSlot, ...]:
+    """Places parameters of these byte sizes in order, each at its natural alignment or its `fixed` offset.
+
+    `wide` has the alignment of those that need more. It holds in the constant bank of sm_90, not in the block.
+    """
     slots, end = [], 0
     for at, size in enumerate(sizes):
         if size < 1:
             raise CubinError(f"a parameter must have at least one byte, got {size}")
         alignment, offset = param_alignment(size), (fixed or {}).get(at)
+        alignment = (wide or {}).get(at, alignment)
         if offset is None:
-            offset = end + -end % alignment
-        if offset < end or offset % alignment:
+            offset = end + -(SM90.param_offset + end) % alignment
+        if offset < end or (SM90.param_offset + offset) % alignment:
             raise CubinError(f"parameter {at} must start at a multiple of {alignment} from {end} on, not at {offset}")
         slots.append(ParamSlot(offset, size))
         end = offset + size
@@ -93,6 +104,14 @@ def block_problem(block: Sequence[int], registers: int) -> str | None:
             f"{threads} threads of {registers} registers do not fit an SM; "
             f"use at most {most_threads(registers)} threads, or fewer registers"
         )
+    return None
+
+
+def cluster_problem(cluster: Sequence[int], chip: Chip) -> str | None:
+    if chip not in HOPPER:
+        return f"{chip} has no clusters; they need sm_90"
+    if min(cluster) < 1 or math.prod(cluster) > MAX_CLUSTER_BLOCKS:
+        return f"a cluster is 1 to {MAX_CLUSTER_BLOCKS} blocks; got {cluster}"
     return None
 
 

@@ -89,12 +89,13 @@ class Cubin:
 
 
 def with_attributes(image: KernelImage, attributes: Records) -> KernelImage:
-    """The image with the parameters, barriers and block size that a kernel's records give."""
+    """The image with the parameters, barriers, block size and cluster size that a kernel's records give."""
     return replace(
         image,
         params=_params(image.name, attributes, image.chip),
         barriers=attributes.number(Info.NUM_BARRIERS) or image.barriers,
         threads=next(((x, y, z) for x, y, z in attributes.every(Info.REQNTID, 3)), None),
+        cluster=next(((x, y, z) for x, y, z in attributes.every(Info.CTA_PER_CLUSTER, 3)), None),
     )
 
 

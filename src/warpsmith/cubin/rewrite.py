@@ -12,7 +12,7 @@ from warpsmith.cubin.offsets import follow_records, jump_tables
 from warpsmith.cubin.reader import OLD_BARRIERS_SHIFT, Cubin, Function
 from warpsmith.cubin.records import Info
 from warpsmith.cubin.splice import splice
-from warpsmith.cubin.writer import exit_offsets, param_records, shared_section
+from warpsmith.cubin.writer import cluster_records, exit_offsets, param_records, shared_section
 from warpsmith.errors import EditError
 
 _PARAM_RECORDS = (Info.KPARAM_INFO, Info.KPARAM_INFO_V2, Info.CBANK_PARAM_SIZE, Info.PARAM_CBANK)
@@ -97,6 +97,8 @@ class _Editor:
         if new.threads != old.threads:
             required = records.words(Info.REQNTID, *new.threads) if new.threads else b""
             self._set_records(name, [Info.REQNTID, Info.MAX_THREADS], required)
+        if new.cluster != old.cluster:
+            self._set_records(name, [Info.EXPLICIT_CLUSTER, Info.CTA_PER_CLUSTER], cluster_records(new))
         if new.shared_bytes != old.shared_bytes:
             self._set_shared(function, new)
         if new.params != old.params:

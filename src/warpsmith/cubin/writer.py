@@ -107,6 +107,12 @@ def param_records(image: KernelImage, bank_symbol: int) -> bytes:
     return b"".join(found)
 
 
+def cluster_records(image: KernelImage) -> bytes:
+    if not image.cluster:
+        return b""
+    return records.flag(Info.EXPLICIT_CLUSTER) + records.words(Info.CTA_PER_CLUSTER, *image.cluster)
+
+
 def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
     found = [records.words(Info.CUDA_API_VERSION, _TOOLKIT), param_records(image, bank_symbol)]
     found.append(records.half(Info.MAXREG_COUNT, MAX_REGISTERS))
@@ -116,6 +122,7 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
         found.append(records.words(Info.EXIT_INSTR_OFFSETS, *exits))
     if image.threads:
         found.append(records.words(Info.REQNTID, *image.threads))
+    found.append(cluster_records(image))
     # ptxas gives these to every kernel of the generation.
     if image.chip in HOPPER:
         found += [records.half(Info.SPARSE_MMA_MASK, 0), records.half(Info.UNNAMED_5F, 0x101)]

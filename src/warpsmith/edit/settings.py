@@ -20,6 +20,7 @@ def format_settings(image: KernelImage, is_kernel: bool) -> list[str]:
         lines += [f".shared {image.shared_bytes}", f".barriers {image.barriers}"]
         lines += [f".stack {image.stack_bytes}"] * (0 < image.stack_bytes <= _MAX_STACK_BYTES)
         lines += [f".threads {', '.join(map(str, image.threads))}"] if image.threads else []
+        lines += [f".cluster {', '.join(map(str, image.cluster))}"] if image.cluster else []
         lines.append(f".params {format_params(image.params)}".rstrip())
     return lines
 
@@ -63,11 +64,17 @@ def _with_setting(image: KernelImage, name: str, value: str, names: dict[str, in
         case ".stack":
             return replace(image, stack_bytes=_number(value, _MAX_STACK_BYTES))
         case ".threads":
-            x, y, z, *rest = [*(_number(each, MAX_THREADS) for each in value.split(",")), 1, 1]
-            if len(rest) > 2:
-                raise EncodingError("a block has up to three sizes")
-            return replace(image, threads=(x, y, z))
+            return replace(image, threads=_three_sizes(value, "block"))
+        case ".cluster":
+            return replace(image, cluster=_three_sizes(value, "cluster"))
     return replace(image, params=_params(value, image.chip.param_offset, names))
+
+
+def _three_sizes(value: str, what: str) -> tuple[int, int, int]:
+    x, y, z, *rest = [*(_number(each, MAX_THREADS) for each in value.split(",")), 1, 1]
+    if len(rest) > 2:
+        raise EncodingError(f"a {what} has up to three sizes")
+    return x, y, z
 
 
 def _params(value: str, first: int, names: dict[str, int]) -> tuple[ParamSlot, ...]:

@@ -19,6 +19,7 @@ BLOCK_DIM_OFFSET = 0x0
 GRID_DIM_OFFSET = 0xC
 STACK_POINTER_OFFSET = 0x28
 DYNAMIC_SHARED_OFFSET = 0x2C
+PARAMS_ADDRESS_OFFSET = 0x198  # from sm_90 on: the generic address of the parameter block
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -1,6 +1,6 @@
 """Runs kernels: one device interface over the CUDA driver and the emulator, launches, and plans."""
 
-from warpsmith.runtime.arrays import device_of, empty_like, view_of
+from warpsmith.runtime.arrays import device_of, empty_like, view_of, window
 from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.contract import MatrixParam, Param, Pointer, Scalar
 from warpsmith.runtime.cuda import CudaDevice
@@ -14,7 +14,9 @@ from warpsmith.runtime.opening import open_device
 from warpsmith.runtime.plan import Plan
 from warpsmith.runtime.program import Launchable, Program
 from warpsmith.runtime.recording import Replayer
+from warpsmith.runtime.tensor_map import TensorMapParam
 from warpsmith.runtime.view import ArrayView
+from warpsmith.runtime.windows import Window
 
 __all__ = [
     "ArrayView",
@@ -33,7 +35,9 @@ __all__ = [
     "Program",
     "Replayer",
     "Scalar",
+    "TensorMapParam",
     "Traffic",
+    "Window",
     "device_of",
     "empty_like",
     "emulate",
@@ -43,4 +47,5 @@ __all__ = [
     "open_device",
     "unchecked",
     "view_of",
+    "window",
 ]

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from warpsmith.errors import LaunchError
 from warpsmith.runtime import dlpack
-from warpsmith.runtime.buffer import Buffer, Shape, shape_of
+from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.device import Device
 from warpsmith.runtime.driver import gpu_present
@@ -19,6 +19,7 @@ from warpsmith.runtime.dtypes import dtype_named
 from warpsmith.runtime.emulator import emulating, host_device
 from warpsmith.runtime.opening import open_device
 from warpsmith.runtime.view import ArrayView
+from warpsmith.runtime.windows import Shape, Window, shape_of
 
 Array = TypeVar("Array")
 
@@ -50,6 +51,14 @@ class _Buffers(Library):
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         return like.device.allocate(shape, dtype)
+
+
+class _Windows(Library):
+    def view(self, array: Window) -> ArrayView:
+        return array.view
+
+    def empty(self, like: Window, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return library_for(like.base).empty(like.base, shape, dtype)
 
 
 class _NumPy(Library):
@@ -135,6 +144,7 @@ class _DLPack(Library):
 
 _LIBRARIES = [
     (Buffer.__module__, "Buffer", _Buffers()),
+    (Window.__module__, "Window", _Windows()),
     ("numpy", "ndarray", _NumPy()),
     ("torch", "Tensor", _Torch()),
     ("cupy", "ndarray", _CuPy()),
@@ -175,6 +185,16 @@ def view_of(array: object, name: str = "the array") -> ArrayView:
         return library_for(array).view(array)
     except LaunchError as error:
         raise blamed(name, error) from None
+
+
+def window(array: object) -> Buffer | Window:
+    """Any array as one that can be sliced, transposed, reshaped and broadcast in the same way, with no copy."""
+    return array if isinstance(array, Buffer | Window) else Window(array, view_of(array))
+
+
+def base_of(value: Any) -> Any:
+    """The array behind a window, or else the value itself."""
+    return value.base if isinstance(value, Window) else value
 
 
 def empty_like(array: Array, shape: Shape, dtype: DTypeLike) -> Array:

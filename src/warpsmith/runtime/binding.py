@@ -19,8 +19,9 @@ def bind(program: Program, device: Device, args: Sequence[object], grid: Dims, b
         names = ", ".join(param.name for param in program.params)
         raise LaunchError(f"{image.name}({names}) takes {len(program.params)} arguments, got {len(args)}")
     values: list[int | bytes] = []
-    accesses = []
+    accesses, slots = [], iter(image.params)
     for param, arg in zip(program.params, args, strict=True):
+        slot, *_ = [next(slots) for _ in param.sizes]
         try:
             if isinstance(param, Scalar):
                 values.append(param.encode(arg))
@@ -28,7 +29,7 @@ def bind(program: Program, device: Device, args: Sequence[object], grid: Dims, b
             view = library_for(arg).view(arg)
             if view.device is not device:
                 raise LaunchError(f"is on {view.device}, but the kernel runs on {device}; move it there")
-            accesses.append(Access(param, image.params[len(values)].offset, view))
+            accesses.append(Access(param, slot.offset, view))
             values += param.values(view)
         except LaunchError as error:
             raise blamed(f"{image.name}: {param.name}", error) from None

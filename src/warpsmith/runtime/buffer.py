@@ -2,83 +2,43 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from warpsmith.errors import InputError, LaunchError
 from warpsmith.runtime import dlpack
-from warpsmith.runtime.view import ArrayView, dense_strides
+from warpsmith.runtime.view import ArrayView
+from warpsmith.runtime.windows import Windowed
 
 if TYPE_CHECKING:
     from warpsmith.runtime.device import Device
 
-Shape: TypeAlias = int | Sequence[int]
-
-
-def shape_of(shape: Shape) -> tuple[int, ...]:
-    lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | Iterable) else [shape]))
-    if lengths and min(lengths) < 0:
-        raise InputError(f"a shape cannot have a negative length, got {lengths}")
-    return lengths
-
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
-    """Always contiguous. Its memory is freed when neither it nor a slice of it is left."""
+class Buffer(Windowed):
+    """Contiguous when it is made. Its memory is freed when neither it nor a view of it is left."""
 
     device: Device
     shape: tuple[int, ...]
+    strides: tuple[int, ...] = field(repr=False)
     dtype: np.dtype[Any]
     address: int = field(repr=False)
     owner: object = field(repr=False)
-    """What keeps the memory, shared by all slices of one allocation."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+    """What keeps the memory, shared by all views of one allocation."""
 
     @property
     def view(self) -> ArrayView:
-        return ArrayView(self.device, self.shape, dense_strides(self.shape), self.dtype, self.address)
+        return ArrayView(self.device, self.shape, self.strides, self.dtype, self.address)
 
-    def __getitem__(self, index: int | slice) -> Self:
-        """One row, or a run of them, in the same memory."""
-        if not self.shape or isinstance(index, tuple):
-            raise InputError(f"only the first axis of a buffer can be sliced, and its shape is {self.shape}")
-        count, *row = self.shape
-        if isinstance(index, slice):
-            rows = range(count)[index]
-            if rows.step != 1:
-                raise InputError(f"a slice of a buffer must be contiguous, so it cannot step by {rows.step}")
-            first, shape = rows.start, (len(rows), *row)
-        elif -count <= index < count:
-            first, shape = int(index) % count, tuple(row)
-        else:
-            raise InputError(f"a buffer of shape {self.shape} has no row {index}")
-        return replace(self, shape=shape, address=self.address + first * math.prod(row) * self.dtype.itemsize)
-
-    def reshape(self, shape: Shape) -> Self:
-        """The same memory with another shape."""
-        reshaped = replace(self, shape=shape_of(shape))
-        if reshaped.size != self.size:
-            raise InputError(f"shape {reshaped.shape} has a different number of elements from {self.shape}")
-        return reshaped
+    def _window(self, shape: tuple[int, ...], strides: tuple[int, ...], offset_bytes: int) -> Self:
+        return replace(self, shape=shape, strides=strides, address=self.address + offset_bytes)
 
     def read(self) -> NDArray[Any]:
-        """A copy in host memory, once the device has finished its work."""
-        array = np.empty(self.shape, self.dtype)
-        self.device.copy_to_host(array, self.placed().address)
-        return array
+        """A contiguous copy in host memory, once the device has finished its work."""
+        return np.asarray(self._download()[1], order="C")
 
     def write(self, values: ArrayLike) -> None:
         """Replaces the contents with an array of the same shape and dtype."""
@@ -87,7 +47,21 @@ class Buffer:
             raise InputError(
                 f"this buffer takes {self.dtype} of shape {self.shape}, got {array.dtype} of {array.shape}"
             )
-        self.device.copy_from_host(self.placed().address, array)
+        if not self.view.contiguous:
+            everything, elements = self._download()
+            elements[...], array = array, everything
+        self.device.copy_from_host(self.placed().view.extent.start, array)
+
+    def _download(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """All that lies from its lowest element to its highest, and its own elements within that."""
+        view, size = self.placed().view, self.dtype.itemsize
+        everything = np.empty(self.shape if view.contiguous else len(view.extent) // size, self.dtype)
+        self.device.copy_to_host(everything, view.extent.start)
+        if view.contiguous:
+            return everything, everything
+        strides_bytes = [stride * size for stride in self.strides]
+        memory, first = everything.view(np.uint8), self.address - view.extent.start
+        return everything, np.ndarray(self.shape, self.dtype, memory, first, strides_bytes)
 
     def placed(self) -> Self:
         """Itself, if it has memory of its own to read, write or launch on."""

@@ -1,6 +1,7 @@
 """What a kernel asks of each argument."""
 
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,13 +18,20 @@ MAX_MATRIX_SIDE = 2**32 - 1
 
 
 @dataclass(frozen=True)
-class ArrayParam:
+class ArrayParam(ABC):
     name: str
     dtype: np.dtype[Any]
     align: int
     """Of the first element's address, in bytes."""
     reads: bool
     writes: bool
+    sizes: ClassVar[tuple[int, ...]]
+    formats: ClassVar[tuple[str, ...]]
+    """The bytes and the `struct` format of each slot that it takes in the parameter block."""
+
+    @abstractmethod
+    def values(self, view: ArrayView) -> tuple[int | bytes, ...]:
+        """What fills its slots, starting with the address. An array that breaks the contract is refused."""
 
     def _check(self, view: ArrayView, contiguous: bool) -> None:
         if view.dtype != self.dtype:
@@ -104,4 +112,4 @@ class Scalar:
         return packer_for(self.dtype)
 
 
-Param: TypeAlias = Pointer | MatrixParam | Scalar
+Param: TypeAlias = ArrayParam | Scalar

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from warpsmith.emu import tensor_map as maps
 from warpsmith.errors import DeviceError
 from warpsmith.isa.chips import CHIPS
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
 from warpsmith.runtime.driver import error_for, find_driver, launch_entry
-from warpsmith.runtime.function import Function, packed, writer_for
+from warpsmith.runtime.function import Function, packed
 from warpsmith.runtime.geometry import Geometry
+from warpsmith.runtime.graph import Graph
 from warpsmith.runtime.program import Program
 
 _MAX_ALLOCATION = 2**63
+_DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 
 
 class _Resource:
@@ -30,13 +36,15 @@ class _Resource:
 
 class CudaDevice(Device):
     def __init__(self, ordinal: int) -> None:
-        cu = self._cu = find_driver()
+        cu = self.driver = find_driver()
         if cu is None:
             raise DeviceError("there is no NVIDIA GPU, or no driver for it; use the emulator instead")
         self.running: dict[str, None] = {}
         """The names of the kernels started since the device was last seen to be well."""
         self._modules: dict[bytes, Any] = {}
-        self._functions: dict[tuple[bytes, str], Function] = {}
+        self._functions: dict[tuple[object, ...], Function] = {}
+        self._shared_limits: dict[int, int] = {}
+        self._limits_lock = threading.Lock()
         action, kinds = f"open GPU {ordinal}", cu.CUdevice_attribute
         handle = self._result(action, cu.cuDeviceGet(ordinal))
         name = self._result(action, cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
@@ -56,30 +64,30 @@ class CudaDevice(Device):
 
     def function(self, program: Program) -> Function:
         """Loads a kernel once and for good: another library's captured graph may still refer to it."""
-        cubin, name = key = program.cubin, program.name
+        cubin, name, *_ = key = program.cubin, program.name, program.image.cluster, program.dependent
         if key not in self._functions:
             action = f"load {name}"
             if cubin not in self._modules:
-                self._modules[cubin] = self._call(action, self._cu.cuModuleLoadData, cubin)
-            handle = self._call(action, self._cu.cuModuleGetFunction, self._modules[cubin], name.encode())
-            self._functions[key] = Function(handle, program.image, launch_entry())
+                self._modules[cubin] = self.call(action, self.driver.cuModuleLoadData, cubin)
+            handle = self.call(action, self.driver.cuModuleGetFunction, self._modules[cubin], name.encode())
+            self._functions[key] = Function(handle, program, launch_entry())
         return self._functions[key]
 
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
         start = self._starter(self.function(call.program), f"{len(call.params)}s")
-        start(self.configure(call.program, call.geometry), stream, call.params)
+        start(call.params, self.configure(call.program, call.geometry), stream)
 
     def configure(self, program: Program, geometry: Geometry) -> bytes:
         """Readies the kernel for this geometry, and gives that in the form that a starter takes."""
-        self._allow_shared(self.function(program), geometry.shared_bytes)
+        self._allow_shared(program, geometry.shared_bytes)
         return packed(geometry)
 
     def starter(self, program: Program) -> Callable[..., None]:
-        """Starts the kernel from a geometry, a stream and the values of `program.number_layout`, unchecked."""
+        """Starts the kernel from the values of `program.number_layout`, a geometry and a stream, unchecked."""
         return self._starter(self.function(program), program.number_layout)
 
     def _starter(self, function: Function, layout: str) -> Callable[..., None]:
-        name, block, running, write = function.name, function.block, self.running, writer_for(layout)
+        name, block, running, write = function.name, function.block, self.running, function.writer(layout)
 
         def start(*values: object) -> None:
             memory, submit = block.ends
@@ -92,75 +100,98 @@ class CudaDevice(Device):
 
     def resubmit(self, name: str, submit: Callable[[], int]) -> None:
         """After a refusal. Our context is nearly always current already, and to ask costs more than to be refused."""
-        self._call(f"launch {name}", lambda: (self._cu.CUresult(submit()),))
+        self.call(f"launch {name}", lambda: (self.driver.CUresult(submit()),))
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
-        cu, action = self._cu, "build a CUDA graph"
-        graph = self._own(self._call(action, cu.cuGraphCreate, 0), cu.cuGraphDestroy)
-        nodes: list[Any] = []
-        for call, earlier in zip(calls, dependencies, strict=True):
-            nodes.append(self._add_node(graph.handle, call, [nodes[at] for at in earlier]))
-        ready = self._own(self._call(action, cu.cuGraphInstantiate, graph.handle, 0), cu.cuGraphExecDestroy)
-        names = dict.fromkeys(call.program.name for call in calls)
+        graph = Graph(self)
+        nodes = [graph.add_kernel(call) for call in calls]
+        for call, node, earlier in zip(calls, nodes, dependencies, strict=True):
+            for at in earlier:
+                # A kernel's own wait is trusted with one predecessor, as on a stream. The others must have finished.
+                graph.add_edge(nodes[at], node, programmatic=call.program.dependent and at == earlier[-1])
+        return graph.starter()
 
-        def replay() -> None:
-            self.running.update(names)
-            self._call("replay a plan", cu.cuGraphLaunch, ready.handle, DEFAULT_STREAM)
+    def time(self, calls: Sequence[Call]) -> list[float]:
+        """Events between the kernels of a graph, so that none of the host's time counts."""
+        cu, graph, action = self.driver, Graph(self), "time a plan"
+        events = [self.own(self.call(action, cu.cuEventCreate, 0), cu.cuEventDestroy) for _ in range(len(calls) + 1)]
+        nodes = [graph.add_event(events[0].handle)]
+        for call, event in zip(calls, events[1:], strict=True):
+            nodes += graph.add_kernel(call), graph.add_event(event.handle)
+        for earlier, later in itertools.pairwise(nodes):
+            graph.add_edge(earlier, later)
+        start = graph.starter()
+        start()
+        self.synchronize()
+        return [
+            self.call(action, cu.cuEventElapsedTime, a.handle, b.handle) / 1e3 for a, b in itertools.pairwise(events)
+        ]
 
-        return replay
+    def encode_tensor_map(self, descriptor: maps.Descriptor) -> bytes:
+        cu, rank = self.driver, descriptor.rank
+        encoded = self.call(
+            f"encode {descriptor}",
+            cu.cuTensorMapEncodeTiled,
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{descriptor.element.name}"),
+            rank,
+            descriptor.address,
+            [*map(cu.cuuint64_t, descriptor.sides)],
+            [*map(cu.cuuint64_t, descriptor.strides_bytes or [0])],  # the list may not be empty
+            [*map(cu.cuuint32_t, descriptor.box)],
+            [*map(cu.cuuint32_t, descriptor.steps[:rank])],
+            cu.CUtensorMapInterleave(maps.INTERLEAVES.index(descriptor.interleave_bytes)),
+            cu.CUtensorMapSwizzle(maps.SWIZZLES.index(descriptor.swizzle_bytes)),
+            cu.CUtensorMapL2promotion(maps.L2_PROMOTIONS.index(descriptor.l2_promotion_bytes)),
+            cu.CUtensorMapFloatOOBfill(descriptor.fills_nan),
+        )
+        return ctypes.string_at(encoded.getPtr(), maps.TENSOR_MAP_BYTES)
 
-    def _add_node(self, graph: Any, call: Call, after: list[Any]) -> Any:
-        function, node = self.function(call.program), self._cu.CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.kernelParams = function.handle, function.block.table_address
-        node.gridDimX, node.gridDimY, node.gridDimZ = call.geometry.grid
-        node.blockDimX, node.blockDimY, node.blockDimZ = call.geometry.block
-        node.sharedMemBytes = call.geometry.shared_bytes
-        self._allow_shared(function, call.geometry.shared_bytes)
-        function.block.params.raw = call.params
-        action = f"add {function.name} to a CUDA graph"
-        return self._call(action, self._cu.cuGraphAddKernelNode, graph, after, len(after), node)
+    def free_bytes(self) -> int:
+        return int(self.call(f"measure the memory of {self.name}", lambda: self.driver.cuMemGetInfo()[:2]))
 
-    def _allow_shared(self, function: Function, shared_bytes: int) -> None:
-        if shared_bytes <= function.dynamic_shared_limit:
+    def _allow_shared(self, program: Program, shared_bytes: int) -> None:
+        if shared_bytes <= max(_DEFAULT_SHARED_BYTES - program.image.shared_bytes, 0):
             return
-        limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        action = f"give {function.name} {shared_bytes} bytes of shared memory"
-        with function.limit_lock:
-            if shared_bytes > function.dynamic_shared_limit:
-                self._call(action, self._cu.cuFuncSetAttribute, function.handle, limit, shared_bytes)
-                function.dynamic_shared_limit = shared_bytes
+        handle = self.function(program).handle
+        limit = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        action = f"give {program.name} {shared_bytes} bytes of shared memory"
+        with self._limits_lock:
+            if shared_bytes > self._shared_limits.get(int(handle), 0):
+                self.call(action, self.driver.cuFuncSetAttribute, handle, limit, shared_bytes)
+                self._shared_limits[int(handle)] = shared_bytes
 
     def _reserve(self, nbytes: int) -> tuple[int, object]:
-        cu, action = self._cu, f"allocate {nbytes:,} bytes on {self.name}"
-        memory = self._own(self._call(action, cu.cuMemAlloc, min(nbytes, _MAX_ALLOCATION)), cu.cuMemFree)
-        self._call(action, cu.cuMemsetD8, memory.handle, 0, nbytes)
+        cu, action = self.driver, f"allocate {nbytes:,} bytes on {self.name}"
+        memory = self.own(self.call(action, cu.cuMemAlloc, min(nbytes, _MAX_ALLOCATION)), cu.cuMemFree)
+        self.call(action, cu.cuMemsetD8, memory.handle, 0, nbytes)
         return int(memory.handle), memory
 
     def _copy_in(self, address: int, host_address: int, nbytes: int) -> None:
-        self._call(f"copy to {self.name}", self._cu.cuMemcpyHtoD, address, host_address, nbytes)
+        self.call(f"copy to {self.name}", self.driver.cuMemcpyHtoD, address, host_address, nbytes)
 
     def _copy_out(self, host_address: int, address: int, nbytes: int) -> None:
-        self._call(f"copy from {self.name}", self._cu.cuMemcpyDtoH, host_address, address, nbytes)
+        self.call(f"copy from {self.name}", self.driver.cuMemcpyDtoH, host_address, address, nbytes)
 
     def _wait(self) -> None:
-        self._call(f"wait for {self.name}", self._cu.cuCtxSynchronize)
+        self.call(f"wait for {self.name}", self.driver.cuCtxSynchronize)
         self.running.clear()
 
-    def _own(self, handle: Any, release: Callable[..., Any]) -> _Resource:
+    def own(self, handle: Any, release: Callable[..., Any]) -> _Resource:
         return _Resource(handle, functools.partial(self._in_context, release))
 
-    def _call(self, action: str, function: Callable[..., Any], *arguments: object) -> Any:
+    def call(self, action: str, function: Callable[..., Any], *arguments: object) -> Any:
+        """What a function of the driver gives. If it fails, the error says that we cannot do `action`."""
         return self._result(action, self._in_context(function, *arguments))
 
     def _in_context(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Calls the driver from any thread, and leaves that thread's current device as it was."""
-        pushed = self._cu.cuCtxPushCurrent(self._context)
+        pushed = self.driver.cuCtxPushCurrent(self._context)
         if pushed[0]:
             return pushed
         try:
             return function(*arguments)
         finally:
-            self._cu.cuCtxPopCurrent()
+            self.driver.cuCtxPopCurrent()
 
     def _result(self, action: str, returned: tuple[Any, ...]) -> Any:
         if returned[0]:

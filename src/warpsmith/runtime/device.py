@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from warpsmith.emu.tensor_map import Descriptor
 from warpsmith.errors import InputError
 from warpsmith.isa.chips import Chip
-from warpsmith.runtime.buffer import Buffer, Shape, shape_of
+from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.call import Call
+from warpsmith.runtime.view import dense_strides
+from warpsmith.runtime.windows import Shape, shape_of
 
 DEFAULT_STREAM = 0
 
@@ -57,7 +60,8 @@ class Device(ABC):
         shape, dtype = shape_of(shape), np.dtype(dtype)
         if dtype.hasobject or not dtype.isnative:
             raise InputError(f"a buffer cannot hold {dtype}; convert to a native numeric type")
-        return Buffer(self, shape, dtype, *self._reserve(max(math.prod(shape) * dtype.itemsize, 1)))
+        address, owner = self._reserve(max(math.prod(shape) * dtype.itemsize, 1))
+        return Buffer(self, shape, dense_strides(shape), dtype, address, owner)
 
     def upload(self, values: ArrayLike) -> Buffer:
         """A new buffer with a copy of this array."""
@@ -87,6 +91,17 @@ class Device(ABC):
     @abstractmethod
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         """A function that starts all these calls, each after the earlier ones that it depends on."""
+
+    @abstractmethod
+    def time(self, calls: Sequence[Call]) -> list[float]:
+        """Runs the calls one after another, and gives the seconds that each took."""
+
+    @abstractmethod
+    def encode_tensor_map(self, descriptor: Descriptor) -> bytes: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """How much memory could be allocated now."""
 
     @abstractmethod
     def _reserve(self, nbytes: int) -> tuple[int, object]:

@@ -64,12 +64,13 @@ def describe(array: Any, on_gpu: bool) -> tuple[tuple[int, ...], tuple[int, ...]
 
 
 def export(view: ArrayView, owner: object, max_version: tuple[int, int] | None) -> Any:
-    """A capsule for a contiguous array. NumPy makes it and keeps `owner` alive; we set type and device."""
+    """NumPy makes the capsule and keeps `owner` alive; we set type and device."""
     family = view.dtype.name.rstrip(string.digits)
     if family not in _CODES:
         raise LaunchError(f"an array of {view.dtype} cannot be shared through DLPack; use read()")
     stand_in = np.complex128 if view.dtype.itemsize == 16 else f"u{view.dtype.itemsize}"
-    array = bytes_at(view.extent, owner=owner).view(stand_in).reshape(view.shape)
+    memory, strides_bytes = bytes_at(view.extent, owner=owner), [each * view.dtype.itemsize for each in view.strides]
+    array: Any = np.ndarray(view.shape, stand_in, memory, view.address - view.extent.start, strides_bytes)
     capsule = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
     tensor, _ = _contents(capsule)
     tensor.code = _CODES[family]

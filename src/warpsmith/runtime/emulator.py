@@ -2,6 +2,9 @@
 
 import ctypes
 import functools
+import itertools
+import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from warpsmith import emu
+from warpsmith.emu.tensor_map import Descriptor
 from warpsmith.errors import DeviceError, InputError
 from warpsmith.isa.chips import SM90, Chip, chip_named
 from warpsmith.runtime import dlpack
@@ -49,6 +53,21 @@ class EmulatedDevice(Device):
                 self.launch(call)
 
         return replay
+
+    def time(self, calls: Sequence[Call]) -> list[float]:
+        """The host's time, which says nothing of a GPU's."""
+        moments = [time.perf_counter()]
+        for call in calls:
+            self.launch(call)
+            moments.append(time.perf_counter())
+        return [end - start for start, end in itertools.pairwise(moments)]
+
+    def encode_tensor_map(self, descriptor: Descriptor) -> bytes:
+        return descriptor.pack()
+
+    def free_bytes(self) -> int:
+        """All of the host's memory, since the system makes room by dropping its caches."""
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def _reserve(self, nbytes: int) -> tuple[int, object]:
         try:

@@ -9,38 +9,49 @@ from typing import Any
 
 from warpsmith.cubin import KernelImage
 from warpsmith.runtime.geometry import Geometry
+from warpsmith.runtime.program import Program
 
-_DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 _GEOMETRY = struct.Struct("<7I")
-_CONFIG = struct.Struct(f"<{_GEOMETRY.size}s4xQ16x")
-"""The driver's `CUlaunchConfig`: the geometry, the stream, and no attributes."""
+_CHANGING = f"{_GEOMETRY.size}s4xQ"
+_CONFIG = struct.Struct(f"<{_CHANGING}QI4x")
+"""The driver's `CUlaunchConfig`: the geometry and the stream, then the attributes, which are written only once."""
+_ATTRIBUTE = struct.Struct("<I4x3I52x")
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
 
 
 class _Block(threading.local):
-    """Each thread has its own, so launches need no lock."""
+    """The parameters, then the configuration and its attributes. Each thread has its own, so launches need no lock."""
 
-    def __init__(self, handle: Any, image: KernelImage, launch: Callable[..., int]) -> None:
-        memory = ctypes.create_string_buffer(_CONFIG.size + image.param_bytes)
-        self.params = (ctypes.c_char * image.param_bytes).from_buffer(memory, _CONFIG.size)
-        addresses = [ctypes.addressof(self.params) + slot.offset for slot in image.params]
+    def __init__(self, handle: Any, image: KernelImage, attributes: list[bytes], launch: Callable[..., int]) -> None:
+        config_at = _config_offset(image)
+        attributes_at = config_at + _CONFIG.size
+        memory = ctypes.create_string_buffer(bytes(attributes_at) + b"".join(attributes))
+        _CONFIG.pack_into(memory, config_at, b"", 0, ctypes.addressof(memory) + attributes_at, len(attributes))
+        self.params = (ctypes.c_char * image.param_bytes).from_buffer(memory)
+        addresses = [ctypes.addressof(memory) + slot.offset for slot in image.params]
         table = (ctypes.c_void_p * len(addresses))(*addresses)
         self.table_address = ctypes.addressof(table)
-        arguments = ctypes.byref(memory), ctypes.c_void_p.from_param(int(handle)), ctypes.byref(table), None
+        arguments = ctypes.byref(memory, config_at), ctypes.c_void_p.from_param(int(handle)), ctypes.byref(table), None
         self.ends = memory, functools.partial(launch, *arguments)
         """What a launch is written to, and what submits it and returns the driver's status."""
 
 
 class Function:
-    def __init__(self, handle: Any, image: KernelImage, launch: Callable[..., int]) -> None:
+    def __init__(self, handle: Any, program: Program, launch: Callable[..., int]) -> None:
         """`launch` is `cuLaunchKernelEx`, whose arguments are the same for every launch and so are converted once."""
-        self.handle, self.name, self.block = handle, image.name, _Block(handle, image, launch)
-        self.dynamic_shared_limit = max(_DEFAULT_SHARED_BYTES - image.shared_bytes, 0)
-        self.limit_lock = threading.Lock()
+        image = program.image
+        attributes = [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, *image.cluster)] if image.cluster else []
+        attributes += [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * program.dependent
+        self.handle, self.name, self.block = handle, image.name, _Block(handle, image, attributes, launch)
+        self._gap_bytes = _config_offset(image) - image.param_bytes
+
+    def writer(self, layout: str) -> Callable[..., None]:
+        """The `pack_into` that fills a block from values in this `struct` layout, a packed geometry and a stream."""
+        return struct.Struct(f"<{layout}{self._gap_bytes}x{_CHANGING}").pack_into
 
 
-def writer_for(layout: str) -> Callable[..., None]:
-    """The `pack_into` that fills a block from a packed geometry, a stream, and parameters in this `struct` layout."""
-    return struct.Struct(_CONFIG.format + layout).pack_into
+def _config_offset(image: KernelImage) -> int:
+    return image.param_bytes + -image.param_bytes % 8
 
 
 def packed(geometry: Geometry) -> bytes:

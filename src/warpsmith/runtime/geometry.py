@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple, SupportsIndex, TypeAlias
 
-from warpsmith.cubin import KernelImage, block_problem
+from warpsmith.cubin import KernelImage, block_problem, cluster_problem
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import MAX_GRID
 
@@ -24,10 +25,12 @@ class Geometry(NamedTuple):
 
 
 def geometry_for(image: KernelImage, grid: Dims, block: Dims | None, shared: int) -> Geometry:
-    blocks = _three(image, "grid", grid)
+    blocks = three_counts(image, "grid", grid)
     if not all(0 <= count <= most for count, most in zip(blocks, MAX_GRID, strict=True)):
         raise LaunchError(f"{image.name}: grid must be from 0 to {MAX_GRID}, got {blocks}")
-    threads = image.threads if block is None else _three(image, "block", block)
+    if image.cluster and any(map(operator.mod, blocks, image.cluster)):
+        raise LaunchError(f"{image.name}: grid must be whole clusters of {image.cluster} blocks, got {blocks}")
+    threads = image.threads if block is None else three_counts(image, "block", block)
     if threads is None:
         raise LaunchError(f"{image.name} does not fix its block size; pass block=")
     if image.threads not in (None, threads):
@@ -40,7 +43,15 @@ def geometry_for(image: KernelImage, grid: Dims, block: Dims | None, shared: int
     return Geometry(blocks, threads, int(shared))
 
 
-def _three(image: KernelImage, name: str, dims: Dims) -> tuple[int, int, int]:
+def in_clusters(image: KernelImage, cluster: tuple[int, int, int]) -> KernelImage:
+    if image.cluster not in (None, cluster):
+        raise LaunchError(f"{image.name}: cluster must be {image.cluster}, got {cluster}")
+    if problem := cluster_problem(cluster, image.chip):
+        raise LaunchError(f"{image.name}: {problem}")
+    return replace(image, cluster=cluster)
+
+
+def three_counts(image: KernelImage, name: str, dims: Dims) -> tuple[int, int, int]:
     try:
         counts = [operator.index(count) for count in (dims if isinstance(dims, Iterable) else [dims])]
     except TypeError:

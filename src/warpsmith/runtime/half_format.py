@@ -103,7 +103,7 @@ def _new_storage(
 ) -> dict[Buffer, Buffer]:
     """Gives `moved` the named buffers and the scratch of `plan`, and says what replaces what."""
     for old, new in given.items():
-        if new.shape != old.shape:
+        if (new.shape, new.strides) != (old.shape, old.strides):
             raise HalfFormatError(f"buffers replaces one of shape {old.shape} with one of shape {new.shape}")
     places = dict(given)
     staying = {id(use.buffer.owner) for uses in allocations for use in uses if use.program in kept}
@@ -115,7 +115,7 @@ def _new_storage(
         if isinstance(piece := uses[0].buffer, Scratch):
             size = max(use.buffer.view.extent.stop for use in uses) // piece.dtype.itemsize
             dtype = piece.dtype if id(piece.owner) in staying else _moved(piece.dtype)
-            places[replace(piece, shape=(size,), address=0)] = moved.scratch(piece.name, size, dtype)
+            places[replace(piece, shape=(size,), strides=(1,), address=0)] = moved.scratch(piece.name, size, dtype)
     return places
 
 
@@ -123,7 +123,8 @@ def _replacement(use: _Use, places: Mapping[Buffer, Buffer], kept: Collection[Pr
     piece = use.buffer
     for old, new in places.items():
         if old.owner is piece.owner and covered(piece.view.extent, [old.view.extent]):
-            return replace(new, shape=piece.shape, address=new.address + piece.address - old.address)
+            address = new.address + piece.address - old.address
+            return replace(new, shape=piece.shape, strides=piece.strides, address=address)
     if piece.dtype == np.float16 and use.program not in kept:
         raise HalfFormatError(
             f"{use} is a float16 buffer that the plan did not make, so others may still use it as binary16; "

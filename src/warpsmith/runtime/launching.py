@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from warpsmith.errors import LaunchError
-from warpsmith.runtime.arrays import device_of, library_of
+from warpsmith.runtime.arrays import base_of, device_of, library_of
 from warpsmith.runtime.binding import bind
 from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.cuda import CudaDevice
@@ -45,7 +45,7 @@ def launch(kernel: Launchable, args: Sequence[object], grid: Dims, block: Dims |
     if not isinstance(device, CudaDevice):
         device.launch(call)
         return
-    libraries = [library for arg in args if (library := library_of(arg))]
+    libraries = [library for arg in args if (library := library_of(base_of(arg)))]
     streams = (library.stream(device.ordinal) for library in libraries)
     stream = next((stream for stream in streams if stream is not None), DEFAULT_STREAM)
     # Only by waiting can we keep in order with work on a stream that we cannot see.

@@ -6,33 +6,48 @@ from typing import Any, NoReturn
 import numpy as np
 
 from warpsmith.cubin import KernelImage, read_cubin
+from warpsmith.emu.tensor_map import GRANULE_BYTES
 from warpsmith.errors import InputError, LaunchError
 from warpsmith.runtime.arrays import library_of, view_of
 from warpsmith.runtime.contract import Param, Pointer, Scalar
-from warpsmith.runtime.geometry import Dims
+from warpsmith.runtime.geometry import Dims, in_clusters, three_counts
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Program
 from warpsmith.runtime.shortcut import launch_on_tensors
+from warpsmith.runtime.tensor_map import Mapped, TensorMapParam
 from warpsmith.runtime.triton_kernels import TritonKernel, is_compiled_kernel
 
 
 class LoadedKernel:
     def __init__(self, image: KernelImage, cubin: bytes) -> None:
         self.image, self._cubin = image, cubin
-        self._programs: dict[tuple[Param, ...], Program] = {}
-        self._latest: dict[tuple[type, ...], Program] = {}
+        self._programs: dict[tuple[object, ...], Program] = {}
+        self._latest: dict[tuple[object, ...], Program] = {}
         """The likeliest contract for arguments of these types, which saves working it out."""
 
-    def launch(self, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
-        """Arrays go as pointers and are updated in place. A Python number takes its parameter's size."""
-        types = tuple(map(type, args))
+    def launch(
+        self,
+        *args: object,
+        grid: Dims,
+        block: Dims | None = None,
+        shared: int = 0,
+        cluster: Dims | None = None,
+        dependent: bool = False,
+    ) -> None:
+        """Arrays go as pointers and are updated in place. A Python number takes its parameter's size.
+
+        `cluster` is for a kernel that does not fix its own. `dependent` lets it start before the previous kernel ends.
+        """
+        options = None if cluster is None else three_counts(self.image, "cluster", cluster), dependent
+        types = (*map(type, args), options)
         if types in self._latest and launch_on_tensors(self._latest[types], args, grid, block, shared):
             return
-        params = self._contract(args)
-        if params not in self._programs:
-            self._programs[params] = Program(self.image, params, container=self._cubin)
-        program = self._latest[types] = self._programs[params]
-        launch(program, args, grid, block, shared)
+        key = self._contract(args), options
+        if key not in self._programs:
+            image = in_clusters(self.image, options[0]) if options[0] else self.image
+            self._programs[key] = Program(image, key[0], container=self._cubin, dependent=dependent)
+        program = self._latest[types] = self._programs[key]
+        launch(program, [arg.array if isinstance(arg, Mapped) else arg for arg in args], grid, block, shared)
 
     def _contract(self, args: Sequence[object]) -> tuple[Param, ...]:
         """The contract that these arguments imply."""
@@ -43,13 +58,24 @@ class LoadedKernel:
         for at, (arg, slot) in enumerate(zip(args, slots, strict=True), 1):
             name = f"argument {at}"
             param: Param
-            if not library_of(arg) and (dtype := _scalar_dtype(arg, slot.size)) is not None:
+            if isinstance(arg, Mapped):
+                view = view_of(arg.array, f"{kernel}: {name}")
+                if problem := arg.box.problem(view.dtype.itemsize):
+                    raise LaunchError(f"{kernel}: {name}: {problem}")
+                param = TensorMapParam(name, view.dtype, GRANULE_BYTES, True, view.writable, arg.box)
+            elif not library_of(arg) and (dtype := _scalar_dtype(arg, slot.size)) is not None:
                 param = Scalar(name, dtype)
             else:
                 view = view_of(arg, f"{kernel}: {name}, if not a number,")
                 param = Pointer(name, view.dtype, view.dtype.alignment, reads=True, writes=view.writable)
             if param.sizes != (slot.size,):
-                given = "a pointer" if isinstance(param, Pointer) else param.dtype
+                given = (
+                    param.dtype
+                    if isinstance(param, Scalar)
+                    else "a tensor map"
+                    if isinstance(arg, Mapped)
+                    else "a pointer"
+                )
                 raise LaunchError(f"{kernel}: {name} must be {slot.size} bytes, but {given} is {param.sizes[0]}")
             params.append(param)
         return tuple(params)

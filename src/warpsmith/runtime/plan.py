@@ -9,13 +9,15 @@ from numpy.typing import DTypeLike
 from warpsmith.errors import InputError, LaunchError
 from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.binding import bind
-from warpsmith.runtime.buffer import Buffer, Scratch, Shape, shape_of
+from warpsmith.runtime.buffer import Buffer, Scratch
 from warpsmith.runtime.call import Access, Call
+from warpsmith.runtime.coverage import Coverage
 from warpsmith.runtime.device import Device, Traffic
 from warpsmith.runtime.geometry import Dims
 from warpsmith.runtime.ordering import Need, dependencies_of, place
 from warpsmith.runtime.program import Launchable
-from warpsmith.runtime.view import covered
+from warpsmith.runtime.view import dense_strides
+from warpsmith.runtime.windows import Shape, shape_of
 
 
 class _Step(NamedTuple):
@@ -27,8 +29,15 @@ class _Step(NamedTuple):
 
 class _Graph(NamedTuple):
     scratch: Buffer
+    calls: list[Call]
     dependencies: list[list[int]]
     start: Callable[[], None]
+
+
+class Timed(NamedTuple):
+    name: str
+    grid: tuple[int, int, int]
+    seconds: float
 
 
 class Plan:
@@ -40,7 +49,7 @@ class Plan:
         """The device's traffic from the start of the first replay to the end of the latest."""
         self._steps: list[_Step] = []
         self._needs: dict[object, Need] = {}
-        self._written: dict[object, list[range]] = {}
+        self._written: dict[object, Coverage] = {}
         self._graph: _Graph | None = None
         self._traffic_before: Traffic | None = None
 
@@ -53,8 +62,9 @@ class Plan:
 
     def scratch(self, name: str, shape: Shape, dtype: DTypeLike) -> Scratch:
         """An intermediate, which has memory only from the first launch that takes it to the last."""
-        scratch = Scratch(self.device, shape_of(shape), np.dtype(dtype), 0, object(), name)
-        self._written[scratch.owner] = []
+        shape = shape_of(shape)
+        scratch = Scratch(self.device, shape, dense_strides(shape), np.dtype(dtype), 0, object(), name)
+        self._written[scratch.owner] = Coverage()
         self._needs[scratch.owner] = Need(scratch.nbytes, range(0))
         return scratch
 
@@ -81,6 +91,12 @@ class Plan:
             start()
         self.traffic = self.device.traffic - self._traffic_before
 
+    def profile(self) -> list[Timed]:
+        """Replays once with no two launches overlapping, and gives the time of each."""
+        calls = self._built().calls
+        timed = zip(calls, self.device.time(calls), strict=True)
+        return [Timed(call.program.name, call.geometry.grid, seconds) for call, seconds in timed]
+
     @property
     def launches(self) -> list[tuple[Call, tuple[object, ...]]]:
         """Each recorded launch, with the arguments that it was given."""
@@ -102,7 +118,7 @@ class Plan:
         if isinstance(array, Scratch):
             if array.owner not in self._written:
                 raise LaunchError(f"{subject} is the scratch {array.name!r} of another plan; share a buffer")
-            if access.param.reads and not covered(access.view.extent, self._written[array.owner]):
+            if access.param.reads and not self._written[array.owner].covers(access.view):
                 raise LaunchError(
                     f"{subject} reads the scratch {array.name!r} before all of it is written; "
                     "record its writer first, or make it a buffer"
@@ -113,7 +129,7 @@ class Plan:
         (nbytes, steps), now = self._needs[storage], len(self._steps)
         self._needs[storage] = Need(nbytes, range(steps.start if steps else now, now + 1))
         if access.param.writes:
-            self._written[storage].append(access.view.extent)
+            self._written[storage].add(access.view)
 
     def _built(self) -> _Graph:
         if self._graph is None:
@@ -126,5 +142,5 @@ class Plan:
             ]
             # From the final addresses, so that whoever reuses memory waits for its last user.
             dependencies = dependencies_of(calls)
-            self._graph = _Graph(scratch, dependencies, self.device.record(calls, dependencies))
+            self._graph = _Graph(scratch, calls, dependencies, self.device.record(calls, dependencies))
         return self._graph

@@ -28,6 +28,8 @@ class Program:
     """One for each instruction, so that a fault can name its Python line."""
     container: bytes | None = field(default=None, repr=False)
     """The cubin that the image was read from, which may hold data that the code needs."""
+    dependent: bool = False
+    """Whether it waits for the kernels before it by itself, and so may start before they have finished."""
     shortcuts: dict[int, Callable[..., bool]] = field(default_factory=dict, init=False, repr=False)
     """What launches on tensors have worked out, for each GPU."""
 

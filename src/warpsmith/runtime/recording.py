@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from warpsmith.runtime.arrays import empty_like, is_tensor, library_of, torch_stream_getter, view_of
+from warpsmith.runtime.arrays import base_of, empty_like, is_tensor, library_of, torch_stream_getter, view_of
 from warpsmith.runtime.contract import ArrayParam
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Launchable
-from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, covered, overlap
 
 _Replay: TypeAlias = Callable[[Sequence[Any], list[Any]], Any]
 """Takes the arguments, and the same with each tensor's address in its place. It may decline with `NotImplemented`."""
@@ -107,6 +107,7 @@ class _Recorder:
     """Its `launch` and `empty` do their work, and note it.
 
     A replay lists the arguments, then the new tensors, the stream and the constants. A place is an index in that list.
+    A view is a constant too: its distance from the array that it is a view of, until a replay adds that one's address.
     """
 
     def __init__(self, args: Sequence[Any], like: Any) -> None:
@@ -119,6 +120,7 @@ class _Recorder:
         self._made: list[Any] = []
         self._launches: list[_Launch] = []
         self._constants: list[Any] = []
+        self._views: list[tuple[int, int]] = []
 
     def launch(self, kernel: Launchable, /, *args: Any, grid: Dims) -> None:
         launch(kernel, args, grid)
@@ -129,11 +131,11 @@ class _Recorder:
         return self._made[-1]
 
     def replay(self, results: Any, updated: Collection[int]) -> _Replay | None:
-        """There is none if the function took views of its arguments, or kept a float from its kernels."""
+        """There is none if the function used arrays of its own, or kept a float from its kernels."""
         several = isinstance(results, tuple)
         returned = results if several else () if results is None else (results,)
         launched = [arg for each in self._launches for arg in each.args]
-        places = self._places([*filter(library_of, launched), *returned])
+        places = self._places([*filter(library_of, launched)], returned)
         floats = {id(arg) for arg in self.args if type(arg) is float}
         if places is None or floats - set(map(id, launched)):
             return None
@@ -141,7 +143,7 @@ class _Recorder:
         shown = dict(enumerate(self._made, len(self.args))) | {places[id(each)]: each for each in returned}
         layouts = [(tuple(each.shape), each.stride(), each.dtype) for at, each in shown.items() if at >= len(self.args)]
         chosen, overlaps = [places[id(each)] for each in returned], self._overlaps(updated)
-        ordinal, constants, torch = self._device.ordinal, self._constants, sys.modules["torch"]
+        ordinal, constants, views, torch = self._device.ordinal, self._constants, self._views, sys.modules["torch"]
         # Inductor's own allocator for the current GPU, which skips the dispatcher.
         allocate, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
         stream, mark_changed = torch_stream_getter(), torch.autograd.graph.increment_version
@@ -158,6 +160,8 @@ class _Recorder:
                 values.append(tensor.data_ptr())
             values.append(stream(ordinal))
             values += constants
+            for place, base in views:
+                values[place] += values[base]
             try:
                 for start, pick in steps:
                     start(*pick(values))
@@ -169,17 +173,32 @@ class _Recorder:
 
         return replay
 
-    def _places(self, used: Sequence[Any]) -> dict[int, int] | None:
-        """By identity. A new tensor may also be used as a view of all of it, such as one with its axes reordered."""
-        known = enumerate([*self.args, *self._made])
-        places = {id(each): at for at, each in known if type(each) is float or library_of(each)}
-        extents = {view_of(each).extent: places[id(each)] for each in self._made if each.numel()}
-        for each in used:
+    def _places(self, launched: Sequence[Any], returned: Sequence[Any]) -> dict[int, int] | None:
+        """By identity. A result may be a view of all of a new tensor, and a launch may take any view."""
+        known = [*self.args, *self._made]
+        places = {id(each): at for at, each in enumerate(known) if type(each) is float or library_of(each)}
+        extents = {at: view_of(each).extent for at, each in enumerate(known) if library_of(each)}
+        made = {extent: at for at, extent in extents.items() if extent and at >= len(self.args)}
+        for each in returned:
             if id(each) not in places:
-                if not library_of(each) or view_of(each).extent not in extents:
+                if not is_tensor(each) or view_of(each).extent not in made:
                     return None
-                places[id(each)] = extents[view_of(each).extent]
+                places[id(each)] = made[view_of(each).extent]
+        for each in launched:
+            if id(each) not in places:
+                view = view_of(each)
+                holders = [at for at, extent in extents.items() if view.size and covered(view.extent, [extent])]
+                # Only a window says which of several arrays in the same memory it is a view of.
+                base = places.get(id(base_of(each)), holders[0] if len(holders) == 1 else None)
+                if base is None:
+                    return None
+                places[id(each)] = self._constant(view.address - view_of(known[base]).address)
+                self._views.append((places[id(each)], base))
         return places
+
+    def _constant(self, value: object) -> int:
+        self._constants.append(value)
+        return len(self.args) + len(self._made) + len(self._constants)
 
     def _overlaps(self, updated: Collection[int]) -> list[tuple[int, int, int, int, int | None]]:
         """Pairs of arguments, the distances between which they overlap, and their distance if they do now."""
@@ -193,17 +212,12 @@ class _Recorder:
 
     def _step(self, launched: _Launch, places: dict[int, int]) -> tuple[Callable[..., None], Callable[..., Any]] | None:
         """What starts the kernel, and what picks the values for that."""
-        stream_place = len(self.args) + len(self._made)
-
-        def constant(value: object) -> int:
-            self._constants.append(value)
-            return stream_place + len(self._constants)
-
+        stream_place, constant = len(self.args) + len(self._made), self._constant
         program = launched.kernel.program(self._device.chip)
         geometry = geometry_for(program.image, launched.grid, None, 0)
         if geometry.empty:
             return None
-        picks = [constant(self._device.configure(program, geometry)), stream_place]
+        picks = []
         for param, arg in zip(program.params, launched.args, strict=True):
             if isinstance(param, ArrayParam):
                 picks += [places[id(arg)], *map(constant, param.values(view_of(arg))[1:])]
@@ -211,4 +225,5 @@ class _Recorder:
                 picks.append(places[id(arg)])
             else:
                 picks.append(constant(arg if param.code else param.encode(arg)))
+        picks += [constant(self._device.configure(program, geometry)), stream_place]
         return self._device.starter(program), operator.itemgetter(*picks)

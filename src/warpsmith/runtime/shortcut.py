@@ -13,11 +13,12 @@ import numpy as np
 
 from warpsmith.errors import LaunchError
 from warpsmith.runtime.arrays import torch_dtype, torch_stream_getter
-from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Scalar
+from warpsmith.runtime.contract import MAX_MATRIX_SIDE, MatrixParam, Pointer, Scalar
 from warpsmith.runtime.cuda import CudaDevice, gpu
-from warpsmith.runtime.function import writer_for
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.program import Launchable, Program
+from warpsmith.runtime.tensor_map import TensorMapParam
+from warpsmith.runtime.view import ArrayView
 
 Shortcut: TypeAlias = Callable[[Sequence[object], Dims, Dims | None, int], bool]
 """Takes the arguments, grid, block and shared bytes, and says whether it launched the kernel."""
@@ -33,7 +34,7 @@ def shortcut(args, grid, block, shared):
         if not is_compiling() and {tests}:
             if geometry := geometry_of(grid) if block is None and shared == 0 else geometry_of(grid, block, shared):
                 memory, submit = own_block.ends
-                write(memory, 0, geometry, stream({ordinal}), {values})
+                write(memory, 0, {values} geometry, stream({ordinal}))
                 running[{name!r}] = None
                 if submit():
                     resubmit({name!r}, submit)
@@ -86,7 +87,7 @@ def _compile(program: Program, device: CudaDevice) -> Shortcut:
         "resubmit": device.resubmit,
         "running": device.running,
         "own_block": device.function(program).block,
-        "write": writer_for(program.number_layout),
+        "write": device.function(program).writer(program.number_layout),
         "stream": torch_stream_getter(),
     }
     names = [f"arg{at}" for at in range(len(program.params))]
@@ -109,15 +110,26 @@ def _compile(program: Program, device: CudaDevice) -> Shortcut:
             if isinstance(param, MatrixParam):
                 tests.append(f"len(shape_{arg} := {arg}.shape) == 2 and max(shape_{arg}) <= {MAX_MATRIX_SIDE}")
                 values.append(f"shape_{arg}[0], shape_{arg}[1]")
-            if isinstance(param, MatrixParam) or not param.strided:
+            if isinstance(param, TensorMapParam):
+                scope[f"map_{arg}"] = _map_maker(param, device)
+                values.append(f"map_{arg}({arg}.shape, {arg}.stride())")
+            elif not (isinstance(param, Pointer) and param.strided):
                 tests.append(f"{arg}.is_contiguous()")
             else:
                 tests.append(f"not {arg}.is_neg()")  # such a view is every other element of a complex tensor
             if param.dtype.kind == "c":
                 tests.append(f"not {arg}.is_conj()")
-    parts = {"names": ", ".join(names), "tests": " and ".join(tests), "values": ", ".join(values)}
+    parts = {"names": ", ".join(names), "tests": " and ".join(tests), "values": "".join(f"{each}, " for each in values)}
     exec(_SOURCE.format(name=program.name, ordinal=device.ordinal, **parts), scope)
     return cast(Shortcut, scope["shortcut"])
+
+
+def _map_maker(param: TensorMapParam, device: CudaDevice) -> Callable[..., bytes]:
+    @functools.lru_cache(_REMEMBERED_GEOMETRIES)
+    def after_address(shape: Sequence[int], strides: tuple[int, ...]) -> bytes:
+        return param.values(ArrayView(device, tuple(shape), strides, param.dtype, 0))[1]
+
+    return after_address
 
 
 def _python_number(value: object) -> object:

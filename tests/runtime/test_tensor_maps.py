@@ -1,0 +1,121 @@
+"""Tensor maps as parameters: their bytes, their contract, and each way of launching."""
+
+import numpy as np
+import pytest
+
+import warpsmith as ws
+from support import mock_driver
+from warpsmith.emu.tensor_map import Descriptor, Element
+from warpsmith.runtime import Replayer, view_of
+
+WORDS = 16  # the fields end here
+
+
+@ws.kernel(threads=1, archs=["sm_90"])
+def echo(k: ws.Builder, out: ws.Ptr[ws.U32], a: ws.TensorMap[ws.F32]) -> None:
+    """Gives the map's own bytes, then its shape."""
+    a.use((1, 4, 8), 32, reads=True)
+    start = k.parameters["a"]
+    for word in range(WORDS):
+        value = k.var(ws.U32, 0)
+        k.asm.LDC(value, ws.Const(0, start.offset + 4 * word))
+        k.store(out + word, value)
+    for axis, side in enumerate(a.shape):
+        k.store(out + WORDS + axis, side)
+
+
+def echoed(out):
+    words = np.asarray(out)
+    return Descriptor.unpack(words[:WORDS].tobytes().ljust(128, b"\0")), words[WORDS:].tolist()
+
+
+@pytest.fixture
+def hopper(device):
+    if device.chip.sm < 90:
+        pytest.skip("tensor maps need sm_90")
+    return device
+
+
+@pytest.mark.parametrize(
+    ("viewed", "sides", "strides_bytes"),
+    [
+        (lambda a: a, (12, 5, 3), (48, 240)),
+        (lambda a: a.permute(1, 0, 2)[1:, :, 4:11], (7, 3, 4), (240, 48)),
+        (lambda a: a[1].broadcast_to((9, 5, 12)), (12, 5, 9), (48, 0)),
+        (lambda a: a[2], (12, 5, 1), (48, 0)),
+    ],
+)
+def test_a_kernel_gets_the_map_of_any_view(hopper, viewed, sides, strides_bytes):
+    out, array = hopper.allocate(WORDS + 3, np.uint32), viewed(hopper.allocate((3, 5, 12), np.float32))
+    echo.launch(out, array, grid=1)
+    found, shape = echoed(out.read())
+    assert found == Descriptor(found.address, Element.FLOAT32, sides, strides_bytes, (8, 4, 1), 32, 128)
+    assert found.address % 256 == array.address % 256
+    assert shape == list(sides[::-1])
+
+
+def test_a_map_is_aligned_in_the_constant_bank():
+    assert [each["offset"] for each in echo.build("sm_90").receipt["parameters"]] == [0x210, 0x240]
+
+
+@pytest.mark.parametrize(
+    ("viewed", "reason"),
+    [
+        (lambda a: a.T, "a must have a contiguous last axis"),
+        (lambda a: a[:, 1:], "a must be aligned to 16 bytes"),
+        (lambda a: a.reshape(8, 6), "a must have strides that are multiples of 16 bytes"),
+        (lambda a: a[::-1], "not negative"),
+        (lambda a: a[None, None], "a must have up to 3 axes"),
+        (lambda a: a[:0], "each from 1"),
+    ],
+)
+def test_an_array_that_no_map_describes_is_refused_by_name(viewed, reason):
+    device = ws.open_device("emulator")
+    with pytest.raises(ws.LaunchError, match=reason):
+        echo.launch(device.allocate(32, np.uint32), viewed(device.allocate((4, 12), np.float32)), grid=1)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "arch", "reason"),
+    [
+        (lambda a: a.use((8, 64), 128), "sm_90", "at most the swizzle's 128; got 256"),
+        (lambda a: a.use((512, 4)), "sm_90", "each from 1 to 256"),
+        (lambda a: (a.use((8, 4)), a.use((16, 4))), "sm_90", "a map has one box"),
+        (lambda a: a.shape, "sm_90", "no rank until it is used"),
+        (lambda a: None, "sm_86", "sm_86 lacks"),
+    ],
+)
+def test_misuse_of_a_map_is_refused_when_building(misuse, arch, reason):
+    @ws.kernel(threads=1)
+    def bad(k: ws.Builder, a: ws.TensorMap[ws.F32]) -> None:
+        misuse(a)
+
+    with pytest.raises(ws.BuildError, match=reason):
+        bad.build(arch)
+
+
+def test_a_bare_cubin_takes_a_map(hopper):
+    kernel, out = ws.load(echo.build("sm_90").cubin)["echo"], hopper.allocate(WORDS + 3, np.uint32)
+    array = hopper.allocate((2, 8), np.int16)
+    kernel.launch(out, ws.tensor_map(array, (2, 8)), grid=1)
+    found, _ = echoed(out.read())
+    assert found == Descriptor(found.address, Element.UINT16, (8, 2), (16,), (8, 2), 0, 128)
+    with pytest.raises(ws.LaunchError, match="argument 2: a row of a box"):
+        kernel.launch(out, ws.tensor_map(array, (2, 3)), grid=1)
+
+
+def test_warm_launches_and_replays_encode_a_layout_once(monkeypatch):
+    driver, torch = mock_driver.install(monkeypatch), pytest.importorskip("torch")
+    kernel, runs = ws.kernel(threads=1)(echo.function), []
+
+    def lower_rows(launch, empty, x):
+        runs.append(out := empty((WORDS + 3,), np.uint32))
+        launch(kernel, out, ws.window(x)[2:], grid=1)
+        return out
+
+    replayer, out = Replayer(lower_rows), torch.zeros(WORDS + 3, dtype=torch.uint32)
+    for x in torch.zeros(3, 8, 8):
+        kernel.launch(out, x[2:], grid=1)
+        expected = Descriptor(view_of(x[2:]).address, Element.FLOAT32, (8, 6, 1), (32, 0), (8, 4, 1), 32, 128)
+        assert echoed(out)[0] == echoed(replayer.run([x]))[0] == expected
+    assert (len(runs), driver.maps_encoded) == (1, 1)
