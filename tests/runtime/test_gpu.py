@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import warpsmith as ws
 from support.text_kernels import U32, Foreign, TextKernel, add, echo, gather, shape_of_matrix, source
 from support.vendor import nvcc
 from warpsmith.errors import LaunchError
-from warpsmith.runtime import Scalar, driver, empty_like, launch, load
+from warpsmith.runtime import Replayer, Scalar, driver, empty_like, launch, load
 
 N = 1000
 GRID = 32
@@ -149,6 +150,7 @@ def test_a_compiled_kernel_keeps_its_data(gpu):
 def test_a_fault_names_its_kernel(gpu):
     script = f"""
 import sys; sys.path[:] = {sys.path}
+import warpsmith as ws
 from support.text_kernels import U32, add, gather
 from warpsmith.runtime import launch, open_device
 x = open_device("cuda").allocate(2, U32)
@@ -158,3 +160,43 @@ launch(gather, (x, x, -(2**31), 2), grid=1)
 x.read()"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert "KernelFault: gather accessed memory outside its arrays" in done.stderr
+
+
+@ws.kernel(threads=32, archs=["sm_90"])
+def copy_boxes(k: ws.Builder, out: ws.TensorMap[ws.F32], source: ws.TensorMap[ws.F32]) -> None:
+    source.use((1, 8, 32), 128, reads=True)
+    out.use((1, 8, 32), 128, writes=True)
+    tile, landed, corner = k.shared(ws.F32, 256, align=1024).at(0), k.mbarriers(1, 1), (k.block_id.x, 0, 0)
+    k.arrive(landed, expect_bytes=1024)
+    k.load_box(tile, source.address, corner, landed)
+    k.wait(landed, 0)
+    k.store_box(out.address, corner, tile)
+    k.commit_stores()
+    k.wait_stores()
+
+
+def test_tensor_maps_copy_on_every_path(gpu, torch):
+    if gpu.chip.sm < 90:
+        pytest.skip("tensor maps need sm_90")
+
+    def first_matrix(launch, empty, x):
+        launch(
+            copy_boxes, out := empty((3, 5, 12), np.float32), ws.window(x)[0, :, 4:].broadcast_to((3, 5, 12)), grid=3
+        )
+        return out
+
+    replayer, graph, out = Replayer(first_matrix), torch.cuda.CUDAGraph(), torch.empty(5, 3, 16, device="cuda")
+    for x in torch.rand(3, 4, 5, 16, device="cuda"):
+        assert replayer.run([x]).equal(x[0, :, 4:].expand(3, 5, 12))
+        copy_boxes.launch(out.transpose(0, 1), x, grid=3)
+        assert out.transpose(0, 1).equal(x[:3])
+    with torch.cuda.graph(graph):
+        copy_boxes.launch(out.transpose(0, 1), x[1:], grid=3)
+    graph.replay()
+    assert out.transpose(0, 1).equal(x[1:])
+    plan, values = ws.Plan(gpu), x.cpu().numpy()
+    middle, result = plan.scratch("middle", (5, 4, 16), np.float32), plan.buffer("result", (4, 5, 8), np.float32)
+    plan.launch(copy_boxes, middle.permute(1, 0, 2), gpu.upload(values), grid=4)
+    plan.launch(copy_boxes, result, middle.permute(1, 0, 2)[..., 8:], grid=4)
+    plan.replay()
+    np.testing.assert_array_equal(result.read(), values[..., 8:])

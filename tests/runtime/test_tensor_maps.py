@@ -29,13 +29,6 @@ def echoed(out):
     return Descriptor.unpack(words[:WORDS].tobytes().ljust(128, b"\0")), words[WORDS:].tolist()
 
 
-@pytest.fixture
-def hopper(device):
-    if device.chip.sm < 90:
-        pytest.skip("tensor maps need sm_90")
-    return device
-
-
 @pytest.mark.parametrize(
     ("viewed", "sides", "strides_bytes"),
     [

@@ -68,7 +68,9 @@ class MockDriver:
         self.before_reading()
         image, memory = self._images[handle - _HANDLES], emu.Memory()
         read = self._bindings.CUlaunchConfig(_ptr=config)
-        attributes = {each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): each.value for each in read.attrs}
+        first = _Pointer.from_address(config + 40).value  # the bindings read only lists that they made
+        listed = [self._bindings.CUlaunchAttribute(_ptr=first + 72 * at) for at in range(read.numAttrs)]
+        attributes = {each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): each.value for each in listed}
         grid, block = (read.gridDimX, read.gridDimY, read.gridDimZ), (read.blockDimX, read.blockDimY, read.blockDimZ)
         params, extents = bytearray(image.param_bytes), set()
         for at, (offset, size) in enumerate(image.params):

@@ -14,6 +14,7 @@ from warpsmith.build.trace import Trace
 from warpsmith.cubin import cluster_problem
 from warpsmith.errors import BuildError
 from warpsmith.isa.chips import CHIPS, HOPPER, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
+from warpsmith.isa.families.fences import ACQBULK
 from warpsmith.isa.families.flow import EXIT
 from warpsmith.passes.allocate import OutOfRegisters
 from warpsmith.passes.ir import Function
@@ -78,13 +79,17 @@ class Kernel:
             raise BuildError(f"kernel {self.name}: {problem}")
         function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
         k = Builder(Trace(function, Kernel._compile.__code__), self.threads)
+        k.cluster = math.prod(self.cluster or ())
         signature = Signature(self._parameters, k)
         if self.function(k, *signature.arguments) is not None:
             raise BuildError(f"kernel {self.name} returns a value; store results through a pointer instead")
         k.trace.emit(EXIT())
         k.trace.block.scope.is_open = False
+        dependent = self.dependent and chip in HOPPER
+        if dependent and not any(node.variant.op is ACQBULK for node in function.nodes()):
+            raise BuildError(f"kernel {self.name} is dependent, so it must call k.wait_for_previous()")
         compiled = compile_function(function, self.name, signature.slots, k.shared_bytes, self.threads)
-        image, dependent = replace(compiled.image, cluster=self.cluster), self.dependent and chip in HOPPER
+        image = replace(compiled.image, cluster=self.cluster)
         program = Program(image, signature.contract(self._align), compiled.origins, dependent=dependent)
         return Built(program, compiled.instructions)
 
