@@ -76,7 +76,12 @@ def test_bulk_stores_are_covered_by_their_group():
 
 
 @pytest.mark.parametrize(
-    ("fence", "user"), [("FENCE.VIEW.ASYNC.S", COPY), ("SYNCS.EXCH.64 URZ, [UR8], UR4", "BAR.SYNC 0x0")]
+    ("fence", "user"),
+    [
+        ("FENCE.VIEW.ASYNC.S", COPY),
+        ("SYNCS.EXCH.64 URZ, [UR8], UR4", "BAR.SYNC 0x0"),
+        ("SYNCS.CCTL.IV [UR8]", "STS [R2], RZ"),
+    ],
 )
 def test_a_fence_takes_effect_only_when_it_is_awaited(fence, user):
     assert found(f"{{w0}} {fence}\n{{&0}} {user}") == []

@@ -61,6 +61,12 @@ FENCES = (
         "A proxy fence must finish before the asynchronous accesses that it orders",
     ),
     Fence(_named("SYNCS.EXCH"), True, _named("BAR"), "An mbarrier must be set up before other threads learn of it"),
+    Fence(
+        _named("SYNCS.CCTL.IV"),
+        True,
+        _named("LDS STS"),
+        "An mbarrier's invalidation must finish before shared memory is used again",
+    ),
     Fence(_named("FENCE"), True, _accesses),
     Fence(_sets_up_mbarrier, True, lambda variant: _accesses(variant) and not _sets_up_mbarrier(variant)),
     Fence(_named("MEMBAR"), False, _named("FENCE")),
