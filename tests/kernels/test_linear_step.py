@@ -6,7 +6,7 @@ import pytest
 from warpsmith import emu, ops
 from warpsmith.errors import BuildError, InputError, KernelFault, LaunchError
 from warpsmith.kernels.library import realize
-from warpsmith.kernels.linear_step import definition, launch_linear_step
+from warpsmith.kernels.linear_step import definition, dispatch, launch_linear_step
 from warpsmith.kernels.linear_step.definition import fma
 from warpsmith.runtime import Plan, emulate, gpu_present
 from warpsmith.runtime.binding import bind
@@ -85,12 +85,23 @@ def test_sequential_order_is_the_definition(device, shape):
     assert_same_words(run(device, *arrays), definition(*arrays, ETA))
 
 
-@pytest.mark.parametrize(
-    "shape", [*SHAPES, (64, 64), (4200, 4), (16500, 1), (3, 4096), (3, 16388), (2, 8195), (256, 8195)]
-)
+TREE_SHAPES = [(64, 64), (4200, 4), (16500, 1), (35, 33), (37, 287), (1, 1301), (3, 4096), (3, 16388), (2, 8195)]
+
+
+@pytest.mark.parametrize("shape", SHAPES + TREE_SHAPES)
 def test_tree_order(device, shape):
     arrays = problem(*shape)
     assert_tree_step(run(device, *arrays, order="tree"), *arrays)
+
+
+@pytest.mark.parametrize("columns", [24579, 28701])
+def test_the_longest_held_rows_and_longer_ones_in_any_layout(monkeypatch, columns):
+    monkeypatch.setattr(dispatch, "_MANY_ROWS", 0)
+    monkeypatch.setattr(dispatch, "_choose", dispatch._choose.__wrapped__)
+    w, x, t = problem(3, columns)
+    results = ops.linear_step(w, x, t, ETA, order="tree")
+    assert_tree_step(results, w, x, t)
+    assert_same_words(ops.linear_step(np.asfortranarray(w), x, t, ETA, order="tree"), results)
 
 
 @pytest.mark.parametrize("rows", [4, 6])
@@ -116,6 +127,7 @@ def test_an_infinity_spoils_only_its_own_row(device, order):
 VIEWS = {
     "padded rows": lambda w, x, t: (w[:, :8], x[:8], t),
     "misaligned": lambda w, x, t: (w[:, 1:9], x[1:9], t),
+    "odd rows": lambda w, x, t: (w[:, :37], x[:37], t),
     "every other": lambda w, x, t: (w[::2, :16:2], x[:16:2], t[::2]),
     "transposed": lambda w, x, t: (w[:8].T, t[:8], x),
 }

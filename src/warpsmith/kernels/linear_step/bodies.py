@@ -7,8 +7,9 @@ from warpsmith.blocks.reduce import reduce_block, reduce_lanes
 from warpsmith.build import F32, U32, Builder, Ptr, kernel
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.linear_step.chains import loss_chain, row_chains
-from warpsmith.kernels.linear_step.segment import Segment, Tiling
+from warpsmith.kernels.linear_step.segment import Segment
 from warpsmith.kernels.linear_step.step import Step
+from warpsmith.kernels.linear_step.tiling import Tiling
 
 SHARES = 128
 """How many blocks sum the loss of a tall matrix in tree order."""
@@ -30,10 +31,10 @@ def update(step: Step, tiling: Tiling, sum_loss: Callable[..., None], *settings:
     Segment(step, tiling, row, start).update(step.error(row))
 
 
-def all_chains(step: Step, height: int, span: int, tiling: Tiling) -> None:
+def all_chains(step: Step, height: int, span: int, width: int, tiling: Tiling) -> None:
     """A small step in sequential order, by one block."""
     k = step.k
-    row_chains(step, height, span)
+    row_chains(step, height, span, width)
     k.barrier()
     with k.loop(k.thread_id.x // tiling.lanes, step.rows, k.threads[0] // tiling.lanes) as row:
         Segment(step, tiling, row).update(step.error(row))
@@ -49,17 +50,33 @@ def held_rows(step: Step, tiling: Tiling) -> None:
         segment.update(y - target)
 
 
-def long_rows(step: Step, tiling: Tiling, updates: bool) -> None:
-    """y in tree order, a block to a row. If it `updates`, it then reads the row again, from the L2 cache."""
-    k = step.k
+def long_rows(step: Step, kept: Tiling, streamed: Tiling) -> None:
+    """The same with a block to a row, of which it keeps the start and reads the rest again from the L2 cache."""
+    k, row = step.k, step.k.block_id.x
     total = k.var(F32, 0.0)
-    with k.loop(0, step.columns, tiling.columns) as start:
-        total.set(total + Segment(step, tiling, k.block_id.x, start, cache="normal").dot())
-    y = _store_sum(step, tiling, k.block_id.x, total.get())
-    if updates:
-        error, last = y - step.target(k.block_id.x), (step.columns - 1) // tiling.columns * tiling.columns
-        with k.loop(0, step.columns, tiling.columns) as back:
-            Segment(step, tiling, k.block_id.x, last - back).update(error)
+    with k.loop(kept.columns, step.columns, streamed.columns) as start:
+        total.set(total + Segment(step, streamed, row, start, cache="normal").dot())
+    segment, target = Segment(step, kept, row), step.target(row)
+    error = _store_sum(step, kept, row, total + segment.dot()) - target
+    segment.update(error)
+    with k.loop(kept.columns, step.columns, streamed.columns) as start:
+        Segment(step, streamed, row, start).update(error)
+
+
+def row_parts(step: Step, tiling: Tiling) -> None:
+    """For rows too few to fill the GPU. A block sums a segment, and leaves that in the row of dW for `add_parts`."""
+    k, part, row = step.k, step.k.block_id.x, step.k.block_id.y
+    total = reduce_block(k, operator.add, Segment(step, tiling, row, part * tiling.columns, cache="normal").dot())
+    with k.if_(k.thread_id.x == 0):
+        k.store(step.dw + step.place(row, part), total)
+
+
+def add_parts(step: Step, tiling: Tiling) -> None:
+    k, row = step.k, step.k.block_id.x
+    total = k.var(F32, 0.0)
+    with k.loop(k.thread_id.x, (step.columns - 1) // tiling.columns + 1, tiling.lanes) as part:
+        total.set(total + k.load(step.dw + step.place(row, part)))
+    _store_sum(step, tiling, row, total.get())
 
 
 def loss_tree(step: Step, blocks: int = 1) -> None:

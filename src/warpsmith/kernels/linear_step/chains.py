@@ -18,21 +18,21 @@ _LINKS_PER_LOAD = 4
 _LOADS_AHEAD = 3  # 48 cycles of links, which outlast a load from shared memory
 
 
-def row_chains(step: Step, height: int, span: int) -> None:
+def row_chains(step: Step, height: int, span: int, width: int) -> None:
     """Stores y for this block's `height` rows, a lane to each, taking `span` columns at a time."""
-    k, width = step.k, step.layout.width
+    k = step.k
     weights = k.shared(F32, (height, span), pad=_LINKS_PER_LOAD)  # so that the lanes' rows start in different banks
     inputs = k.shared(F32, span)
     top, (loader_row, slot) = k.block_id.x * height, divmod(k.thread_id.x, span // width)
     rows = [loader_row + below for below in range(0, height, LOADERS * width // span)]
-    sources = [step.weights(top + row) for row in rows]
+    sources = [step.weights(k.minimum(top + row, step.rows - 1)) for row in rows]
 
     def feed(start: U32) -> None:
         column = start + slot * width
 
         def load() -> list[F32]:
-            w = [each for source in sources for each in source.after(column).vector()]
-            return w + step.inputs().after(column).vector()
+            w = [each for source in sources for each in source.after(column).vector(width)]
+            return w + step.inputs().after(column).vector(width)
 
         # Past the end, +0 times -0 leaves every sum as it is, a sum of -0 included.
         values = padded(k, column < step.columns, [0.0] * len(rows) * width + [-0.0] * width, load)

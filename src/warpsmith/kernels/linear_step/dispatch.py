@@ -12,8 +12,8 @@ from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.linear_step import bodies
 from warpsmith.kernels.linear_step.chains import LOADERS, loss_chain, row_chains
-from warpsmith.kernels.linear_step.segment import Tiling, power_of_two
 from warpsmith.kernels.linear_step.step import Layout, make_kernel
+from warpsmith.kernels.linear_step.tiling import WIDTH, Tiling, power_of_two
 from warpsmith.runtime import view_of
 
 Order = Literal["sequential", "tree"]
@@ -23,14 +23,15 @@ _THREADS = 256
 _VECTOR_BYTES = 16
 _STAGED_WEIGHTS = 4096  # by a block at a time; two blocks on an SM then keep its memory busy
 _UPDATE_LANES = 64
-_MANY_ROWS = 256  # enough that a block for each keeps the memory busy
+_MANY_ROWS = 64  # enough that a block for each keeps the memory busy
+_LONG_ROW = 8192  # beyond this, one block takes longer over a row than many and a further launch
 _TALL_ROWS = 2**14  # above this, one block sums the loss more slowly than many and a further launch
 _LOSS_SPAN = 2 * (_THREADS - WARP_SIZE)
 
 
 class _Pass(NamedTuple):
     kernel: Kernel
-    grid: int
+    grid: int | tuple[int, int]
     shares_loss: bool = False
 
 
@@ -55,11 +56,16 @@ def launch_linear_step(
     if order not in ("sequential", "tree"):
         raise LaunchError(f"order must be 'sequential' or 'tree', got {order!r}")
     unit = matrix.strides[1] == inputs.strides[0] == 1
-    aligned = not (matrix.address | inputs.address | matrix.strides[0] * dtype.itemsize) % _VECTOR_BYTES
+    drift = (matrix.strides[0] - shape[1]) * dtype.itemsize
+    layout = Layout(
+        unit,
+        wide_weights=unit and not (matrix.address | drift) % _VECTOR_BYTES,
+        wide_inputs=unit and not (inputs.address | shape[1] * dtype.itemsize) % _VECTOR_BYTES,
+    )
     y, loss, dw, updated = empty(shape[:1], dtype), empty((), dtype), empty(shape, dtype), empty(shape, dtype)
     rest = dw, updated, w, x, t, eta, *shape, *matrix.strides, *inputs.strides, *targets.strides
-    for kernel, grid, shares_loss in _choose(*shape, unit, aligned, order):
-        sums = empty((grid,), dtype) if shares_loss else loss
+    for kernel, grid, shares_loss in _choose(*shape, layout, order):
+        sums = empty((bodies.SHARES,), dtype) if shares_loss else loss
         launch(kernel, y, sums, *rest, grid=grid)
         if shares_loss:
             launch(bodies.add_shares, loss, sums, grid=1)
@@ -67,49 +73,52 @@ def launch_linear_step(
 
 
 @functools.lru_cache(maxsize=1024)
-def _choose(rows: int, columns: int, unit: bool, aligned: bool, order: Order) -> list[_Pass]:
-    # The width decides the shape of a tree, so it must not depend on where the arrays are.
-    width = 1 if columns % 4 else 4
-    layout = Layout(width, unit, wide=unit and aligned and width > 1)
+def _choose(rows: int, columns: int, layout: Layout, order: Order) -> list[_Pass]:
     if not rows:
         return [_loss_alone(rows)]
     return _trees(rows, columns, layout) if order == "tree" else _chains(rows, columns, layout)
 
 
 def _chains(rows: int, columns: int, layout: Layout) -> list[_Pass]:
-    span = min(max(power_of_two(columns), WARP_SIZE), LOADERS)
+    span, width = min(max(power_of_two(columns), WARP_SIZE), LOADERS), 1 if columns % WIDTH else WIDTH
     height, threads = min(_STAGED_WEIGHTS // span, WARP_SIZE), LOADERS + WARP_SIZE
     if rows <= height and columns <= span:
-        tiling = Tiling.covering(columns, layout.width, WARP_SIZE)
-        return [_Pass(make_kernel(threads, layout, bodies.all_chains, height, span, tiling), 1)]
+        tiling = Tiling.of(rows, columns, WARP_SIZE)
+        return [_Pass(make_kernel(threads, layout, bodies.all_chains, height, span, width, tiling), 1)]
     return [
-        _Pass(make_kernel(threads, layout, row_chains, height, span), -(-rows // height)),
+        _Pass(make_kernel(threads, layout, row_chains, height, span, width), -(-rows // height)),
         _update(rows, columns, layout, loss_chain, min(max(power_of_two(rows), 2 * WARP_SIZE), _LOSS_SPAN)),
     ]
 
 
 def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
-    tiling = Tiling.covering(columns, layout.width, MAX_THREADS)
-    if tiling.held == 1 and (threads := max(power_of_two(rows * tiling.lanes), _THREADS)) <= MAX_THREADS:
-        return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
-    threads = tiling.lanes if tiling.lanes > WARP_SIZE else _THREADS
-    grid = -(-rows * tiling.lanes // threads)
-    if columns > tiling.columns:
-        fills_gpu = rows >= _MANY_ROWS
-        rest = _loss_alone(rows) if fills_gpu else _update(rows, columns, layout, bodies.loss_tree)
-        return [_Pass(make_kernel(threads, layout, bodies.long_rows, tiling, fills_gpu), grid), rest]
-    if grid == 1:
-        return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
-    return [_Pass(make_kernel(threads, layout, bodies.held_rows, tiling), grid), _loss_alone(rows)]
+    if rows < _MANY_ROWS and columns > _LONG_ROW:
+        part = Tiling.of(rows, columns, _THREADS).repeated(2)
+        return [
+            _Pass(make_kernel(_THREADS, layout, bodies.row_parts, part), (-(-columns // part.columns), rows)),
+            _Pass(make_kernel(_THREADS, layout, bodies.add_parts, part), rows),
+            _update(rows, columns, layout, bodies.loss_tree),
+        ]
+    tiling = Tiling.of(rows, columns)
+    lanes = tiling.lanes
+    if not tiling.covers(columns):
+        kept = tiling._replace(held=tiling.held - 1)  # its loops take the registers of one vector
+        return [_Pass(make_kernel(lanes, layout, bodies.long_rows, kept, tiling.repeated(2)), rows), _loss_alone(rows)]
+    if rows == 1 or (lanes <= WARP_SIZE and rows * lanes <= MAX_THREADS):
+        return [_Pass(make_kernel(max(power_of_two(rows * lanes), WARP_SIZE), layout, bodies.all_trees, tiling), 1)]
+    threads = lanes if lanes > WARP_SIZE else _THREADS // 2
+    return [
+        _Pass(make_kernel(threads, layout, bodies.held_rows, tiling), -(-rows * lanes // threads)),
+        _loss_alone(rows),
+    ]
 
 
 def _update(rows: int, columns: int, layout: Layout, sum_loss: Callable[..., None], *settings: object) -> _Pass:
-    tiling = Tiling.covering(columns, layout.width, _UPDATE_LANES)
+    tiling = Tiling.of(rows, columns, _UPDATE_LANES).repeated(4)
     tiles = -(-rows * tiling.lanes // _THREADS) * -(-columns // tiling.columns)
     return _Pass(make_kernel(_THREADS, layout, bodies.update, tiling, sum_loss, *settings), 1 + tiles)
 
 
 def _loss_alone(rows: int) -> _Pass:
     blocks, threads = bodies.SHARES if rows > _TALL_ROWS else 1, _THREADS if rows <= MAX_THREADS else MAX_THREADS
-    kernel = make_kernel(threads, Layout(1, unit=False, wide=False), bodies.loss_tree, blocks)
-    return _Pass(kernel, blocks, shares_loss=blocks > 1)
+    return _Pass(make_kernel(threads, Layout(), bodies.loss_tree, blocks), blocks, shares_loss=blocks > 1)

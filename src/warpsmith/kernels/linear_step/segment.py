@@ -1,76 +1,84 @@
-"""A stretch of one row of W, held in the registers of a group of threads."""
+"""A stretch of one row of W, held in the registers of a group of threads.
 
-import functools
-import itertools
+Vectors start where the row of the results is aligned. The loose columns before the first vector and after the last
+go one to a thread.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from warpsmith.build import F32, U32, U64
+from warpsmith.build import F32, U32
 from warpsmith.build.memory import Cache
-from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.linear_step.step import Step, padded
+from warpsmith.kernels.linear_step.step import Columns, Step, padded
+from warpsmith.kernels.linear_step.tiling import Tiling
+
+# Beyond either, a thread loads x again for the update, since its registers would leave too few blocks on an SM.
+_MOST_HELD_WITH_INPUTS, _MOST_LANES_WITH_INPUTS = 4, 256
 
 
-class Tiling(NamedTuple):
-    lanes: int
-    """Threads to a row: a power of two."""
-    held: int
-    """Vectors to a thread."""
+class _Piece(NamedTuple):
+    """Neighbouring columns from `column + ahead`."""
+
+    column: U32
+    ahead: int
     width: int
+    room: U32 | None
+    """It is inside the row if this is more than `ahead`, or None."""
 
-    @classmethod
-    def covering(cls, columns: int, width: int, most_lanes: int) -> "Tiling":
-        """As much of a row as fits. A warp's accesses are neighbours, and a thread has several in flight."""
-        vectors = power_of_two(-(-columns // width))
-        held = min(max(vectors // WARP_SIZE, 1), 4 if width > 1 else 8)
-        return cls(min(vectors // held, most_lanes), held, width)
-
-    @property
-    def columns(self) -> int:
-        return self.lanes * self.held * self.width
-
-
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
+    def load(self, row: Columns, cache: Cache = "normal") -> list[F32]:
+        """Gives zeros outside the row."""
+        own = row.after(self.column)
+        if self.room is None:
+            return own.vector(self.width, self.ahead, cache)
+        zeros = [0.0] * self.width
+        return padded(row.k, self.room > self.ahead, zeros, lambda: own.vector(self.width, self.ahead, cache))
 
 
 class Segment:
-    def __init__(
-        self, step: Step, tiling: Tiling, row: U32, start: U32 | int = 0, cache: Cache = "evict_first"
-    ) -> None:
-        """Loads this thread's share of the row from column `start`, and the same share of x.
+    def __init__(self, step: Step, tiling: Tiling, row: U32, start: U32 | int = 0, cache: Cache | None = None) -> None:
+        """Loads this thread's share of the row, `start` columns after its first vector."""
+        self._step, self._cache = step, tiling.cache
+        self._row = step.k.minimum(row, step.rows - 1)  # rows past the end repeat the last
+        self._pieces = list(self._deal(tiling, start))
+        weights = step.weights(self._row)
+        self._weights = [piece.load(weights, cache or tiling.cache) for piece in self._pieces]
+        keeps = tiling.held <= _MOST_HELD_WITH_INPUTS and tiling.lanes <= _MOST_LANES_WITH_INPUTS
+        self._inputs = [piece.load(step.inputs()) for piece in self._pieces] if keeps else None
 
-        W and the results pass through the caches once, so they yield to x, y, t and the rest of W.
-        """
-        k, width = step.k, tiling.width
-        column = k.thread_id.x % tiling.lanes * width + start
-        self._step, self._row, self._column = step, row, column
-        self._vectors: dict[int, list[tuple[F32, F32]]] = {}
-        """Pairs from W and x, by their distance from the thread's first column."""
-        weights, inputs = step.weights(row).after(column), step.inputs().after(column)
-        for ahead in range(0, tiling.columns, tiling.lanes * width):
-            present = column + ahead < step.columns
-            w = padded(k, present, [0.0] * width, functools.partial(weights.vector, ahead, cache))
-            x = padded(k, present, [0.0] * width, functools.partial(inputs.vector, ahead))
-            self._vectors[ahead] = list(zip(w, x, strict=True))
+    def _deal(self, tiling: Tiling, start: U32 | int) -> Iterator[_Piece]:
+        k, columns, width = self._step.k, self._step.columns, tiling.width
+        lane, head = k.thread_id.x % tiling.lanes, -(self._row * columns) % tiling.boundary
+        end = columns - (columns - head) % width if tiling.boundary > 1 else columns
+        column = head + lane * width + start
+        room = end - k.minimum(column, end)
+        for at in range(tiling.held):
+            yield _Piece(column, at * tiling.lanes * width, width, None if at < tiling.whole else room)
+        if tiling.boundary > 1:
+            loose = k.select(lane < head, lane, end + lane - head)
+            yield _Piece(loose, 0, 1, k.select(start == 0, columns - k.minimum(loose, columns), 0))
+
+    def _operands(self) -> Iterator[tuple[_Piece, list[F32], list[F32]]]:
+        for at, piece in enumerate(self._pieces):
+            yield piece, self._weights[at], self._inputs[at] if self._inputs else piece.load(self._step.inputs())
 
     def dot(self) -> F32:
         """This thread's part of the row's product with x."""
         k = self._step.k
         total = k.const(F32, 0.0)
-        for w, x in itertools.chain(*self._vectors.values()):
-            total = k.fma(w, x, total)
+        for _, weights, inputs in self._operands():
+            for w, x in zip(weights, inputs, strict=True):
+                total = k.fma(w, x, total)
         return total
 
     def update(self, error: F32) -> None:
         """Stores its share of dW and W'."""
         step, k = self._step, self._step.k
-        place = self._row.to(U64) * step.columns.to(U64) + self._column.to(U64)
-        dw_at, updated_at, rate = step.dw + place, step.updated + place, -step.eta
-        # Compared afresh, as there are too few predicates to keep those of the loads.
-        columns_left = step.columns - k.minimum(self._column, step.columns)
-        for ahead, pairs in self._vectors.items():
-            with k.if_(columns_left > ahead):
-                dw = [error * x for _, x in pairs]
-                updated = [k.fma(slope, rate, w) for slope, (w, _) in zip(dw, pairs, strict=True)]
-                k.store_vec(dw_at + ahead, dw, cache="evict_first")
-                k.store_vec(updated_at + ahead, updated, cache="evict_first")
+        for (column, ahead, _, room), weights, inputs in self._operands():
+            place = step.place(self._row, column)
+            dw_at, updated_at = step.dw + place, step.updated + place
+            # Compared afresh, as there are too few predicates to keep those of the loads.
+            with k.if_(True if room is None else room >= ahead + 1):
+                dw = [error * x for x in inputs]
+                updated = [k.fma(slope, -step.eta, w) for slope, w in zip(dw, weights, strict=True)]
+                k.store_vec(dw_at + ahead, dw, cache=self._cache)
+                k.store_vec(updated_at + ahead, updated, cache=self._cache)

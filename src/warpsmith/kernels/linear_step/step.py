@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
-from warpsmith.build import F32, I64, U32, Bool, Builder, Kernel, Ptr, Strided, kernel
+from warpsmith.build import F32, I64, U32, U64, Bool, Builder, Kernel, Ptr, Strided, kernel
 from warpsmith.build.memory import Cache
 
 
 class Layout(NamedTuple):
-    width: int
-    """How many neighbouring columns a thread takes together: 4 if that divides a row, else 1."""
-    unit: bool
+    unit: bool = False
     """Whether neighbouring columns of W and x are neighbours in memory."""
-    wide: bool
-    """Whether one access can load `width` of them."""
+    wide_weights: bool = False
+    """Whether W is aligned for a vector wherever the results are."""
+    wide_inputs: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +22,21 @@ class Columns:
     """A row of W, or x, from some column on."""
 
     k: Builder
-    layout: Layout
     pointer: Ptr[F32]
     stride: I64
+    unit: bool
+    wide: bool
 
     def after(self, columns: U32) -> "Columns":
-        return replace(self, pointer=self.pointer + (columns if self.layout.unit else columns.to(I64) * self.stride))
+        return replace(self, pointer=self.pointer + (columns if self.unit else columns.to(I64) * self.stride))
 
-    def vector(self, ahead: int = 0, cache: Cache = "normal") -> list[F32]:
+    def vector(self, width: int, ahead: int = 0, cache: Cache = "normal") -> list[F32]:
         """Loads `width` elements, from this many columns further on."""
-        width, unit, wide = self.layout
-        if wide:
+        if self.wide and width > 1:
             return self.k.load_vec(self.pointer + ahead, width, cache=cache)
-        return [self.k.load(self.pointer + (at if unit else self.stride * at)) for at in range(ahead, ahead + width)]
+        places = [self.pointer + (at if self.unit else self.stride * at) for at in range(ahead, ahead + width)]
+        # The separate loads of a vector meet in the L1 cache.
+        return [self.k.load(place, cache=cache if width == 1 else "normal") for place in places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +59,15 @@ class Step:
     t_stride: I64
 
     def weights(self, row: U32) -> Columns:
-        """Rows past the end repeat the last."""
-        start = self.w + self.k.minimum(row, self.rows - 1).to(I64) * self.row_stride
-        return Columns(self.k, self.layout, start, self.column_stride)
+        start = self.w + row.to(I64) * self.row_stride
+        return Columns(self.k, start, self.column_stride, self.layout.unit, self.layout.wide_weights)
 
     def inputs(self) -> Columns:
-        return Columns(self.k, self.layout, self.x, self.x_stride)
+        return Columns(self.k, self.x, self.x_stride, self.layout.unit, self.layout.wide_inputs)
+
+    def place(self, row: U32, column: U32) -> U64:
+        """In dW and W'."""
+        return row.to(U64) * self.columns.to(U64) + column.to(U64)
 
     def target(self, row: U32) -> F32:
         return self.k.load(self.t + row.to(I64) * self.t_stride)
