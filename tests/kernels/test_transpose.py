@@ -121,6 +121,13 @@ def test_cached_tiles_of_every_alignment_overlap_at_the_edges(device, tuned, dty
     assert kernel_for(shape, dtype) == "transpose_cached"
 
 
+@pytest.mark.parametrize("dtype", WIDTHS[1:])
+def test_large_aligned_tiles_overlap_at_the_edges(device, tuned, dtype):
+    as_if_large(tuned)
+    assert kernel_for((2, 240, 248), dtype) == "transpose_cached"
+    check(device, noise((2, 240, 248), dtype))
+
+
 @pytest.mark.parametrize("dtype", WIDTHS)
 def test_cached_tiles_follow_the_strides_and_address_of_a_view(dtype):
     base = noise((2, 128, 160), dtype)

@@ -1,4 +1,4 @@
-"""The shortest transpose through shared memory, for arrays that the L2 cache holds.
+"""The shortest transpose through shared memory, for arrays that are aligned or that the L2 cache holds.
 
 The grid has the array's three axes, so nothing is divided. A side's last tile moves back until it ends at the edge,
 so nothing is guarded. Where two tiles then overlap, both store the same bits.
@@ -6,12 +6,14 @@ so nothing is guarded. Where two tiles then overlap, both store the same bits.
 
 import functools
 import itertools
+import math
+import operator
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from warpsmith.build import I32, U32, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.chips import MAX_GRID, WARP_SIZE
 from warpsmith.kernels.transpose.layout import Axis, Layout
 from warpsmith.kernels.transpose.walk import BITS, Step, ceil_div, offset_type
 
@@ -39,17 +41,23 @@ class _Sizes(NamedTuple):
     out_matrix: I32
 
 
-def suits_cached(layout: Layout) -> bool:
-    whole = not (layout.source_start or layout.out_start)
-    return whole and layout.columns.source == 1 and len(layout.batch) <= 1 and offset_type(layout) is I32
+def suits_cached(layout: Layout, tile: Tile) -> bool:
+    if layout.source_start or layout.out_start or layout.columns.source != 1 or len(layout.batch) > 1:
+        return False
+    fits = tile.rows <= layout.rows.length and tile.columns <= layout.columns.length
+    return fits and offset_type(layout) is I32 and all(map(operator.le, _grid(layout, tile), MAX_GRID))
 
 
 def plan_cached(layout: Layout, dtype: np.dtype[Any], tile: Tile) -> Step:
     rows, columns, [batch] = layout.rows, layout.columns, layout.batch or [Axis(1, 0, 0)]
     last = rows.length - tile.rows, columns.length - tile.columns
     sizes = Record(_Sizes).pack((last, rows.source, columns.out, batch.source, batch.out))
-    grid = ceil_div(rows.length, tile.rows), ceil_div(columns.length, tile.columns), batch.length
-    return Step(_make(dtype, tile, bool(layout.batch)), grid, (sizes,))
+    return Step(_make(dtype, tile, bool(layout.batch)), _grid(layout, tile), (sizes,))
+
+
+def _grid(layout: Layout, tile: Tile) -> tuple[int, int, int]:
+    matrices = math.prod(axis.length for axis in layout.batch)
+    return ceil_div(layout.rows.length, tile.rows), ceil_div(layout.columns.length, tile.columns), matrices
 
 
 @functools.cache

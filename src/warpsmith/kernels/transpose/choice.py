@@ -36,6 +36,7 @@ _SHORT_VECTOR_TILES = {
     2: ((64, 32, 256), (128, 64, 256)),
     4: ((64, 16, 256), (64, 64, 256)),
 }
+_LARGE_TILES = {2: Tile(128, 128, 1024, 8, 4), 4: Tile(64, 64, 512, 4, 2), 8: Tile(32, 32, 512, 2, 1)}
 _SCALAR_TILES = {
     1: ((64, 32, 128), (128, 32, 128)),
     2: ((64, 32, 256), (64, 32, 256)),
@@ -43,7 +44,7 @@ _SCALAR_TILES = {
     8: ((32, 16, 128), (32, 32, 256)),
 }
 
-_SKINNY = Budget(tile_bytes=8192, threads=128, width_bytes=128, skew_bytes=16)
+_SKINNY = Budget(tile_bytes=8192, threads=256, width_bytes=128, skew_bytes=16)
 _RAGGED = {
     1: Budget(32768, 512, 128, 16),
     2: Budget(40960, 512, 256, 32),
@@ -65,7 +66,11 @@ def choose_step(layout: Layout, dtype: np.dtype[Any]) -> Step:
     if cached or layout.columns.source != 1:
         return plan_square(layout, dtype, square) if square else plan_direct(layout, dtype, _thin_patch(layout))
     sector = _SECTOR_BYTES // layout.item_bytes
-    if square and layout.item_bytes >= 4 and layout.out_alignment(sector) == sector and _fill(layout, square) > 0.85:
+    if layout.out_alignment(sector) < sector:
+        return _staged(layout, dtype)
+    if tile := _large_tile(layout):
+        return plan_cached(layout, dtype, tile)
+    if square and layout.item_bytes >= 4 and _fill(layout, square) > 0.85:
         return plan_square(layout, dtype, Square(32, 32, 256) if square.columns == 32 else square)
     return _staged(layout, dtype)
 
@@ -86,7 +91,7 @@ def _cached_tile(layout: Layout) -> Tile | None:
     store = math.gcd(layout.rows.length, layout.out_alignment(layout.vector))
     vectors = load == store == layout.vector
     most_bytes = _MOSTLY_CACHED_BYTES if vectors or item >= 4 else _CACHED_BYTES
-    if not suits_cached(layout) or not min(_TINY_ELEMENTS * item, _FEWEST_TILED_BYTES) <= size_bytes <= most_bytes:
+    if not min(_TINY_ELEMENTS * item, _FEWEST_TILED_BYTES) <= size_bytes <= most_bytes:
         return None
     table = _VECTOR_TILES if vectors else _SHORT_VECTOR_TILES if min(load, store) > 1 else _SCALAR_TILES
     rows, columns, threads = table[item][size_bytes >= _SMALL_BYTES]
@@ -96,18 +101,26 @@ def _cached_tile(layout: Layout) -> Tile | None:
     tiles = []
     for height in (rows, rows // 2, rows * 2, rows // 4, rows * 4):
         width = rows * columns // height
-        fits = height <= layout.rows.length and width <= layout.columns.length
         # Overlapping rows cost more than columns, as the two stores then share sectors.
         rows_fill = _side_fill(layout.rows, height)
         filled = rows_fill > 0.8 and rows_fill * _side_fill(layout.columns, width) > 0.7
-        if fits and filled and min(height, width) >= max(16, _SECTOR_BYTES // item):
+        if filled and min(height, width) >= max(16, _SECTOR_BYTES // item):
             # Beside single stores, wide loads pay only if a row of the tile still takes a whole warp.
             own_load = load if store > 1 else min(load, ceil_div(width, 32))
             # A widened tile has more output rows, whose addresses would crowd the registers of few threads.
             own_threads = 256 if width > columns and not vectors else threads
             tiles.append(Tile(height, width, own_threads, own_load, store))
+    tiles = [tile for tile in tiles if suits_cached(layout, tile)]
     best = max((_fill(layout, tile) for tile in tiles), default=0)
     return next((tile for tile in tiles if _fill(layout, tile) >= 0.9 * best), None)
+
+
+def _large_tile(layout: Layout) -> Tile | None:
+    """For aligned rows beyond the cache, where a tile's rows and columns must both be long runs."""
+    rows, columns, tile = layout.rows, layout.columns, _LARGE_TILES.get(layout.item_bytes)
+    if tile is None or math.gcd(columns.length, layout.source_alignment(columns)) < layout.vector:
+        return None
+    return tile if rows.length % tile.store == 0 and suits_cached(layout, tile) and _fill(layout, tile) > 0.8 else None
 
 
 def _aligned_patch(layout: Layout) -> Patch | None:
