@@ -66,6 +66,7 @@ from warpsmith.isa.operands import PT, RZ, UP, UPT, UR, URZ, B, Const, P, R, Spe
 from warpsmith.kernels import library
 from warpsmith.kernels.reference.state import state_kernel
 from warpsmith.ops.custom import custom_op
+from warpsmith.pointwise import epilogue
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device, window
 from warpsmith.runtime.tensor_map import tensor_map
 from warpsmith.runtime.triton_kernels import patch
@@ -150,6 +151,7 @@ __all__ = [
     "disassemble",
     "disassemble_cubin",
     "emulate",
+    "epilogue",
     "gpu_present",
     "half_counts",
     "kernel",

@@ -58,6 +58,9 @@ class Layout:
         """The same elements, counted from the corner of a larger tile."""
         return replace(self, first_row=self.first_row + down, first_column=self.first_column + right)
 
+    def band(self, index: int) -> Layout:
+        return replace(self, bands=1, first_row=self.first_row + index * self.band_step)
+
     @property
     def corner(self) -> tuple[U32, U32]:
         """The row and the column of this thread's first value."""

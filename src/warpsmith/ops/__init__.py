@@ -2,7 +2,8 @@
 
 from warpsmith.ops.cross_entropy import cross_entropy
 from warpsmith.ops.linear_step import linear_step
+from warpsmith.ops.matmul import matmul
 from warpsmith.ops.pointwise import pointwise
 from warpsmith.ops.transpose import transpose
 
-__all__ = ["cross_entropy", "linear_step", "pointwise", "transpose"]
+__all__ = ["cross_entropy", "linear_step", "matmul", "pointwise", "transpose"]

@@ -24,24 +24,26 @@ from warpsmith.runtime.arrays import dtype_of, is_tensor, library_of
 def operation_for(function: Function) -> Operation:
     updated = functools.partial(_updated, function)
     replayer = Replayer(functools.partial(_launch, function), updated)
-    gradients = Operation(
-        f"{function.name}_backward", Replayer(functools.partial(_launch_backward, function)).run, _gradient_outputs
-    )
     return Operation(
         function.name,
-        lambda args: replayer.run([_as_float(each) if type(each) is int else each for each in args]),
+        lambda args: replayer.run(as_floats(args)),
         outputs=functools.partial(_outputs, function),
-        backward=functools.partial(_backward, gradients),
+        backward=functools.partial(_backward, gradients_for(function)),
         needs_zeros=False,
         updated=updated,
         order=functools.partial(_order, function),
     )
 
 
-def _as_float(number: int) -> float:
+def gradients_for(function: Function) -> Operation:
+    run = Replayer(functools.partial(_launch_backward, function)).run
+    return Operation(f"{function.name}_backward", run, _gradient_outputs)
+
+
+def as_floats(args: Sequence[Any]) -> list[Any]:
     """An integer is a float to the kernel, and as a float it can change from one replay to the next."""
     try:
-        return float(number)
+        return [float(each) if type(each) is int else each for each in args]
     except OverflowError:
         raise LaunchError("an integer argument is too large for float64") from None
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from warpsmith.kernels.pointwise import Function
-from warpsmith.ops import torch_layer
+from warpsmith.ops import matmul_operation, torch_layer
 from warpsmith.ops.operation import OPERATIONS, Operation
 from warpsmith.ops.pointwise_operation import operation_for
 
@@ -24,4 +24,10 @@ def call_by_key(key: str, *args: Any) -> Any:
 @torch.compiler.assume_constant_result
 def pointwise_key(function: Callable[..., Any]) -> str:
     _made_while_tracing.append(operation_for(Function(function)))
+    return _made_while_tracing[-1].key
+
+
+@torch.compiler.assume_constant_result
+def matmul_key(epilogue: Callable[..., Any]) -> str:
+    _made_while_tracing.append(matmul_operation.operation_for(epilogue))
     return _made_while_tracing[-1].key

@@ -65,6 +65,14 @@ class Program:
         return [Flag if node.is_condition else node.element or default for node in self.results]
 
     @cached_property
+    def structure(self) -> object:
+        """Equal for two traces that came to the same thing."""
+        number = {node: at for at, node in enumerate([*self.inputs, *self.nodes])}
+        nodes = [(n.name, n.element, n.emit, n.constant.hex(), *map(number.get, n.operands)) for n in number]
+        ends = [(at, number[node]) for at, node in self.writes.items()], map(number.get, self.results)
+        return self.name, self.parameters, tuple(nodes), *map(tuple, ends), self.returns_tuple
+
+    @cached_property
     def registers(self) -> int:
         """The most that one element's values hold at once."""
         last_use = {operand: at for at, node in enumerate(self.nodes) for operand in node.operands}

@@ -21,7 +21,7 @@ from warpsmith.runtime.view import bytes_at, overlap
 
 Empty = Callable[[tuple[int, ...], np.dtype[Any]], Any]
 
-_COPY = Function(operator.pos)
+COPY = Function(operator.pos)
 _OVERLAP_EFFORT = 10_000  # NumPy's measure; the exact answer can take exponential time
 
 
@@ -47,7 +47,7 @@ def launch_pointwise(
     if choice.kernel:
         if choice.program.writes or outs:
             for at in _endangered(function, choice, given, views):
-                copies = [*args[:at], launch_pointwise(launch, empty, _COPY, [args[at]]), *args[at + 1 :]]
+                copies = [*args[:at], launch_pointwise(launch, empty, COPY, [args[at]]), *args[at + 1 :]]
                 return launch_pointwise(launch, empty, function, copies, keywords, outs)
         launch(choice.kernel, *[given[at] for at in choice.positions], *choice.sizes, grid=choice.grid)
     results = given[len(args) :]
@@ -98,18 +98,12 @@ def _endangered(function: Function, choice: Choice, given: Sequence[Any], views:
     program, count = choice.program, len(choice.program.parameters)
     written = [at for at in views if at in program.writes or at >= count]
     used = [at for at in choice.positions if at in views]
-    extents = {at: views[at].extent for at in used}
-    # The addresses of a plan's scratch count from places of their own.
-    spaces = {at: given[at].owner if isinstance(given[at], Scratch) else None for at in used}
     endangered = []
     for target in written:
         for at in used:
-            if at == target or spaces[at] is not spaces[target] or not overlap(extents[at], extents[target]):
+            if at == target or (at not in written and placement(views[at]) == placement(views[target])):
                 continue
-            if at not in written and _placement(views[at]) == _placement(views[target]):
-                continue
-            distance = views[at].address - views[target].address
-            if _share_memory(spec_of(views[target]), spec_of(views[at]), distance):
+            if share_memory(given[target], given[at]):
                 if at in written:
                     names = [program.parameters[i].name if i < count else f"out[{i - count}]" for i in (target, at)]
                     raise LaunchError(f"{function.name}: {' and '.join(names)} are both written, but share memory")
@@ -117,7 +111,16 @@ def _endangered(function: Function, choice: Choice, given: Sequence[Any], views:
     return endangered
 
 
-def _placement(view: ArrayView) -> tuple[object, ...]:
+def share_memory(first: Any, second: Any) -> bool:
+    """Whether an element of one array may lie in one of the other."""
+    a, b = view_of(first), view_of(second)
+    # The addresses of a plan's scratch count from places of their own.
+    spaces = [each.owner if isinstance(each, Scratch) else None for each in (first, second)]
+    is_near = spaces[0] is spaces[1] and overlap(a.extent, b.extent)
+    return is_near and _share_memory(spec_of(a), spec_of(b), b.address - a.address)
+
+
+def placement(view: ArrayView) -> tuple[object, ...]:
     return view.address, view.shape, view.strides, view.dtype.itemsize
 
 

@@ -119,11 +119,17 @@ class Function:
     def _check_written(self, spec: ArraySpec, shape: tuple[int, ...], name: str) -> None:
         if spec.shape != shape:
             raise LaunchError(f"{self.name}: {name} is written, so it must have the shape {shape}; got {spec.shape}")
-        reach = 0
-        for stride, length in sorted(zip(map(abs, spec.strides), shape, strict=True)):
-            if length > 1 and stride <= reach and 0 not in shape:
-                raise LaunchError(f"{self.name}: {name} is written, but its elements share memory; pass a copy")
-            reach += stride * (length - 1)
+        if overlaps_itself(spec):
+            raise LaunchError(f"{self.name}: {name} is written, but its elements share memory; pass a copy")
+
+
+def overlaps_itself(spec: ArraySpec) -> bool:
+    reach = 0
+    for stride, length in sorted(zip(map(abs, spec.strides), spec.shape, strict=True)):
+        if length > 1 and stride <= reach and 0 not in spec.shape:
+            return True
+        reach += stride * (length - 1)
+    return False
 
 
 def _broadcast_strides(spec: ArraySpec, shape: Sequence[int]) -> list[int]:

@@ -14,7 +14,7 @@ from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise import ELEMENTS, Expr, derivative_of
 from warpsmith.runtime import view_of
 
-_ZERO = Function(lambda: 0.0)
+ZERO = Function(lambda: 0.0)
 
 
 def launch_backward(
@@ -47,7 +47,7 @@ def launch_backward(
         if at not in summed:
             outs[at] = outs[at] if view.shape == shape else outs[at].reshape(view.shape)
         elif 0 in shape:
-            outs[at] = launch_pointwise(launch, empty, _ZERO, [], outs=[empty(view.shape, view.dtype)])
+            outs[at] = launch_pointwise(launch, empty, ZERO, [], outs=[empty(view.shape, view.dtype)])
         else:
             outs[at] = launch_sum(launch, empty, outs[at], shape, exact, view.shape, ELEMENTS[view.dtype.name])
     return tuple([outs.get(at) for at in range(len(args))])

@@ -1,0 +1,131 @@
+"""The arrays that an epilogue reaches by ordinary accesses: vectors, tables and partial sums, with any strides."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from warpsmith.blocks.fragment import QUAD, Layout
+from warpsmith.blocks.reduce import reduce_lanes, tree
+from warpsmith.build import F32, I32, I64, U32, Bool, Builder, Ptr, Strided, Value
+from warpsmith.build.signature import Parameter
+from warpsmith.pointwise import Element
+from warpsmith.pointwise.spread import BAND, CHUNK, SIDE, WITHIN, Spread
+
+
+class Small(NamedTuple):
+    name: str
+    element: Element
+    spread: Spread
+    partials: int = 0
+    """How many of its columns are added up as it is read."""
+    in_pairs: bool = False
+    """Whether one access can take two neighbouring columns, with no edge to mind."""
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        strides = {"batch": I64, "row": I32, "column": I32}
+        return [
+            Parameter(self.name, Ptr, self.element, (Strided,)),
+            *[Parameter(f"{self.name}_{axis}_stride", None, kind, ()) for axis, kind in strides.items()],
+        ]
+
+
+class Frame:
+    """Where a warp's rows lie in the product. `columns` counts those of one side."""
+
+    def __init__(self, layout: Layout, batch: U32 | int, rows: U32, columns: U32) -> None:
+        self.k, self.layout, self.rows, self.columns = layout.k, layout, rows, columns
+        self.batch = U32.coerce(self.k.trace, batch)
+        self.own_rows = layout.rows()
+        self.in_quad = self.k.lane_id % QUAD
+
+
+class Access:
+    """One small array. What lies beyond an edge reads as the last element inside, and is not written."""
+
+    def __init__(self, small: Small, frame: Frame, arguments: Iterator[Any]) -> None:
+        self.small, self._frame = small, frame
+        self._k: Builder = frame.k
+        pointer, batch_stride, self._row_stride, self._column_stride = (next(arguments) for _ in small.parameters)
+        self._pointer: Ptr[Any] = pointer + frame.batch.to(I64) * batch_stride
+
+    @cached_property
+    def _rows(self) -> list[Ptr[Any]]:
+        frame = self._frame
+        if not self.small.spread.rows:
+            return [self._pointer]
+        rows = [self._k.minimum(row, frame.rows - 1) for row in frame.own_rows]
+        return [self._pointer + row.to(I32) * self._row_stride for row in rows]
+
+    def load_rows(self) -> list[list[Value]]:
+        """For each row, its element or this lane's share of its partial sums."""
+        k, count = self._k, self.small.partials
+        if count < 2:
+            return [[k.load(row)] for row in self._rows]
+        places = [self._frame.in_quad + first for first in range(0, count, QUAD)]
+        if count % QUAD:
+            places[-1] = k.minimum(places[-1], count - 1)
+        return [[k.load(self._across(row, place)) for place in places] for row in self._rows]
+
+    def added_up(self, share: Sequence[Value]) -> F32:
+        k, count, terms = self._k, self.small.partials, [each.to(F32) for each in share]
+        if count < 2:
+            return terms[0]
+        if count % QUAD:
+            terms[-1] = k.select(self._frame.in_quad < count % QUAD, terms[-1], 0.0)
+        return reduce_lanes(k, operator.add, tree(operator.add, terms), QUAD)
+
+    def load_pair(self, row: int, chunk: U32, column: int) -> list[Value]:
+        """Two neighbouring columns of a table, or of a vector in the chunk that starts at `chunk`."""
+        k, frame, pointer, is_vector = self._k, self._frame, self._rows[row], self.small.spread.chunks
+        first, side = frame.in_quad * 2, frame.columns if column & SIDE else 0
+        if self.small.in_pairs:
+            start = first + k.minimum(chunk, frame.columns - CHUNK) + side if is_vector else first
+            return k.load_vec(pointer + start + (column & WITHIN), 2)
+        places = [first + (column & WITHIN) + step for step in (0, 1)]
+        if is_vector:
+            places = [k.minimum(chunk + place, frame.columns - 1) + side for place in places]
+        return [k.load(self._across(pointer, place)) for place in places]
+
+    def store_rows(self, values: Sequence[F32], chunk: U32, side: int) -> None:
+        """A value for each row, which all of its quad has."""
+        frame = self._frame
+        for row, pointer, value in zip(frame.own_rows, self._rows, values, strict=True):
+            self._store_in_chunk(pointer, value, chunk, side, (row < frame.rows) & (frame.in_quad == 0))
+
+    def store_band(self, band: int, values: Sequence[F32], chunk: U32, side: int) -> None:
+        """Adds over the lanes what each has for its columns of a band, or for the chunk as a whole."""
+        k, frame, lane = self._k, self._frame, self._k.lane_id
+        for bit in (16, 8, 4):  # each exchange halves the columns that a lane looks after
+            middle, is_upper = len(values) // 2, lane & bit != 0
+            halves = zip(values[:middle], values[middle:], strict=True) if middle else ()
+            values = [
+                k.select(is_upper, high, low) + k.shuffle_xor(k.select(is_upper, low, high), bit)
+                for low, high in halves
+            ] or [values[0] + k.shuffle_xor(values[0], bit)]
+        top = U32.coerce(k.trace, frame.layout.first_row + band * frame.layout.band_step)
+        pointer = self._pointer + (top // BAND).to(I32) * self._row_stride
+        if len(values) == 1:
+            self._store_in_chunk(pointer, values[0], chunk, side, (top < frame.rows) & (lane == 0))
+            return
+        for step, value in enumerate(values):
+            column = chunk + lane * 2 + step
+            place = self._across(pointer, column + frame.columns if side else column)
+            self._store(place, value, (top < frame.rows) & (column < frame.columns))
+
+    def _store_in_chunk(self, row: Ptr[Any], value: F32, chunk: U32, side: int, is_own: Bool) -> None:
+        """What does not vary from chunk to chunk is written by the first."""
+        columns, by_chunk = self._frame.columns, self.small.spread.chunks
+        place = chunk // CHUNK + (columns + WITHIN) // CHUNK if side else chunk // CHUNK
+        pointer = self._across(row, place) if by_chunk else row
+        self._store(pointer, value, is_own & (chunk < columns if by_chunk else chunk == 0))
+
+    def _store(self, pointer: Ptr[Any], value: F32, is_own: Bool) -> None:
+        rounded = value.to(self.small.element)
+        with self._k.if_(is_own):
+            self._k.store(pointer, rounded)
+
+    def _across(self, row: Ptr[Any], column: U32) -> Ptr[Any]:
+        pointer: Ptr[Any] = row + column.to(I32) * self._column_stride
+        return pointer

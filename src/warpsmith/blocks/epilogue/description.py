@@ -1,0 +1,68 @@
+"""An epilogue as a kernel is built for it: its program, and how each of its arrays lies. No size is part of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from warpsmith.blocks.epilogue.arrays import Small
+from warpsmith.build import F64, U32
+from warpsmith.build.signature import Parameter
+from warpsmith.pointwise import Element, Node, Program
+from warpsmith.pointwise.spread import Move, Spread, spreads_of, whole
+
+
+class Tile(NamedTuple):
+    """An array with an element for each of the product's, which the main loop moves: one for each of its sides."""
+
+    element: Element
+    spread: Spread
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    program: Program
+    """Its first parameter is the product."""
+    operands: tuple[tuple[int, Tile | Small], ...]
+    """The arrays that it reads, each with its position among the parameters."""
+    outputs: tuple[tuple[Node, Tile | Small], ...]
+    has_ragged_rows: bool = False
+    has_ragged_columns: bool = False
+    """These say whether its sums must leave out what lies beyond an edge."""
+
+    @cached_property
+    def sides(self) -> int:
+        """How many accumulators it takes, each from its own second factor."""
+        return whole(self.program).sides
+
+    @cached_property
+    def tiles_in(self) -> list[Element]:
+        return [each.element for _, each in self.operands if isinstance(each, Tile) for _ in range(each.spread.sides)]
+
+    @cached_property
+    def tiles_out(self) -> list[Element]:
+        return [each.element for _, each in self.outputs if isinstance(each, Tile) for _ in range(each.spread.sides)]
+
+    @cached_property
+    def small(self) -> list[Small]:
+        """The arrays that it reads and writes by itself."""
+        return [each for _, each in (*self.operands, *self.outputs) if isinstance(each, Small)]
+
+    @cached_property
+    def is_elementwise(self) -> bool:
+        """Whether it treats all columns alike, so that a chunk may start anywhere and be narrower than 64."""
+        moves = {node.name for node in self.program.nodes if isinstance(node.name, Move)}
+        return moves <= {Move.TOTAL, Move.ROW} and not any(each.spread.columns for each in self.small)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """What a kernel takes on its behalf: the sizes of one side, the small arrays, and the numbers."""
+        sizes = [Parameter(f"epilogue_{name}", None, U32, ()) for name in ("rows", "columns")]
+        numbers = [Parameter(self.program.parameters[at].name, None, F64, ()) for at in self.program.numbers]
+        return [*sizes, *[parameter for each in self.small for parameter in each.parameters], *numbers]
+
+    @cached_property
+    def spreads(self) -> dict[Node, Spread]:
+        inputs = {at: Spread() for at in self.program.numbers} | {at: each.spread for at, each in self.operands}
+        return spreads_of(self.program, inputs | {0: whole(self.program)})

@@ -1,0 +1,233 @@
+"""An epilogue's arithmetic over a warp's rows of one tile, a chunk of columns at a time.
+
+A value is computed when it is first needed, and once for all the places that it does not vary over. A place is one of
+the thread's rows, and a column's number in the chunk without the lane's own share.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warpsmith.blocks.epilogue.arrays import Access, Frame, Small
+from warpsmith.blocks.epilogue.description import Epilogue, Tile
+from warpsmith.blocks.fragment import QUAD, Fragment, Layout
+from warpsmith.blocks.reduce import reduce_lanes
+from warpsmith.build import F32, I32, U32, Bool, Value, maths
+from warpsmith.build.matrices import PAIRS
+from warpsmith.build.narrow import HalfPair
+from warpsmith.pointwise import Element, Node
+from warpsmith.pointwise.evaluation import Emitter
+from warpsmith.pointwise.graph import CAST, CONSTANT, INPUT
+from warpsmith.pointwise.spread import CHUNK, SIDE, WITHIN, Move
+
+_COLUMNS = [left + right for left in range(0, CHUNK, 8) for right in (0, 1)]
+_ALONG_ROWS = (Move.ROW_SUMS, Move.ROW_MAXIMA)
+
+
+class Evaluation:
+    """Make one for each tile. That starts the loads of whatever goes with its rows, so do it ahead of the products.
+
+    `arguments` are those of `epilogue.parameters`, and `layout` counts its rows from the top of the matrix.
+    """
+
+    def __init__(self, epilogue: Epilogue, arguments: Sequence[Any], batch: U32 | int, layout: Layout) -> None:
+        self.epilogue, self.k, self._spreads = epilogue, layout.k, epilogue.spreads
+        program, given = epilogue.program, iter(arguments)
+        self._frame = Frame(layout, batch, next(given), next(given))
+        read = [(program.inputs[at], each) for at, each in epilogue.operands]
+        self._sources = {node: Access(each, self._frame, given) for node, each in read if isinstance(each, Small)}
+        self._targets = [
+            (node, Access(each, self._frame, given)) for node, each in epilogue.outputs if isinstance(each, Small)
+        ]
+        self._numbers = {program.inputs[at]: next(given) for at in program.numbers}
+        self._tiled = [program.inputs[0], *[node for node, each in read if isinstance(each, Tile)]]
+        self._by_row = {node: each.load_rows() for node, each in self._sources.items() if not each.small.spread.columns}
+        self._running = [node for node in program.nodes if node.name in _ALONG_ROWS]
+        self._known: tuple[dict[object, Any], dict[object, Any]] = ({}, {})
+        """Of the tile, and of the present chunk."""
+        self._fragments: dict[Node, list[Fragment[Any]]] = {}
+        self._chunk = self.k.const(U32, 0)
+
+    def prepare(self, tables: bool = False) -> None:
+        """Computes now what varies only by row, and perhaps loads the tables. Otherwise `apply` does."""
+        rows = range(len(self._frame.own_rows))
+        for node, spread in self._spreads.items():
+            if spread.chunks or node.name in (CONSTANT, Move.COLUMN_SUMS) or node.is_condition:
+                continue
+            columns = _COLUMNS if tables and node.name == INPUT else [] if spread.columns else [0]
+            for row in rows:
+                for column in columns:
+                    self.value(node, row, column)
+
+    def apply(
+        self, column: U32 | int, sums: Sequence[Fragment[F32]], tiles: Sequence[Fragment[Any]] = ()
+    ) -> list[Fragment[Any]]:
+        """From the 64 columns that start at `column`, on each side, and the same of `tiles_in`: those of `tiles_out`.
+
+        It writes the small outputs itself. Later calls use what earlier ones computed, so make all in one block.
+        """
+        layout, given = sums[0].layout, iter([*sums, *tiles])
+        if layout.width > CHUNK or (layout.width < CHUNK and not self.epilogue.is_elementwise):
+            raise self.k.error(f"this epilogue takes {CHUNK} columns at a time, got {layout.width}")
+        self._chunk, self._known = U32.coerce(self.k.trace, column), (self._known[0], {})
+        sides = [self.epilogue.sides, *[self._spreads[node].sides for node in self._tiled[1:]]]
+        self._fragments = {node: [next(given) for _ in range(n)] for node, n in zip(self._tiled, sides, strict=True)}
+        wanted = [
+            (node, each.element, side * SIDE, [])
+            for node, each in self.epilogue.outputs
+            if isinstance(each, Tile)
+            for side in range(each.spread.sides)
+        ]
+        for row, at in layout.places[::2]:
+            self._advance(row, _COLUMNS[at], wanted)
+        for node, target in self._targets:
+            for side in range(target.small.spread.sides):
+                self._write(node, target, side)
+        return [Fragment(layout, values) for *_, values in wanted]
+
+    def _advance(self, row: int, column: int, wanted: Sequence[tuple[Node, Element, int, list[Value]]]) -> None:
+        """All the work on two neighbouring columns, so that nothing of theirs need be kept."""
+        for node, element, side, values in wanted:
+            if element in PAIRS:
+                values.append(self._rounded_pair(node, element, row, side + column))
+            else:
+                values += [self.converted(node, element, row, side + column + step) for step in (0, 1)]
+        for node in self._running:
+            for side in range(self._spreads[node].sides):
+                self._so_far(node, row, side * SIDE + column + 1)
+
+    def _rounded_pair(self, node: Node, element: Element, row: int, column: int) -> HalfPair:
+        """One instruction rounds two columns, whether for an output or for a cast."""
+
+        def rounded(node: Node, row: int, column: int) -> HalfPair:
+            return PAIRS[element].pack(*[self.converted(node, F32, row, column + step) for step in (0, 1)])
+
+        unrounded = node.operands[0] if node.name == CAST and node.element is element else node
+        pair: HalfPair = self._once(unrounded, PAIRS[element], row, column, rounded)
+        return pair
+
+    def _write(self, node: Node, target: Access, side: int) -> None:
+        frame = self._frame
+        if node.name != Move.COLUMN_SUMS:
+            values = [self.converted(node, F32, row, side * SIDE) for row in range(len(frame.own_rows))]
+            target.store_rows(values, self._chunk, side)
+            return
+        for band in range(frame.layout.bands):
+            sums = []
+            for column in _COLUMNS if target.small.spread.columns & WITHIN else [0]:
+                total = None
+                for row in (2 * band, 2 * band + 1):
+                    inside = frame.own_rows[row] < frame.rows if self.epilogue.has_ragged_rows else None
+                    total = self._with_term(node, total, row, side * SIDE + column, inside)
+                sums.append(total)
+            target.store_band(band, sums, self._chunk, side)  # type: ignore[arg-type]
+
+    def value(self, node: Node, row: int, column: int) -> Any:
+        return self._once(node, None, row, column, self._compute)
+
+    def converted(self, node: Node, element: Element, row: int, column: int) -> Any:
+        return self._once(node, element, row, column, lambda *place: _Place(self, *place[1:]).convert(node, element))
+
+    def _once(self, node: Node, kind: object, row: int, column: int, make: Callable[[Node, int, int], Any]) -> Any:
+        by_row, by_chunk, bits = self._spreads[node]
+        row, column, known = row * by_row, column & bits, self._known[by_chunk]
+        key = (node, kind, row, column)
+        if key not in known:
+            known[key] = make(node, row, column)
+        return known[key]
+
+    def _compute(self, node: Node, row: int, column: int) -> Value:
+        if node.name == INPUT:
+            return self._input(node, row, column)
+        if node.name == CAST and node.element in PAIRS and self._spreads[node].columns & 1:
+            return _half(self._rounded_pair(node, node.element, row, column & ~1), column)
+        if not isinstance(node.name, Move):
+            return _Place(self, row, column).compute(node)
+        distance, operands = int(node.constant), node.operands
+        match node.name:
+            case Move.LOW:
+                column &= ~distance
+            case Move.HIGH:
+                column |= distance
+            case Move.JOIN:
+                operands = operands[bool(column & distance) :]
+            case Move.ROW:
+                return self._frame.own_rows[row].to(F32)
+            case Move.COLUMN:
+                first = self._chunk + self._frame.columns if column & SIDE else self._chunk
+                if distance == CHUNK:
+                    return first.to(F32)
+                return (first + self._frame.in_quad * 2).to(F32) + float(column & WITHIN)
+            case Move.ROW_SUMS | Move.ROW_MAXIMA:
+                combine: Any = operator.add if node.name == Move.ROW_SUMS else maths.maximum
+                return reduce_lanes(self.k, combine, self._so_far(node, row, column + _COLUMNS[-1]), QUAD)
+        moved: Value = self.converted(operands[0], F32, row, column)
+        return moved
+
+    def _input(self, node: Node, row: int, column: int) -> Any:
+        if node in self._numbers:
+            return self._numbers[node]
+        if node in self._by_row:
+            return self._sources[node].added_up(self._by_row[node][row])
+        if node in self._sources:
+            load = self._sources[node].load_pair
+            pair = self._once(node, "pair", row, column & ~1, lambda _, row, left: load(row, self._chunk, left))
+            return pair[column % 2]
+        fragment = self._fragments[node][column // SIDE]
+        band, at = fragment.band(row // 2), (column & WITHIN) // 8 * 2 + row % 2
+        return _half(band[at], column) if fragment.is_packed else band[2 * at + column % 2]
+
+    def _so_far(self, node: Node, row: int, column: int) -> F32:
+        """A row's sum or maximum over this thread's columns, up to this one."""
+        known, key = self._known[True], (node, "so far", row * self._spreads[node].rows, column)
+        if key not in known:
+            before = self._so_far(node, row, column - (1 if column % 2 else 7)) if column & WITHIN else None
+            inside = None
+            if self.epilogue.has_ragged_columns:
+                if "left" not in known:  # a variable, so that each comparison is made where it is used
+                    left = self._frame.columns - self._chunk - self._frame.in_quad * 2
+                    known["left"] = self.k.var(left.bitcast(I32))
+                inside = known["left"] > column & WITHIN
+            known[key] = self._with_term(node, before, row, column, inside)
+        result: F32 = known[key]
+        return result
+
+    def _with_term(self, node: Node, before: F32 | None, row: int, column: int, inside: Bool | None) -> F32:
+        term, is_sum = node.operands[0], node.name != Move.ROW_MAXIMA
+        after: F32
+        if is_sum and before is not None and term.name in ("multiply", "square") and not term.is_number:
+            factors = [self.converted(each, F32, row, column) for each in term.operands]
+            after = factors[0].fma(factors[-1], before)
+        else:
+            after = self.converted(term, F32, row, column)
+            if before is not None:
+                after = before + after if is_sum else maths.maximum(before, after)
+        if inside is None:
+            return after
+        return self.k.select(inside, after, before if before is not None else 0.0 if is_sum else float("-inf"))
+
+
+def _half(pair: HalfPair, column: int) -> Value:
+    return pair.element.within(pair.trace, pair.word(), 2 * (column % 2))
+
+
+class _Place(Emitter):
+    """The pointwise operations, on the operands that one place has."""
+
+    def __init__(self, evaluation: Evaluation, row: int, column: int) -> None:
+        super().__init__(evaluation.k)
+        self._evaluation, self._row, self._column = evaluation, row, column
+
+    def compute(self, node: Node) -> Value:
+        return self._compute(node)
+
+    def convert(self, node: Node, element: Element) -> Value:
+        return super()._as(node, element)
+
+    def _value(self, node: Node) -> Any:
+        return self._evaluation.value(node, self._row, self._column)
+
+    def _as(self, node: Node, element: Element) -> Any:
+        return self._evaluation.converted(node, element, self._row, self._column)

@@ -1,0 +1,76 @@
+"""The second kernel of a product whose depth is split: adds the shares in order, and runs the epilogue."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from warpsmith.blocks.divisor import Divisor
+from warpsmith.blocks.epilogue import Epilogue, Evaluation
+from warpsmith.blocks.fragment import BAND_ROWS, Layout
+from warpsmith.blocks.shared_tile import shared_tiles
+from warpsmith.build import BF16, F32, U32, Builder, Kernel, Record
+from warpsmith.build.signature import Parameter
+from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.matmul.problem import ALIGNMENT, Work
+from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
+from warpsmith.pointwise.spread import CHUNK
+
+_WARPS = 2
+_IN_FLIGHT = 128  # registers' worth of loads
+_SIZES = Record(tuple[U32, U32, U32, U32, Divisor, Divisor])
+
+
+def _width(epilogue: Epilogue) -> int:
+    """A split product is small, so the narrower a warp's part, the more of the GPU works on it."""
+    return 16 if epilogue.is_elementwise else CHUNK
+
+
+@functools.cache
+def make_finish(epilogue: Epilogue, together: int, is_ragged: bool) -> Kernel:
+    """It loads `together` shares at once. With none, the sums are zero."""
+    width, sides = _width(epilogue), epilogue.sides * bool(together)
+    parameters = [Parameter("sizes", None, _SIZES, ()), *Matrices.parameters("shares", [F32] * sides)]
+
+    def finish(k: Builder, sizes: Any, *arguments: Any) -> None:
+        (rows, columns, splits, count, parts, across), given = sizes, iter(arguments)
+        shares, tiles, outs = (
+            Matrices.take(given, n) for n in (sides, len(epilogue.tiles_in), len(epilogue.tiles_out))
+        )
+        warp = k.block_id.x * _WARPS + k.warp_id
+        k.exit_if(warp >= count)
+        batch, part = parts.split(warp)
+        down, right = across.split(part)
+        layout = Layout(k, 1, width, down * BAND_ROWS, right * width)
+        window = Window(layout, rows, columns, is_ragged)
+        k.wait_for_previous()
+        evaluation = Evaluation(epilogue, list(given), batch, layout)
+        loaded = [window.load(each, batch) for each in tiles]
+        sums = [layout.full(k.const(F32, 0.0)).variable() for _ in range(epilogue.sides)]
+        if together:
+            with k.loop(batch * splits, batch * splits + splits, step=together) as first:
+                for total, matrices in zip(sums, shares, strict=True):
+                    for share in [window.load(matrices, first + at) for at in range(together)]:
+                        total.set(total.map(operator.add, share))
+        staging = shared_tiles(k, BF16, (BAND_ROWS, width), _WARPS)[k.warp_id]
+        results = evaluation.apply(layout.first_column, [each.map(F32.get) for each in sums], loaded)
+        for matrices, result in zip(outs, results, strict=True):
+            window.store(matrices, batch, result, staging)
+
+    parameters += tile_parameters(epilogue) + epilogue.parameters
+    name = f"{epilogue.program.name}_finish"
+    return Kernel(finish, _WARPS * WARP_SIZE, None, None, None, name, parameters, dependent=True)
+
+
+def launch_finish(launch: Launch, work: Work, shares: Sequence[Any], splits: int) -> None:
+    """`shares` has an array for each side. With no splits there are none, and `work` needs no factors."""
+    epilogue = work.problem.epilogue
+    most = min(_IN_FLIGHT * 2 // (_width(epilogue) * epilogue.sides), 8, splits)
+    together = max([each for each in range(1, most + 1) if splits % each == 0], default=0)
+    across = -(-work.columns // _width(epilogue))
+    parts = -(-work.rows // BAND_ROWS) * across
+    kernel = make_finish(epilogue, together, work.columns % (ALIGNMENT // 2) != 0)
+    sizes = (work.rows, work.columns, splits, work.batch * parts, Divisor.of(parts), Divisor.of(across))
+    arrays = Matrices.arguments([*shares, *work.tiles_in, *work.tiles_out])
+    launch(kernel, _SIZES.pack(sizes), *arrays, *work.small, grid=-(-work.batch * parts // _WARPS))

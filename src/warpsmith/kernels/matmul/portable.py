@@ -1,0 +1,168 @@
+"""The main loop for every chip: cp.async into a ring of stages, ldmatrix a step ahead, and mma.sync."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from warpsmith.blocks import mma
+from warpsmith.blocks.divisor import Divisor
+from warpsmith.blocks.epilogue import Evaluation
+from warpsmith.blocks.fragment import BAND_ROWS, Fragment
+from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.tile_copy import copy_tile
+from warpsmith.build import F32, I32, U32, Builder, Kernel, Ptr, Record
+from warpsmith.build.signature import Parameter
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.matmul.portable_tiling import Tiling, splits, tiling_for
+from warpsmith.kernels.matmul.problem import ALIGNMENT, Problem, Work
+from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
+from warpsmith.pointwise.spread import CHUNK
+
+__all__ = ["launch", "make_portable", "splits"]
+
+_GROUP = 8  # rows of tiles that go across together, so that blocks running at once share their factors in L2
+
+
+class _Factor:
+    """The stages of one factor, seen with the depth along their columns, and the copies that fill them."""
+
+    def __init__(
+        self, k: Builder, memory: Ptr[Any], tiling: Tiling, height: int, runs_in_depth: bool, matrices: Matrices
+    ) -> None:
+        self._k, self._depth, self._runs_in_depth, self._matrices = k, tiling.depth, runs_in_depth, matrices
+        shape = (height, tiling.depth) if runs_in_depth else (tiling.depth, height)
+        self._tiles = shared_tiles(k, memory.element, shape, tiling.stages, over=memory)
+        self.end = memory + tiling.stages * height * tiling.depth
+
+    def aim(self, batch: U32, first: U32, length: U32, start: U32) -> None:
+        """At the lines from `first` of `length`, and at a depth."""
+        corner = (first, start) if self._runs_in_depth else (start, first)
+        self._source, self._lines = self._k.var(self._matrices.at(batch, *corner)), length - first
+
+    def copy(self, stage: Index, depth_left: I32) -> None:
+        stride = self._matrices.stride
+        rows, columns = (self._lines, depth_left) if self._runs_in_depth else (depth_left, self._lines)
+        copy_tile(self._k, self._tiles[stage], self._source.get(), stride, rows=rows, columns=columns)
+        self._source.set(self._source + (self._depth if self._runs_in_depth else stride * self._depth))
+
+    def step(self, stage: Index, step: int) -> SharedTile[Any]:
+        tile = self._tiles[stage]
+        return (tile if self._runs_in_depth else tile.T).columns(step * mma.DEPTH, mma.DEPTH)
+
+
+def _multiply(
+    k: Builder, tiling: Tiling, factors: Sequence[_Factor], sums: Sequence[mma.Accumulator], depth: U32
+) -> None:
+    """Copies past the end of the depth bring zeros, so no pass differs from another."""
+    stages, steps = tiling.stages, tiling.depth // mma.DEPTH
+
+    def loaded(stage: Index, step: int) -> list[Fragment[Any]]:
+        a, *bs = (each.step(stage, step) for each in factors)
+        return [sums[0].load_a(a), *[sums[0].load_b(b.T) for b in bs]]
+
+    for stage in range(stages - 1):
+        for factor in factors:
+            factor.copy(stage, depth.bitcast(I32) - stage * tiling.depth)
+        k.commit_copies()
+    k.wait_copies(stages - 2)
+    k.barrier()
+    ahead = [each.variable() for each in loaded(0, 0)]
+    reading, filling = k.var(U32, 0), k.var(U32, stages - 1)
+    with k.loop(0, depth, step=tiling.depth) as done:
+        left, present = (depth - done).bitcast(I32) - (stages - 1) * tiling.depth, ahead
+        for step in range(steps):
+            following = loaded(reading.get(), (step + 1) % steps)
+            for at, factor in enumerate(factors):
+                if step == min(at, steps - 2):
+                    factor.copy(filling.get(), left)
+            for accumulator, b in zip(sums, present[1:], strict=True):
+                accumulator.mma(present[0], b)
+            present = following
+            if step == steps - 2:
+                k.commit_copies()
+                k.wait_copies(stages - 2)
+                k.barrier()
+                filling.set(reading)
+                reading.set(k.select(reading == stages - 1, k.const(U32, 0), reading + 1))
+        for variable, fragment in zip(ahead, present, strict=True):
+            variable.set(fragment)
+    k.wait_copies()
+    k.barrier()
+
+
+class Sizes(NamedTuple):
+    rows: U32
+    columns: U32
+    depth: U32
+    share: U32
+    splits: Divisor
+    tiles: Divisor
+    group_tiles: Divisor
+    last_group: U32
+    last_height: Divisor
+
+    def place(self, k: Builder, tile: U32) -> tuple[U32, U32]:
+        """How far down and across a tile is."""
+        group, within = self.group_tiles.split(tile)
+        is_last = group == self.last_group
+        right = k.select(is_last, self.last_height.quotient(within), within // _GROUP)
+        return group * _GROUP + within - right * k.select(is_last, self.last_height.value, _GROUP), right
+
+
+_SIZES = Record(Sizes)
+
+
+@functools.cache
+def make_portable(problem: Problem, tiling: Tiling, is_ragged: bool) -> Kernel:
+    """`is_ragged` says that a row of the results ends within a piece of 16 bytes."""
+    epilogue, element = problem.epilogue, problem.element
+    parameters = [Parameter("sizes", None, _SIZES, ())]
+    parameters += Matrices.parameters("a", [element]) + Matrices.parameters("b", [element] * epilogue.sides)
+
+    def matmul(k: Builder, sizes: Sizes, *arguments: Any) -> None:
+        rows, columns, given = sizes.rows, sizes.columns, iter(arguments)
+        counts = (1, epilogue.sides, len(epilogue.tiles_in), len(epilogue.tiles_out))
+        (a,), bs, tiles, outs = (Matrices.take(given, count) for count in counts)
+        part, tile = sizes.tiles.split(k.block_id.x)
+        batch, split = sizes.splits.split(part)
+        below, right = sizes.place(k, tile)
+        top, left, start = below * tiling.rows, right * tiling.columns, split * sizes.share
+
+        memory = k.shared(element, tiling.stages * tiling.stage_elements(epilogue.sides), align=1024).pointer
+        factors = [_Factor(k, memory, tiling, tiling.rows, not problem.a_transposed, a)]
+        factors[0].aim(batch, top, rows, start)
+        for b in bs:
+            factors.append(_Factor(k, factors[-1].end, tiling, tiling.columns, problem.b_transposed, b))
+            factors[-1].aim(batch, left, columns, start)
+        sums = [mma.Accumulator(k, F32, (tiling.rows, tiling.columns), tiling.warps) for _ in bs]
+        k.wait_for_previous()
+        _multiply(k, tiling, factors, sums, k.minimum(sizes.share, sizes.depth - start))
+
+        small, layout, finished = list(given), sums[0].layout.moved(top, left), [each.finish() for each in sums]
+        staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // 32, over=memory)[k.warp_id]
+        for band in range(layout.bands):  # one at a time, which leaves registers for the operands
+            own = layout.band(band)
+            window, evaluation = Window(own, rows, columns, is_ragged), Evaluation(epilogue, small, batch, own)
+            loaded = [window.load(each, batch) for each in tiles]
+            results = evaluation.apply(own.first_column, [Fragment(own, each.band(band)) for each in finished], loaded)
+            for matrices, result in zip(outs, results, strict=True):
+                window.store(matrices, part, result, staging)
+
+    parameters += tile_parameters(epilogue) + epilogue.parameters
+    return Kernel(matmul, tiling.threads, None, None, None, f"{problem.name}_portable", parameters, dependent=True)
+
+
+def launch(launch: Launch, work: Work, splits: int) -> None:
+    problem, tiling = work.problem, tiling_for(work)
+    down, across = tiling.counts(work)
+    divisors = [Divisor.of(each) for each in (splits, down * across, _GROUP * across)]
+    last_group = (down - 1) // _GROUP, Divisor.of((down - 1) % _GROUP + 1)
+    launch(
+        make_portable(problem, tiling, work.columns % (ALIGNMENT // 2) != 0),
+        _SIZES.pack([work.rows, work.columns, work.depth, work.share(splits), *divisors, *last_group]),
+        *Matrices.arguments([work.a], problem.a_transposed),
+        *Matrices.arguments(work.bs, problem.b_transposed),
+        *Matrices.arguments([*work.tiles_in, *work.tiles_out]),
+        *work.small,
+        grid=work.batch * splits * down * across,
+    )

@@ -1,0 +1,105 @@
+"""Along which parts of a matrix product each value of an epilogue varies.
+
+An epilogue works on a chunk of 64 columns at a time. One that splits its rows in two works on a chunk of each half, and
+those are its two sides. Its columns are numbered from 0 to 63, and on the second side from 64 to 127.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from warpsmith.errors import BuildError
+from warpsmith.pointwise.graph import INPUT, Node
+from warpsmith.pointwise.program import Program
+
+CHUNK, BAND = 64, 16
+"""The columns of one partial row sum, and the rows of one partial column sum."""
+WITHIN, SIDE = CHUNK - 1, CHUNK
+"""The bits of a column's number."""
+
+
+class Move(StrEnum):
+    """The operations that look beyond their own element."""
+
+    LOW = "split"
+    HIGH = "split's second half"
+    JOIN = "join"
+    REPEAT = "repeat"
+    ROW = "row"
+    COLUMN = "column"
+    ROW_SUMS = "row_sums"
+    ROW_MAXIMA = "row_maxima"
+    COLUMN_SUMS = "column_sums"
+    TOTAL = "total"
+
+
+class Spread(NamedTuple):
+    rows: bool = False
+    chunks: bool = False
+    columns: int = 0
+    """The bits of a column's number that the value depends on."""
+
+    def __or__(self, other: "Spread") -> "Spread":
+        return Spread(self.rows or other.rows, self.chunks or other.chunks, self.columns | other.columns)
+
+    @property
+    def sides(self) -> int:
+        return 2 if self.columns & SIDE else 1
+
+
+def whole(program: Program) -> Spread:
+    """That of the product itself."""
+    is_split = any(node.name in (Move.LOW, Move.HIGH) and node.constant == SIDE for node in program.nodes)
+    return Spread(True, True, WITHIN | SIDE * is_split)
+
+
+def spreads_of(program: Program, inputs: Mapping[int, Spread]) -> dict[Node, Spread]:
+    """From that of each parameter that is read, by position."""
+    found, side = {program.inputs[at]: inputs[at] for at in program.reads}, whole(program).columns & SIDE
+    for node in program.nodes:
+        if node.name == INPUT:
+            continue
+        spread = Spread()
+        for operand in node.operands:
+            spread |= found[operand]
+        match node.name:
+            case Move.LOW | Move.HIGH:
+                spread = spread._replace(columns=spread.columns & ~int(node.constant))
+            case Move.JOIN:
+                spread |= Spread(columns=int(node.constant))
+            case Move.ROW | Move.COLUMN_SUMS:
+                spread |= Spread(rows=True)
+            case Move.COLUMN:
+                spread = Spread(False, True, side | WITHIN * (node.constant == 1))
+            case Move.ROW_SUMS | Move.ROW_MAXIMA:
+                spread = Spread(spread.rows, True, spread.columns & SIDE)
+        found[node] = spread
+    return found
+
+
+def is_finished_later(node: Node) -> bool:
+    """Whether it is the total of the epilogue's own sums."""
+    return node.name == Move.TOTAL and node.operands[0].name != INPUT
+
+
+def marked_operands(program: Program) -> dict[int, str]:
+    """The parameters that `repeat` or `total` takes, and which. It also refuses what no kernel could compute."""
+    uses: dict[Node, set[str]] = {}
+    for node in program.nodes:
+        for operand in node.operands:
+            uses.setdefault(operand, set()).add(node.name)
+            if is_finished_later(operand) or (operand.name == Move.COLUMN_SUMS and node.name != Move.TOTAL):
+                raise BuildError(
+                    f"{program.name} computes with its own {operand.name}, which no one thread has; "
+                    "return that, and use it in a later kernel"
+                )
+    marked = {}
+    for at, node in enumerate(program.inputs):
+        for mark in uses.get(node, set()) & {Move.REPEAT, Move.TOTAL}:
+            if not at or len(uses[node]) > 1 or node in program.results or at in program.writes:
+                raise BuildError(
+                    f"{program.name}: {mark} takes an operand that has no other use, which "
+                    f"{program.parameters[at].name} is not; for sums of the product, see row_sums"
+                )
+            marked[at] = mark
+    return marked
