@@ -8,11 +8,11 @@ from warpsmith.blocks import mma
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment
-from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
-from warpsmith.blocks.tile_copy import copy_tile
-from warpsmith.build import F32, I32, U32, Builder, Kernel, Ptr, Record
+from warpsmith.blocks.shared_tile import Index, shared_tiles
+from warpsmith.build import F32, I32, U32, Builder, Kernel, Record
 from warpsmith.build.signature import Parameter
 from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.matmul.factors import Factor
 from warpsmith.kernels.matmul.portable_tiling import Tiling, splits, tiling_for
 from warpsmith.kernels.matmul.problem import ALIGNMENT, Problem, Work
 from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
@@ -23,35 +23,8 @@ __all__ = ["launch", "make_portable", "splits"]
 _GROUP = 8  # rows of tiles that go across together, so that blocks running at once share their factors in L2
 
 
-class _Factor:
-    """The stages of one factor, seen with the depth along their columns, and the copies that fill them."""
-
-    def __init__(
-        self, k: Builder, memory: Ptr[Any], tiling: Tiling, height: int, runs_in_depth: bool, matrices: Matrices
-    ) -> None:
-        self._k, self._depth, self._runs_in_depth, self._matrices = k, tiling.depth, runs_in_depth, matrices
-        shape = (height, tiling.depth) if runs_in_depth else (tiling.depth, height)
-        self._tiles = shared_tiles(k, memory.element, shape, tiling.stages, over=memory)
-        self.end = memory + tiling.stages * height * tiling.depth
-
-    def aim(self, batch: U32, first: U32, length: U32, start: U32) -> None:
-        """At the lines from `first` of `length`, and at a depth."""
-        corner = (first, start) if self._runs_in_depth else (start, first)
-        self._source, self._lines = self._k.var(self._matrices.at(batch, *corner)), length - first
-
-    def copy(self, stage: Index, depth_left: I32) -> None:
-        stride = self._matrices.stride
-        rows, columns = (self._lines, depth_left) if self._runs_in_depth else (depth_left, self._lines)
-        copy_tile(self._k, self._tiles[stage], self._source.get(), stride, rows=rows, columns=columns)
-        self._source.set(self._source + (self._depth if self._runs_in_depth else stride * self._depth))
-
-    def step(self, stage: Index, step: int) -> SharedTile[Any]:
-        tile = self._tiles[stage]
-        return (tile if self._runs_in_depth else tile.T).columns(step * mma.DEPTH, mma.DEPTH)
-
-
 def _multiply(
-    k: Builder, tiling: Tiling, factors: Sequence[_Factor], sums: Sequence[mma.Accumulator], depth: U32
+    k: Builder, tiling: Tiling, factors: Sequence[Factor], sums: Sequence[mma.Accumulator], depth: U32
 ) -> None:
     """Copies past the end of the depth bring zeros, so no pass differs from another."""
     stages, steps = tiling.stages, tiling.depth // mma.DEPTH
@@ -112,9 +85,16 @@ class Sizes(NamedTuple):
 _SIZES = Record(Sizes)
 
 
+class Ragged(NamedTuple):
+    """Whose lines in memory end within a piece of 16 bytes."""
+
+    a: bool
+    b: bool
+    results: bool
+
+
 @functools.cache
-def make_portable(problem: Problem, tiling: Tiling, is_ragged: bool) -> Kernel:
-    """`is_ragged` says that a row of the results ends within a piece of 16 bytes."""
+def make_portable(problem: Problem, tiling: Tiling, ragged: Ragged) -> Kernel:
     epilogue, element = problem.epilogue, problem.element
     parameters = [Parameter("sizes", None, _SIZES, ())]
     parameters += Matrices.parameters("a", [element]) + Matrices.parameters("b", [element] * epilogue.sides)
@@ -129,11 +109,11 @@ def make_portable(problem: Problem, tiling: Tiling, is_ragged: bool) -> Kernel:
         top, left, start = below * tiling.rows, right * tiling.columns, split * sizes.share
 
         memory = k.shared(element, tiling.stages * tiling.stage_elements(epilogue.sides), align=1024).pointer
-        factors = [_Factor(k, memory, tiling, tiling.rows, not problem.a_transposed, a)]
-        factors[0].aim(batch, top, rows, start)
+        factors = [Factor(k, memory, tiling, tiling.rows, not problem.a_transposed)]
+        factors[0].aim(a, batch, top, rows, start, ragged.a)
         for b in bs:
-            factors.append(_Factor(k, factors[-1].end, tiling, tiling.columns, problem.b_transposed, b))
-            factors[-1].aim(batch, left, columns, start)
+            factors.append(Factor(k, factors[-1].end, tiling, tiling.columns, problem.b_transposed))
+            factors[-1].aim(b, batch, left, columns, start, ragged.b)
         sums = [mma.Accumulator(k, F32, (tiling.rows, tiling.columns), tiling.warps) for _ in bs]
         k.wait_for_previous()
         _multiply(k, tiling, factors, sums, k.minimum(sizes.share, sizes.depth - start))
@@ -142,7 +122,7 @@ def make_portable(problem: Problem, tiling: Tiling, is_ragged: bool) -> Kernel:
         staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // 32, over=memory)[k.warp_id]
         for band in range(layout.bands):  # one at a time, which leaves registers for the operands
             own = layout.band(band)
-            window, evaluation = Window(own, rows, columns, is_ragged), Evaluation(epilogue, small, batch, own)
+            window, evaluation = Window(own, rows, columns, ragged.results), Evaluation(epilogue, small, batch, own)
             loaded = [window.load(each, batch) for each in tiles]
             results = evaluation.apply(own.first_column, [Fragment(own, each.band(band)) for each in finished], loaded)
             for matrices, result in zip(outs, results, strict=True):
@@ -155,10 +135,15 @@ def make_portable(problem: Problem, tiling: Tiling, is_ragged: bool) -> Kernel:
 def launch(launch: Launch, work: Work, splits: int) -> None:
     problem, tiling = work.problem, tiling_for(work)
     down, across = tiling.counts(work)
+    lengths = (
+        work.rows if problem.a_transposed else work.depth,
+        work.depth if problem.b_transposed else work.columns,
+        work.columns,
+    )
     divisors = [Divisor.of(each) for each in (splits, down * across, _GROUP * across)]
     last_group = (down - 1) // _GROUP, Divisor.of((down - 1) % _GROUP + 1)
     launch(
-        make_portable(problem, tiling, work.columns % (ALIGNMENT // 2) != 0),
+        make_portable(problem, tiling, Ragged(*[length % (ALIGNMENT // 2) != 0 for length in lengths])),
         _SIZES.pack([work.rows, work.columns, work.depth, work.share(splits), *divisors, *last_group]),
         *Matrices.arguments([work.a], problem.a_transposed),
         *Matrices.arguments(work.bs, problem.b_transposed),
