@@ -51,6 +51,7 @@ def _multiply(
             for accumulator, b in zip(sums, present[1:], strict=True):
                 accumulator.mma(present[0], b)
             present = following
+            k.keep_order()  # or the loads of later steps crowd the registers
             if step == steps - 2:
                 k.commit_copies()
                 k.wait_copies(stages - 2)
@@ -135,15 +136,12 @@ def make_portable(problem: Problem, tiling: Tiling, ragged: Ragged) -> Kernel:
 def launch(launch: Launch, work: Work, splits: int) -> None:
     problem, tiling = work.problem, tiling_for(work)
     down, across = tiling.counts(work)
-    lengths = (
-        work.rows if problem.a_transposed else work.depth,
-        work.depth if problem.b_transposed else work.columns,
-        work.columns,
-    )
+    lines = (work.depth, work.rows)[problem.a_transposed], (work.columns, work.depth)[problem.b_transposed]
+    ragged = Ragged(*[length % (ALIGNMENT // 2) != 0 for length in (*lines, work.columns)])
     divisors = [Divisor.of(each) for each in (splits, down * across, _GROUP * across)]
     last_group = (down - 1) // _GROUP, Divisor.of((down - 1) % _GROUP + 1)
     launch(
-        make_portable(problem, tiling, Ragged(*[length % (ALIGNMENT // 2) != 0 for length in lengths])),
+        make_portable(problem, tiling, ragged),
         _SIZES.pack([work.rows, work.columns, work.depth, work.share(splits), *divisors, *last_group]),
         *Matrices.arguments([work.a], problem.a_transposed),
         *Matrices.arguments(work.bs, problem.b_transposed),
