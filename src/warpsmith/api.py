@@ -59,6 +59,8 @@ from warpsmith.errors import (
     KernelFault,
     LaunchError,
     ListingWarning,
+    TextWarning,
+    TrainingError,
 )
 from warpsmith.isa.chips import SM80, SM86, SM89, SM90, SM90A
 from warpsmith.isa.control import SB0, SB1, SB2, SB3, SB4, SB5, Ctl
@@ -140,6 +142,8 @@ __all__ = [
     "Special",
     "Strided",
     "TensorMap",
+    "TextWarning",
+    "TrainingError",
     "Value",
     "WriteOnly",
     "assemble",

@@ -47,3 +47,11 @@ class DeviceError(Error):
 
 class KernelFault(Error):
     """A running kernel did something illegal."""
+
+
+class TrainingError(Error):
+    """A run cannot go on. Its last checkpoint is intact."""
+
+
+class TextWarning(UserWarning):
+    """A text was read, but may not be what its owner meant."""

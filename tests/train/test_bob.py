@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -24,8 +26,9 @@ def loss_of(table, text):
 
 
 def test_it_learns_a_markov_chain(text):
-    model = bob.Bob(open_device(), text[:-2000], text[-2000:], steps=60, batch=256, seed=0)
-    losses = model.train(60)
+    model = bob.Bob(open_device(), replace(bob.RECIPE, steps=60, batch=256), text[:-2000], text[-2000:])
+    model.advance(60)
+    losses = model.logs["loss"].read()
     table = model.weights()["logits"]
     states = text - LETTERS[0]
     assert losses[0] == pytest.approx(np.log(256), abs=1e-5)
@@ -34,17 +37,17 @@ def test_it_learns_a_markov_chain(text):
 
 
 def test_steps_need_no_transfer_and_no_wait(device, text):
-    model = bob.Bob(device, text[:-100], text[-100:], steps=3, batch=37, seed=0)
+    model = bob.Bob(device, replace(bob.RECIPE, steps=3, batch=37), text[:-100], text[-100:])
     before = device.traffic
-    model.step_plan.replay(3)
+    model.advance(3)
     assert device.traffic == before
 
 
 def test_the_seed_alone_decides_the_weights(device, text):
     def weights(where, seed):
-        model = bob.Bob(where, text[:-100], text[-100:], steps=3, batch=100, seed=seed)
-        model.train(1)
-        model.train(2)
+        model = bob.Bob(where, replace(bob.RECIPE, steps=3, batch=100, seed=seed), text[:-100], text[-100:])
+        model.advance(1)
+        model.advance(2)
         return model.weights()["logits"].tobytes()
 
     assert weights(device, 1) == weights(open_device("emulator", "sm_90"), 1) != weights(device, 2)
@@ -63,11 +66,29 @@ def test_the_gradient_is_summed_by_context(device, batch):
     np.testing.assert_array_equal(summed.read(), expected)
 
 
-def test_samples_follow_the_table():
-    table, symbols = np.full((256, 256), -40, np.float32), [0, 9, 130, 255]
-    table[np.ix_(symbols, symbols)] = np.log(CHAIN)
-    drawn = np.searchsorted(symbols, list(bob.sample(open_device(), table, 0, 1500, seed=3)))
+SYMBOLS = [0, 9, 130, 255]
+
+
+def drawn_pairs(count, temperature, top_k):
+    table = np.full((256, 256), -40, np.float32)
+    table[np.ix_(SYMBOLS, SYMBOLS)] = np.log(CHAIN)
+    drawn = np.searchsorted(
+        SYMBOLS, list(b"".join(bob.generate(open_device(), table, 0, count, temperature, top_k, 3)))
+    )
     counts = np.zeros((4, 4))
     np.add.at(counts, (drawn[:-1], drawn[1:]), 1)
-    expected = counts.sum(axis=1, keepdims=True) * CHAIN
+    return counts
+
+
+def test_samples_follow_the_table_at_a_temperature():
+    counts, warm = drawn_pairs(1500, temperature=2.0, top_k=0), np.sqrt(CHAIN)
+    expected = counts.sum(axis=1, keepdims=True) * warm / warm.sum(axis=1, keepdims=True)
     assert ((counts - expected) ** 2 / expected).sum() < 33  # chi-squared with 12 degrees of freedom, at 0.1%
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "pairs"),
+    [(0.0, 0, {(0, 1), (1, 0)}), (5.0, 2, {(0, 1), (0, 2), (1, 0), (1, 1), (2, 0), (2, 1)})],
+)
+def test_only_the_likeliest_bytes_are_drawn(temperature, top_k, pairs):
+    assert {tuple(pair) for pair in np.argwhere(drawn_pairs(100, temperature, top_k))} == pairs

@@ -1,37 +1,21 @@
 import gzip
 import hashlib
 import json
-import lzma
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import warpsmith as ws
-from warpsmith.train.bob import sample_bob, train_bob
-from warpsmith.train.text import read_text
-
-TEXT = "Le café est prêt.\nThe kettle is on.\n".encode() * 40
-
-
-def warpsmith(*args, blocked=()):
-    """Runs the command in a process where the `blocked` modules cannot be imported and no tool is on the path."""
-    start = f"import sys; sys.modules.update(dict.fromkeys({blocked!r})); from warpsmith.cli import main; main()"
-    env = os.environ | {"PYTHONPATH": str(Path(ws.__file__).parents[1]), "PATH": "", "PYTHONUTF8": "1"}
-    return subprocess.run(
-        [sys.executable, "-c", start, *map(str, args)], capture_output=True, encoding="utf-8", env=env
-    )
+from support.training import TEXT, results, warpsmith
+from warpsmith.train import sample, train
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a run é")
     (folder / "text.txt").write_bytes(TEXT)
-    options = ("--out", folder / "out", "--steps", 12, "--batch", 64, "--json")
+    options = ("--out", folder / "out", "--steps", 30, "--batch", 16, "--json")
     return folder / "out", warpsmith("train", "bob", folder / "text.txt", *options, blocked=("torch", "triton"))
 
 
@@ -41,47 +25,61 @@ def test_train_reports_and_leaves_its_files(trained):
     report = json.loads(done.stdout)
     assert report.keys() >= {"steps", "loss", "validation_loss", "step_ms", "first_step_s", "device", "weights_sha256"}
     assert ("No GPU was found" in done.stderr) == ("emulator" in report["device"]) == (not ws.gpu_present())
-    assert "12/12" in done.stderr
-    assert sorted(path.name for path in out.iterdir()) == ["loss.png", "metrics.jsonl", "model.safetensors", "run.json"]
+    assert all(part in done.stderr for part in ("30/30", "tokens/s", "left"))
+    names = ["checkpoint-00000030.safetensors", "loss.png", "metrics.jsonl", "model.safetensors", "run.json"]
+    assert sorted(results(out)) == names
     assert hashlib.sha256((out / "model.safetensors").read_bytes()).hexdigest() == report["weights_sha256"]
     (table,) = safetensors.numpy.load_file(out / "model.safetensors").values()
     assert (table.shape, table.dtype) == ((256, 256), np.float32)
     metrics = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    assert [each["step"] for each in metrics] == list(range(1, 13))
-    assert metrics[-1]["validation_loss"] == report["validation_loss"] < metrics[0]["validation_loss"]
+    assert [each["step"] for each in metrics] == list(range(1, 31))
+    assert [each["step"] for each in metrics if "validation_loss" in each] == [25, 30]
+    assert metrics[-1]["validation_loss"] == report["validation_loss"] < metrics[0]["loss"] / 2
     assert (out / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_sample_continues_the_prompt(trained):
-    done = warpsmith("sample", trained[0], "--prompt", "Thé", "--tokens", 30, "--seed", 5)
-    assert done.stdout.startswith("Thé")
-    samples = [sample_bob(trained[0], b"T", 30, seed) for seed in (5, 5, 6)]
-    assert samples[0] == samples[1] != samples[2]
-    assert len(samples[0]) == 30
+    done = warpsmith("sample", trained[0], "--prompt", "Thé", "--tokens", 30, "--seed", 5, "--top-k", 2)
+    samples = [b"".join(sample(trained[0], "Thé", 30, seed=seed, top_k=2)) for seed in (5, 6)]
+    assert done.stdout == f"Thé{samples[0].decode(errors='replace')}\n"
+    assert len(samples[0]) == 30 and samples[0] != samples[1]
 
 
 def test_an_existing_run_is_never_overwritten(trained):
     out = trained[0]
-    before = {path: path.read_bytes() for path in out.iterdir()}
+    before = results(out)
     done = warpsmith("train", "bob", out.parent / "text.txt", "--out", out)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "already exists" in done.stderr
-    assert before == {path: path.read_bytes() for path in out.iterdir()}
+    assert "already exists" in done.stderr and "--resume" in done.stderr
+    with pytest.raises(ws.InputError, match="not an empty folder"):
+        train("bob", out.parent / "text.txt", out.parent, resume=True)
+    assert before == results(out)
+
+
+def test_a_new_run_starts_from_saved_weights(trained, tmp_path):
+    out = trained[0]
+    summary = train("bob", out.parent / "text.txt", tmp_path, steps=1, batch=16, learning_rate=0, init_from=out)
+    assert summary.weights_sha256 == json.loads(trained[1].stdout)["weights_sha256"]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "options", "message"),
     [
         ("missing.txt", None, {}, "cannot read .*missing.txt: No such file"),
-        (".", None, {}, "cannot read"),
+        (".", None, {}, "has no files"),
         ("empty.txt", b"", {}, "empty.txt is empty"),
         ("short.txt", b"ab", {}, "2 bytes of text"),
-        ("wide.txt", TEXT.decode().encode("utf-16"), {}, "save it as UTF-8"),
         ("cut.gz", gzip.compress(TEXT)[:30], {}, "cannot read .*cut.gz"),
-        ("plain.xz", TEXT, {}, "cannot read .*plain.xz"),
-        ("text.txt", TEXT, {"steps": 0}, "steps must be from 1"),
-        ("text.txt", TEXT, {"batch": 2**30}, "batch must be from 1"),
-        ("text.txt", TEXT, {"seed": -1}, "seed must be from 0"),
+        ("text.txt", TEXT, {"steps": 0}, "--steps must be from 1"),
+        ("text.txt", TEXT, {"steps": 2.5}, "--steps must be a whole number"),
+        ("text.txt", TEXT, {"batch": 2**21}, "--batch must be from 1"),
+        ("text.txt", TEXT, {"seed": -1}, "--seed must be from 0"),
+        ("text.txt", TEXT, {"learning_rate": float("nan")}, "--learning-rate must be from 0"),
+        ("text.txt", TEXT, {"steps": 5, "warmup": 6}, "--warmup is 6"),
+        ("text.txt", TEXT, {"decay": "none"}, "--decay must be cosine or linear"),
+        ("text.txt", TEXT, {"layers": 2}, "bob has no option --layers"),
+        ("text.txt", TEXT, {"step": 2}, "did you mean --steps"),
+        ("text.txt", TEXT, {"init_from": "nowhere"}, "nowhere has no model.safetensors"),
         ("text.txt", TEXT, {"arch": "sm_75"}, "unknown target"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -90,7 +88,7 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, name, content, options,
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(ws.InputError, match=message):
-        train_bob([tmp_path / name], tmp_path / "out", **options)
+        train("bob", tmp_path / name, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 
 
@@ -98,23 +96,7 @@ def test_text_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(2**31 + 1)
     with pytest.raises(ws.InputError, match="over 2 GiB"):
-        read_text([tmp_path / "huge.txt"])
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"windows.txt": b"\xef\xbb\xbf" + TEXT.replace(b"\n", b"\r\n")},
-        {"text.txt.gz": gzip.compress(TEXT)},
-        {"TEXT.XZ": lzma.compress(TEXT)},
-        {"one.txt": TEXT[:100], "two.txt": TEXT[100:]},
-    ],
-    ids=lambda files: next(iter(files)),
-)
-def test_other_ways_of_saving_give_the_same_text(tmp_path, files):
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    assert np.concatenate(read_text([tmp_path / name for name in files])).tobytes() == TEXT
+        train("bob", tmp_path / "huge.txt", tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -122,15 +104,16 @@ def test_other_ways_of_saving_give_the_same_text(tmp_path, files):
     [
         (None, "has no model.safetensors"),
         (b"not a model", "is damaged"),
-        (safetensors.numpy.save({"logits": np.zeros((4, 4), np.float32)}), "is not Bob's"),
+        (safetensors.numpy.save({"logits": np.full((256, 256), np.nan, np.float32)}), "logits is not finite"),
+        (safetensors.numpy.save({"logits": np.zeros((4, 4), np.float32)}), r"another model's.*\(4, 4\).*\(256, 256\)"),
     ],
-    ids=["missing", "damaged", "another model"],
+    ids=["missing", "damaged", "not finite", "another model"],
 )
 def test_sampling_a_bad_run(tmp_path, content, message):
     if content is not None:
         (tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(ws.InputError, match=message):
-        sample_bob(tmp_path, b"", 5, 0)
+        sample(tmp_path)
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -20,6 +20,7 @@ app = typer.Typer(
 for command in (
     training.train,
     training.sample,
+    training.tokenize,
     library.build,
     listings.asm,
     listings.disasm,

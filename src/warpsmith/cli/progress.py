@@ -1,42 +1,53 @@
-"""A training run's progress bar, on standard error."""
+"""A run's notes and progress, on standard error: one moving line on a terminal, and a line now and then in a log."""
 
+import datetime
+import shutil
+import sys
+import time
+import warnings
 from typing import Self
 
-from rich import progress
-from rich.console import Console
+from warpsmith.train import Progress, Watcher
 
-from warpsmith.runtime import Device, EmulatedDevice
-from warpsmith.train.loop import Progress
+_LOG_SECONDS = 10
+_BAR_WIDTH = 12
+_CLEAR_LINE = "\r\x1b[K"
 
 
-class TrainingBar:
-    def __init__(self, chose_device: bool) -> None:
-        self._chose_device = chose_device
-        self._bar = progress.Progress(
-            progress.BarColumn(bar_width=20),
-            progress.MofNCompleteColumn(),
-            progress.TextColumn("{task.description}"),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
-            console=Console(stderr=True),
-            redirect_stdout=False,
-        )
+class Display(Watcher):
+    def __init__(self) -> None:
+        self._next_line_at = 0.0
+        self._line_open = False
+        self._warnings = warnings.catch_warnings()
 
     def __enter__(self) -> Self:
+        self._warnings.__enter__()
+        warnings.showwarning = lambda message, *_: self.note(f"warning: {message}")  # type: ignore[assignment]
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._bar.tasks:
-            self._bar.stop()
+        self._warnings.__exit__(None, None, None)
+        self._end_line()
 
-    def start(self, device: Device, steps: int) -> None:
-        if isinstance(device, EmulatedDevice):
-            why = "Training" if self._chose_device else "No GPU was found, so training"
-            self._bar.console.out(f"{why} in the emulator, as {device.chip}.", highlight=False)
-        else:
-            self._bar.console.out(f"Training on {device.name}.", highlight=False)
-        self._task = self._bar.add_task("", total=steps)
-        self._bar.start()
+    def note(self, message: str) -> None:
+        self._end_line()
+        print(message, file=sys.stderr)
 
-    def advance(self, now: Progress) -> None:
-        description = f"loss {now.loss:.3f}, validation {now.validation_loss:.3f}"
-        self._bar.update(self._task, completed=now.step, description=description)
+    def progress(self, now: Progress) -> None:
+        validation = "" if now.validation_loss is None else f" (validation {now.validation_loss:.3f})"
+        left = datetime.timedelta(seconds=round(now.seconds_left))
+        speed = f"{now.tokens_per_second:,.0f} tokens/s  {left} left"
+        line = f"{now.step}/{now.steps}  loss {now.loss:.3f}{validation}  {speed}"
+        if sys.stderr.isatty():
+            bar = ("#" * (_BAR_WIDTH * now.step // now.steps)).ljust(_BAR_WIDTH, ".")
+            fitted = f"{line}  {bar}"[: shutil.get_terminal_size().columns - 1]
+            print(_CLEAR_LINE + fitted, end="", file=sys.stderr, flush=True)
+            self._line_open = True
+        elif time.monotonic() >= self._next_line_at or now.step == now.steps:
+            self.note(line)
+            self._next_line_at = time.monotonic() + _LOG_SECONDS
+
+    def _end_line(self) -> None:
+        if self._line_open:
+            print(file=sys.stderr)
+            self._line_open = False

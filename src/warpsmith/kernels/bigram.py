@@ -3,6 +3,7 @@
 The model is a table with a row of logits for each previous byte.
 """
 
+import math
 import operator
 
 from warpsmith.blocks import random_bits, reduce_block, tree, uniform_float
@@ -96,6 +97,18 @@ def score_pairs(k: Builder, sums: Ptr[F32], table: Ptr[F32], first_losses: Ptr[F
     whole = reduce_block(k, operator.add, total.get())
     with k.if_(k.thread_id.x == 0):
         k.store(sums + k.block_id.x, whole)
+
+
+@kernel(threads=BYTES)
+def sharpen(k: Builder, out: Ptr[F32], table: Ptr[F32], sharpness: F32, kept: U32) -> None:
+    """Scales each row's `kept` largest logits, and rules out the others. Launch a block for each row."""
+    row, column = table + k.block_id.x * BYTES, k.thread_id.x
+    own, ahead = k.load(row + column), k.var(U32, 0)
+    with k.loop(0, BYTES) as at:
+        other = k.load(row + at)
+        ahead.set(ahead + ((other > own) | ((other == own) & (at < column))).to(U32))
+    below = own - reduce_block(k, k.maximum, own)
+    k.store(out + (k.block_id.x * BYTES + column), k.select(ahead < kept, below * sharpness, -math.inf))
 
 
 @kernel(threads=WARP_SIZE)

@@ -30,6 +30,11 @@ def score_pairs(chip: Chip) -> Realization:
     return Realization(bigram.score_pairs, (SCORE_BLOCKS, 1, 1), _REDUCING, elements)
 
 
+def sharpen(chip: Chip) -> Realization:
+    """Applies a temperature and top-k to the table."""
+    return Realization(bigram.sharpen, (BYTES, 1, 1), _REDUCING, {"out": _TABLE, "table": _TABLE})
+
+
 def sample_bytes(chip: Chip) -> Realization:
     """Draws a text from the table."""
     return Realization(bigram.sample_bytes, (1, 1, 1), _SMALL, {"table": _TABLE})

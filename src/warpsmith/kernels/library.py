@@ -27,6 +27,7 @@ _ENTRIES = {
     "bob-draw-batch": "bob_entries:draw_batch",
     "bob-sum-by-context": "bob_entries:sum_by_context",
     "bob-score-pairs": "bob_entries:score_pairs",
+    "bob-sharpen": "bob_entries:sharpen",
     "bob-sample-bytes": "bob_entries:sample_bytes",
     "bob-record-mean": "bob_entries:record_mean",
 }

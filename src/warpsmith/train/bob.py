@@ -1,90 +1,78 @@
-"""Training Bob on text files, and sampling from the result."""
+"""Bob's course, on the bytes of a text, and sampling from the result."""
 
+import dataclasses
 import importlib
-import threading
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from warpsmith import __version__
 from warpsmith.errors import InputError
 from warpsmith.kernels.bigram import BYTES
 from warpsmith.models import bob
-from warpsmith.runtime import Device, open_device
-from warpsmith.train.folder import MODEL, PLOT, RunFolder, load_weights, require_unused
-from warpsmith.train.loop import Progress, run_steps
-from warpsmith.train.text import read_text
+from warpsmith.models.trainable import Arrays, Replicas
+from warpsmith.runtime import Device
+from warpsmith.train import formats
+from warpsmith.train.corpus import HELD_OUT
+from warpsmith.train.course import SHARED_OPTIONS, Trainee, with_options
+from warpsmith.train.documents import bytes_of, find_files, is_json_lines, passages, survey
+from warpsmith.train.options import require_known
+from warpsmith.train.reports import Watcher
 
-MAX_STEPS = 10**7
-MAX_SAMPLE_BYTES = 2**24
-
-
-@dataclass(frozen=True)
-class Summary:
-    steps: int
-    loss: float
-    """Of the last batch, in nats."""
-    validation_loss: float
-    step_ms: float
-    first_step_s: float
-    """From the call to the end of the first step: reading, starting the device and building kernels."""
-    device: str
-    arch: str
-    weights_sha256: str
+MIN_BYTES, MAX_BYTES = 4, 2**31
 
 
-def train_bob(
-    paths: Sequence[Path],
-    out: Path,
-    *,
-    steps: int | None = None,
-    batch: int | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    arch: str | None = None,
-    on_start: Callable[[Device, int], None] = lambda device, steps: None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> Summary:
-    """Nothing is written until the settings, the text and the device have all been accepted."""
-    started = time.perf_counter()
-    steps = _within("steps", bob.STEPS if steps is None else steps, 1, MAX_STEPS)
-    batch = _within("batch", bob.BATCH if batch is None else batch, 1, bob.MAX_BATCH)
-    _within("seed", seed, 0, 2**64 - 1)
-    require_unused(out)
-    text = read_text(paths)
-    # Matplotlib takes as long to import as the driver takes to start, and the two can overlap.
-    threading.Thread(target=importlib.import_module, args=["warpsmith.train.plot"]).start()
-    opened = open_device(device, arch)
-    model = bob.Bob(opened, *text, steps, batch, seed)
-    settings = {"model": "bob", "version": __version__, "text": [str(path) for path in paths]}
-    folder = RunFolder(out, settings | {"steps": steps, "batch": batch, "seed": seed, "arch": opened.chip.name})
-    on_start(opened, steps)
-    history = run_steps(model, steps, bob.LOG_SLOTS, folder, on_progress)
-    digest = folder.save_model(model.weights())
+class Course:
+    def __init__(self, paths: Sequence[Path], out: Path, options: Mapping[str, Any]) -> None:
+        require_known("bob", options, SHARED_OPTIONS)
+        self.recipe = with_options(bob.RECIPE, options)
+        if self.recipe.batch > bob.MAX_BATCH:
+            raise InputError(f"--batch must be from 1 to {bob.MAX_BATCH} for bob, got {self.recipe.batch}")
+        self.settings = {
+            name: value for name, value in dataclasses.asdict(self.recipe).items() if name in SHARED_OPTIONS
+        }
+        self.tokens_a_step, self._out = self.recipe.batch, out
+        files, field = find_files(paths, out), options.get("field", "text")
+        self._text = np.frombuffer(read_text(files, field), np.uint8)
+        self.sources = [survey(file, field) for file in files]
+        # A run is over in a moment, so its plot's library is best imported now, while the driver starts.
+        importlib.import_module("warpsmith.train.plot")
 
-    from warpsmith.train.plot import loss_plot
+    def prepare(self, device: Device, watcher: Watcher) -> None:
+        """Bob needs no files."""
 
-    folder.write(PLOT, loss_plot("Bob", history.losses, history.validation))
-    timings = history.step_ms, history.first_step_ended - started
-    return Summary(
-        steps, history.losses[-1], history.validation[steps], *timings, opened.name, opened.chip.name, digest
-    )
+    def build(self, device: Device, replicas: Replicas) -> Trainee:
+        boundary = len(self._text) - max(2, len(self._text) // HELD_OUT)
+        model = bob.Bob(device, self.recipe, self._text[:boundary], self._text[boundary:], replicas)
+        return Trainee(model, lambda step: None, {})
+
+    def export(self, weights: Arrays) -> str:
+        return formats.write_arrays(self._out / formats.MODEL, weights)
 
 
-def sample_bob(run: Path, prompt: bytes, count: int, seed: int, device: str = "auto") -> bytes:
-    """`count` bytes that continue `prompt`, or that start a line."""
-    _within("tokens", count, 0, MAX_SAMPLE_BYTES)
-    _within("seed", seed, 0, 2**64 - 1)
-    table = load_weights(run).get("logits")
-    if table is None or table.shape != (BYTES, BYTES) or table.dtype != np.float32 or not np.isfinite(table).all():
-        raise InputError(f"{run / MODEL} is not Bob's: it needs `logits`, {BYTES} x {BYTES} finite float32s")
-    return bob.sample(open_device(device), table, (prompt or b"\n")[-1], count, seed)
+def read_text(files: Sequence[Path], field: str) -> bytearray:
+    """The files joined in order, with a line end after each document of a JSON Lines file."""
+    text = bytearray()
+    for file in files:
+        too_much = InputError(f"{file} brings the text to over {MAX_BYTES // 2**30} GiB, the most that Bob reads")
+        if len(text) + file.stat().st_size > MAX_BYTES:
+            raise too_much
+        ending, before = b"\n" * is_json_lines(file), len(text)
+        for passage in passages(file, field):
+            text += bytes_of(passage.text) + ending * passage.last
+            if len(text) > MAX_BYTES:
+                raise too_much
+        if len(text) == before:
+            raise InputError(f"{file} is empty")
+    if len(text) < MIN_BYTES:
+        raise InputError(f"there are {len(text)} bytes of text, and training and validation need {MIN_BYTES}")
+    return text
 
 
-def _within(name: str, value: int, least: int, most: int) -> int:
-    if not least <= value <= most:
-        raise InputError(f"{name} must be from {least} to {most}, got {value}")
-    return value
+def sample(
+    device: Device, run: Path, prompt: bytes, tokens: int, temperature: float, top_k: int, seed: int
+) -> Iterator[bytes]:
+    weights = formats.read_weights(run)
+    formats.require_shapes(run / formats.MODEL, weights, {"logits": (BYTES, BYTES)})
+    return bob.generate(device, weights["logits"], (prompt or b"\n")[-1], tokens, temperature, top_k, seed)

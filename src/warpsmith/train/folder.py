@@ -1,57 +1,104 @@
-"""A run's folder. It is claimed before training starts, and each file in it appears whole or not at all."""
+"""A run's folder: one process holds it at a time, and a run resumes only as it began."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Mapping
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.numpy
-from numpy.typing import NDArray
+import filelock
 
-from warpsmith.errors import InputError
-from warpsmith.files import write_whole
+from warpsmith.errors import Error, InputError
+from warpsmith.files import PARTIAL
+from warpsmith.train import formats
+from warpsmith.train.checkpoint import CHECKPOINT
+from warpsmith.train.metrics import METRICS
+from warpsmith.train.options import flag
 
-FORMAT_VERSION = 1
-RUN, METRICS, MODEL, PLOT = "run.json", "metrics.jsonl", "model.safetensors", "loss.png"
+RUN, _LOCK = "run.json", ".lock"
 
 
-def require_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def require_usable(path: Path, resume: bool) -> None:
+    if not (path / RUN).exists():
+        require_empty(path)
+    elif not resume:
+        raise InputError(f"{path} already exists and holds a run; add --resume to go on, or give --out a new one")
+
+
+def require_empty(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(not _is_litter(each) for each in path.iterdir())):
         raise InputError(f"{path} already exists and is not an empty folder; give --out a new one")
 
 
-class RunFolder:
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
-        require_unused(path)
-        self.path = path
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            # Of two runs that start at once, only one can create this.
-            with (path / RUN).open("x", encoding="utf-8") as file:
-                json.dump({"format": FORMAT_VERSION, **settings}, file, indent=2)
-        except FileExistsError:
-            raise InputError(f"another run has just taken {path}; give --out a new folder") from None
-
-    def log(self, records: Iterable[Mapping[str, Any]]) -> None:
-        with (self.path / METRICS).open("a", encoding="utf-8") as file:
-            file.write("".join(json.dumps(record) + "\n" for record in records))
-
-    def save_model(self, weights: dict[str, NDArray[Any]]) -> str:
-        """Returns the file's SHA-256."""
-        data = safetensors.numpy.save(weights)
-        self.write(MODEL, data)
-        return hashlib.sha256(data).hexdigest()
-
-    def write(self, name: str, data: bytes) -> None:
-        write_whole(self.path / name, data)
+def _is_litter(path: Path) -> bool:
+    return path.name == _LOCK or (path.name.startswith(f"{RUN}.") and path.suffix == PARTIAL)
 
 
-def load_weights(path: Path) -> dict[str, NDArray[Any]]:
-    if not (path / MODEL).is_file():
-        raise InputError(f"{path} has no {MODEL}; give the --out folder of a finished run")
+@contextlib.contextmanager
+def claimed(path: Path, record: Mapping[str, Any], resume: bool) -> Iterator[None]:
+    """Holds the folder for the run that `record` describes. A new run that is refused before a step leaves nothing."""
+    created = not path.exists()
     try:
-        return safetensors.numpy.load_file(path / MODEL)
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise InputError(f"{path / MODEL} is damaged: {error}") from None
+        path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path / _LOCK, blocking=False).acquire()
+    except filelock.Timeout:
+        raise InputError(f"another run is using {path}; wait for it, or give --out a new folder") from None
+    except OSError as error:
+        raise InputError(f"cannot write in {path}: {error.strerror}") from None
+    with lock:
+        require_usable(path, resume)
+        new = not (path / RUN).exists()
+        if not new:
+            _require_same(path / RUN, record)
+        for partial in path.glob(f"*{PARTIAL}"):
+            partial.unlink()
+        try:
+            if new:
+                formats.write_json(path / RUN, {"format": formats.FORMAT_VERSION, **record})
+            yield
+        except Error:
+            if new and not (path / METRICS).exists() and not (path / CHECKPOINT).exists():
+                _empty(path, remove=created)
+            raise
+
+
+def _empty(path: Path, remove: bool) -> None:
+    with contextlib.suppress(OSError):
+        for file in path.iterdir():
+            file.unlink()
+        if remove:
+            path.rmdir()
+
+
+def _require_same(path: Path, now: Mapping[str, Any]) -> None:
+    then = formats.read_versioned(path)
+    try:
+        if then["model"] != now["model"]:
+            raise InputError(f"{path.parent} holds a run of {then['model']}; give --out a new folder")
+        _require_same_data(then["data"], now["data"])
+        before, after = ({**each["settings"], "arch": each["arch"]} for each in (then, now))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is from before checkpoints: it lacks {error}") from None
+    changes = [
+        f"{'the number of processes' if name == 'replicas' else flag(name)} was {before.get(name)} and is now {value}"
+        for name, value in after.items()
+        if before.get(name) != value
+    ]
+    if changes:
+        raise InputError(
+            f"cannot resume {path.parent} with other settings: {'; '.join(changes)}. "
+            f"Give those in {path}, or start a new run with --init-from"
+        )
+
+
+def _require_same_data(then: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:
+    """Files may have moved, or been saved another way."""
+    for before, after in itertools.zip_longest(then, now):
+        if before is None or after is None:
+            change = f"{after['path']} is new" if after else f"{before['path']} is missing"
+        elif (before["bytes"], before["sha256"]) != (after["bytes"], after["sha256"]):
+            same_name = before["path"] == after["path"]
+            change = f"{after['path']} " + ("has changed" if same_name else f"differs from {before['path']}")
+        else:
+            continue
+        raise InputError(f"cannot resume with other data: {change}; give the files that the run began with")

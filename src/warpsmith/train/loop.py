@@ -1,67 +1,153 @@
-"""Takes a model through its steps, logging as it goes."""
+"""Takes a model through its steps. The host waits for the device only at the end of each stretch of them."""
 
-import statistics
+import collections
+import contextlib
+import math
+import signal
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any
 
-from warpsmith.runtime import unchecked
-from warpsmith.train.folder import RunFolder
+import numpy as np
 
-_REPORTS = 50
-_VALIDATE_EVERY = 5  # reports
+from warpsmith.errors import TrainingError
+from warpsmith.models.trainable import LOG_SLOTS
+from warpsmith.train.checkpoint import Checkpoints, Position
+from warpsmith.train.course import Trainee
+from warpsmith.train.metrics import Metrics
+from warpsmith.train.reports import Progress, Watcher
+from warpsmith.train.team import Team
+
+PATIENCE = 32
+"""A run stops after this many gradients in a row that are not finite. A float16 loss scale settles in fewer."""
+CHECKPOINT_SECONDS = 120
+_STRETCH_SECONDS = 0.25
 
 
-class Model(Protocol):
-    def train(self, steps: int) -> list[float]: ...
-    def validation_loss(self) -> float: ...
-
-
-class Progress(NamedTuple):
-    step: int
-    loss: float
-    """The mean since the last report."""
-    validation_loss: float | None
-    """The latest."""
+def validation_interval(steps: int) -> int:
+    return min(max(steps // 20, 25), 1000)
 
 
 @dataclass
-class History:
-    losses: list[float] = field(default_factory=list)
-    validation: dict[int, float] = field(default_factory=dict)
-    step_seconds: list[float] = field(default_factory=list)
-    """The mean of each stretch of steps between two reports."""
-    first_step_ended: float = 0.0
+class Loop:
+    trainee: Trainee
+    team: Team
+    steps: int
+    tokens_a_step: int
+    position: Position
+    checkpoints: Checkpoints
+    checkpoint_every: int | None
+    metrics: Metrics
+    watcher: Watcher
+    first_step_ended: float | None = None
+    _step_times: collections.Counter[float] = field(default_factory=collections.Counter)
+    _skipped_in_a_row: int = 0
 
-    @property
-    def step_ms(self) -> float:
-        return 1000 * statistics.median(self.step_seconds)
+    def run(self) -> None:
+        """Ctrl-C or SIGTERM ends the stretch, saves a checkpoint, and raises `KeyboardInterrupt`."""
+        position, length, saved = self.position, 1, time.perf_counter()
+        periods = [validation_interval(self.steps), self.checkpoint_every or self.steps]
+        with _catching_signals() as signals:
+            while position.step < self.steps:
+                began, first = time.perf_counter(), position.step
+                ends = [(first // period + 1) * period for period in periods]
+                last = min(self.steps, first + length, self.trainee.feed(first) or self.steps, *ends)
+                records, seconds = self._take(range(first, last))
+                finished = last == self.steps
+                if finished or last % periods[0] == 0:
+                    self._validate(records[-1], finished)
+                # All ranks must take the same stretches, and stop after the same one.
+                stop, all_seconds = self.team.total(np.array([len(signals), seconds]))
+                length = min(math.ceil(_STRETCH_SECONDS * len(records) * self.team.size / all_seconds), LOG_SLOTS)
+                if self.team.rank == 0:
+                    due = last % periods[1] == 0 if self.checkpoint_every else began - saved > CHECKPOINT_SECONDS
+                    save = finished or ((due or bool(stop)) and not self._skipped_in_a_row)
+                    self.metrics.append(records, durably=save)
+                    if save:
+                        position.step_ms = self._median_ms()
+                        self.checkpoints.save(self.trainee.model, position)
+                        saved = time.perf_counter()
+                    self._report(records, seconds)
+                self._require_progress()
+                if stop and not finished:
+                    raise KeyboardInterrupt
 
-
-@unchecked()  # the kernels are tested with the checks on
-def run_steps(
-    model: Model, steps: int, longest_stretch: int, folder: RunFolder, report: Callable[[Progress], None]
-) -> History:
-    """The host waits for the device only at the end of each stretch of steps."""
-    history = History()
-    for number, stretch in enumerate(_stretches(steps, min(longest_stretch, -(-steps // _REPORTS)))):
-        started = time.perf_counter()
-        losses = model.train(len(stretch))
+    def _take(self, steps: range) -> tuple[list[dict[str, Any]], float]:
+        """Their records for the metrics, and the seconds that they took."""
+        model, position = self.trainee.model, self.position
+        began = time.perf_counter()
+        model.advance(len(steps))
+        self.team.device.synchronize()
         ended = time.perf_counter()
-        history.step_seconds.append((ended - started) / len(stretch))
-        history.first_step_ended = history.first_step_ended or ended
-        history.losses += losses
-        records = [{"step": step, "loss": loss} for step, loss in zip(stretch, losses, strict=True)]
-        if number % _VALIDATE_EVERY == 0 or stretch[-1] == steps:
-            history.validation[stretch[-1]] = records[-1]["validation_loss"] = model.validation_loss()
-        folder.log(records)
-        report(Progress(stretch[-1], statistics.fmean(losses), next(reversed(history.validation.values()))))
-    return history
+        if self.first_step_ended is None:
+            self.first_step_ended = ended
+        if self.first_step_ended < ended or steps.stop == self.steps:  # the first also loads the kernels
+            self._step_times[float(f"{(ended - began) / len(steps):.4g}")] += len(steps)
+        slots = np.arange(steps.start, steps.stop) % LOG_SLOTS
+        logs = self.team.total(np.stack([log.read()[slots] for log in model.logs.values()], axis=1)) / self.team.size
+        records = []
+        for step, values in zip(steps, logs.tolist(), strict=True):
+            finite = [value if math.isfinite(value) else None for value in values]
+            records.append({"step": step + 1, **dict(zip(model.logs, finite, strict=True))})
+            position.skipped_steps += None in finite
+            self._skipped_in_a_row = self._skipped_in_a_row + 1 if None in finite else 0
+        position.step, position.loss = steps.stop, records[-1]["loss"]
+        return records, ended - began
+
+    def _validate(self, record: dict[str, Any], finished: bool) -> None:
+        loss = self.trainee.model.validation_loss()
+        self.position.validation_loss = record["validation_loss"] = loss if math.isfinite(loss) else None
+        if finished and self.position.skipped_steps == self.steps:
+            raise _diverged("no step had a finite gradient")
+        if finished and not math.isfinite(loss):
+            raise _diverged("the final validation loss is not finite")
+
+    def _require_progress(self) -> None:
+        if self._skipped_in_a_row >= PATIENCE:
+            since = self.position.step - self._skipped_in_a_row + 1
+            raise _diverged(f"the gradient has not been finite since step {since}")
+
+    def _median_ms(self) -> float:
+        """Each step counts as the mean of its stretch."""
+        rest = self._step_times.total() / 2
+        for seconds, steps in sorted(self._step_times.items()):
+            if (rest := rest - steps) <= 0:
+                return round(1000 * seconds, 6)
+        return self.position.step_ms
+
+    def _report(self, records: list[dict[str, Any]], seconds: float) -> None:
+        losses = [record["loss"] for record in records if record["loss"] is not None] or [math.nan]
+        position, each = self.position, seconds / len(records)
+        speed = (self.tokens_a_step / each, (self.steps - position.step) * each)
+        self.watcher.progress(
+            Progress(position.step, self.steps, sum(losses) / len(losses), position.validation_loss, *speed)
+        )
 
 
-def _stretches(steps: int, length: int) -> Iterator[range]:
-    """The first step goes alone, so that its time is known."""
-    yield range(1, 2)
-    for first in range(2, steps + 1, length):
-        yield range(first, min(first + length, steps + 1))
+def _diverged(reason: str) -> TrainingError:
+    return TrainingError(f"{reason}, so the run stops, with any checkpoint intact; try a lower --learning-rate")
+
+
+@contextlib.contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Collects the first request to stop. A second acts at once, as it would have."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.getsignal(number) for number in numbers}
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def catch(number: int, frame: object) -> None:
+        caught.append(number)
+        restore()
+
+    for number in numbers:
+        signal.signal(number, catch)
+    try:
+        yield caught
+    finally:
+        restore()

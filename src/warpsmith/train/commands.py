@@ -1,0 +1,95 @@
+"""The Python side of `warpsmith train`, `tokenize` and `sample`. Each imports a model only when it needs it."""
+
+import contextvars
+import importlib
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Unpack
+
+from warpsmith.errors import InputError
+from warpsmith.runtime import open_device
+from warpsmith.train.options import Options, PathLike, Paths, checked, paths_of
+from warpsmith.train.reports import Summary, Watcher
+from warpsmith.train.team import join_team, under_torchrun
+
+MODELS = ("bob", "coppelius")
+
+
+def train(
+    model: str,
+    text: Paths,
+    out: PathLike,
+    *,
+    watcher: Watcher | None = None,
+    started: float | None = None,
+    **options: Unpack[Options],
+) -> Summary | None:
+    """Trains `model` on files and folders of text or tokens. Under `torchrun`, all ranks but the first give `None`.
+
+    `started` is the `time.perf_counter()` from which `first_step_s` counts, if not from this call.
+    """
+    started = time.perf_counter() if started is None else started
+    if model not in MODELS:
+        raise InputError(f"unknown model {model!r}; the models are {', '.join(MODELS)}")
+    given, out = checked(options), Path(out)
+    where = given.get("device", "auto"), given.get("arch")
+    with ThreadPoolExecutor(1) as pool:
+        if not under_torchrun():  # the driver takes as long to start as all the rest, and the two can overlap
+            pool.submit(contextvars.copy_context().run, open_device, *where)
+        from warpsmith.train import folder, run
+
+        if not int(os.environ.get("RANK", 0) if under_torchrun() else 0):
+            folder.require_usable(out, given.get("resume", False))
+        course = importlib.import_module(f"warpsmith.train.{model}").Course(paths_of(text), out, given)
+    team = join_team(*where)
+    try:
+        return run.run(model, course, team, out, given, (not team.rank and watcher) or Watcher(), started)
+    finally:
+        team.leave()
+
+
+def tokenize(
+    text: Paths,
+    out: PathLike,
+    *,
+    vocabulary: int = 12288,
+    tokenizer: PathLike | None = None,
+    field: str = "text",
+    watcher: Watcher | None = None,
+) -> int:
+    """Leaves `tokens.bin` and `tokenizer.json` in a new folder, which `train` takes as text. Gives the token count."""
+    from warpsmith.train import folder
+    from warpsmith.train.dataset import Dataset
+
+    vocabulary, out = checked({"vocabulary": vocabulary})["vocabulary"], Path(out)
+    folder.require_empty(out)
+    dataset = Dataset(paths_of(text), out, field, Path(tokenizer) if tokenizer else None)
+    if dataset.ready:
+        raise InputError(f"{dataset.sources[0].path} holds tokens already")
+    with folder.claimed(out, {"model": "tokens", "data": [each._asdict() for each in dataset.sources]}, resume=False):
+        dataset.prepare(vocabulary, watcher or Watcher())
+    return dataset.open()[1][0].count
+
+
+def sample(
+    run: PathLike,
+    prompt: str | bytes = "",
+    tokens: int = 400,
+    *,
+    temperature: float = 1.0,
+    top_k: int = 0,
+    seed: int = 0,
+    device: str = "auto",
+) -> Iterator[bytes]:
+    """The text that continues `prompt`, piece by piece as it is drawn. A piece may end inside a character."""
+    from warpsmith.train.documents import bytes_of
+    from warpsmith.train.formats import CONFIG
+
+    drawing = checked({"tokens": tokens, "temperature": temperature, "top_k": top_k, "seed": seed})
+    model = importlib.import_module(f"warpsmith.train.{'coppelius' if (Path(run) / CONFIG).exists() else 'bob'}")
+    start = bytes_of(prompt) if isinstance(prompt, str) else prompt
+    pieces: Iterator[bytes] = model.sample(open_device(device), Path(run), start, **drawing)
+    return pieces

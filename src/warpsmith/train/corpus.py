@@ -1,0 +1,84 @@
+"""Token files as one long text: its held-out end, and the windows through which the device sees the rest."""
+
+import bisect
+import hashlib
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpsmith.errors import InputError
+from warpsmith.runtime import Device
+from warpsmith.train.token_files import TokenFile
+
+WINDOW_TOKENS = 2**24
+"""The most that the device holds at once."""
+MAX_HELD_OUT_TOKENS = 2**24
+HELD_OUT = 20  # one part in this many
+
+_ROWS_IN_A_PIECE = 64
+_SHARE_DRAWN = 8  # a window is replaced when one part in this many has been drawn, so that few rows repeat
+
+
+class Corpus:
+    def __init__(self, files: Sequence[TokenFile], vocabulary: int, sequence: int) -> None:
+        self._files, self._vocabulary, self.row_tokens = files, vocabulary, sequence + 1
+        self._starts = list(itertools.accumulate((file.count for file in files), initial=0))
+        self.count = self._starts[-1]
+        if self.count < 2 * self.row_tokens:
+            raise InputError(
+                f"the text makes {self.count:,} tokens, and a sequence of {sequence} needs {2 * self.row_tokens:,}, "
+                "half to learn from and half to validate on; give more text or a shorter --sequence"
+            )
+        self.training_count = self.count - max(self.row_tokens, min(self.count // HELD_OUT, MAX_HELD_OUT_TOKENS))
+
+    def read(self, start: int, count: int) -> NDArray[np.uint32]:
+        tokens, done = np.empty(count, np.uint32), 0
+        while done < count:
+            index = bisect.bisect_right(self._starts, start + done) - 1
+            file, first = self._files[index], start + done - self._starts[index]
+            part = file.read(first, min(file.count, first + count - done))
+            if part.min() < 0 or part.max() >= self._vocabulary:
+                at = int(np.argmax((part < 0) | (part >= self._vocabulary)))
+                raise InputError(
+                    f"{file.path} has the token {part[at]} at place {first + at:,}, and the vocabulary is "
+                    f"{self._vocabulary:,}; give --tokenizer the one that made this file"
+                )
+            tokens[done : done + len(part)] = part
+            done += len(part)
+        return tokens
+
+    def held_out(self, most_rows: int) -> NDArray[np.uint32]:
+        """Rows that do not overlap, spread evenly over the end of the text, which training never sees."""
+        count = self.count - self.training_count
+        rows = min(most_rows, count // self.row_tokens)
+        return np.stack(
+            [self.read(self.training_count + row * (count // rows), self.row_tokens) for row in range(rows)]
+        )
+
+
+class Window:
+    """The training tokens on the device, as pieces from which the step draws its rows.
+
+    A corpus that fits is one piece. Of a larger one, the pieces depend only on the seed, the rank and the step.
+    """
+
+    def __init__(self, device: Device, corpus: Corpus, rows_a_step: int, seed: int, rank: int) -> None:
+        self._corpus, self._key = corpus, f"{seed} {rank}"
+        self._whole = corpus.training_count <= max(WINDOW_TOKENS, corpus.row_tokens * _ROWS_IN_A_PIECE)
+        length = corpus.training_count if self._whole else corpus.row_tokens * _ROWS_IN_A_PIECE
+        self.tokens = device.allocate((1 if self._whole else max(WINDOW_TOKENS // length, 1), length), np.uint32)
+        self._steps = max(self.tokens.size // (_SHARE_DRAWN * rows_a_step * corpus.row_tokens), 1)
+        self._number: int | None = None
+
+    def feed(self, step: int) -> int | None:
+        """Readies the tokens for this step, from 0, and gives the step at which they must change, if there is one."""
+        number = 0 if self._whole else step // self._steps
+        if number != self._number:
+            pieces, length = self.tokens.shape
+            for piece in range(pieces):
+                bits = int.from_bytes(hashlib.sha256(f"{self._key} {number} {piece}".encode()).digest())
+                self.tokens[piece].write(self._corpus.read(bits % (self._corpus.training_count - length + 1), length))
+            self._number = number
+        return None if self._whole else (number + 1) * self._steps

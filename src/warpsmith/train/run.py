@@ -1,0 +1,98 @@
+"""A run from start to end: claim the folder, build or restore the model, take the steps, and export."""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from warpsmith import __version__
+from warpsmith.errors import TrainingError
+from warpsmith.files import write_whole
+from warpsmith.models.trainable import ALONE, Arrays, Replicas
+from warpsmith.runtime import EmulatedDevice, unchecked
+from warpsmith.train import folder, formats
+from warpsmith.train.checkpoint import Checkpoints
+from warpsmith.train.course import Course
+from warpsmith.train.loop import Loop
+from warpsmith.train.metrics import Metrics
+from warpsmith.train.reports import Summary, Watcher
+from warpsmith.train.team import Team, under_torchrun
+
+PLOT = "loss.png"
+
+
+@unchecked()  # the kernels are tested with the checks on
+def run(
+    name: str, course: Course, team: Team, out: Path, options: Mapping[str, Any], watcher: Watcher, started: float
+) -> Summary | None:
+    device, leads, steps = team.device, team.rank == 0, course.recipe.steps
+    initial = formats.read_weights(Path(options["init_from"])) if "init_from" in options else None
+    settings = course.settings | {"init_from": initial and _digest(initial), "replicas": team.size}
+    record = {"model": name, "version": __version__, "arch": device.chip.name, "settings": settings}
+    record["data"] = [source._asdict() for source in course.sources]
+    with folder.claimed(out, record, options.get("resume", False)) if leads else contextlib.nullcontext():
+        if leads:
+            course.prepare(device, watcher)
+        team.total(np.zeros(1))  # the others wait for those files
+        trainee = course.build(device, Replicas(team.rank, team.size, team.add) if under_torchrun() else ALONE)
+        model = trainee.model
+        if initial is not None:
+            shapes = {key: array.shape for key, array in model.weights().items()}
+            formats.require_shapes(Path(options["init_from"]) / formats.MODEL, initial, shapes)
+            model.set_weights(initial)
+        identity = formats.digest_of([name, settings, [source.sha256 for source in course.sources]])
+        checkpoints, metrics = Checkpoints(out, identity, trainee.made), Metrics(out)
+        position = checkpoints.restore(model)
+        if leads:
+            metrics.rewind(position.step)
+        watcher.note(_opening(team, options, position.step, steps))
+
+        tokens = course.tokens_a_step * team.size
+        every = options.get("checkpoint_every")
+        loop = Loop(trainee, team, steps, tokens, position, checkpoints, every, metrics, watcher)
+        loop.run()
+        first_step_s = (loop.first_step_ended or time.perf_counter()) - started
+
+        weights = model.weights()
+        if team.size > 1:
+            _require_agreement(team, weights)
+        if not leads:
+            return None
+        from warpsmith.train.plot import loss_plot  # Matplotlib is slow to import
+
+        write_whole(out / PLOT, loss_plot(name.title(), steps, metrics.records()))
+        sha256 = course.export(weights)
+    assert position.validation_loss is not None
+    losses, speed = (position.loss, position.validation_loss), (position.step_ms, 1000 * tokens / position.step_ms)
+    where = device.name, device.chip.name, team.size
+    return Summary(steps, *losses, *speed, first_step_s, position.skipped_steps, *where, sha256)
+
+
+def _opening(team: Team, options: Mapping[str, Any], step: int, steps: int) -> str:
+    device = team.device
+    place = f"in the emulator, as {device.chip}" if isinstance(device, EmulatedDevice) else f"on {device.name}"
+    place += f", in {team.size} processes" if team.size > 1 else ""
+    forced = isinstance(device, EmulatedDevice) and options.get("device", "auto") == "auto"
+    message = f"No GPU was found, so training {place}." if forced else f"Training {place}."
+    if not options.get("resume"):
+        return message
+    return f"{message} " + (f"Resuming after step {step} of {steps}." if step else "There is no checkpoint to resume.")
+
+
+def _digest(weights: Arrays) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode() + weights[name].tobytes())
+    return digest.hexdigest()
+
+
+def _require_agreement(team: Team, weights: Arrays) -> None:
+    own = np.array(list(bytes.fromhex(_digest(weights))))
+    if (team.total(own) != own * team.size).any():
+        raise TrainingError(
+            "the ranks ended with different weights; give them all one kind of GPU and the same options"
+        )
