@@ -22,7 +22,7 @@ class Display(Watcher):
 
     def __enter__(self) -> Self:
         self._warnings.__enter__()
-        warnings.showwarning = lambda message, *_: self.note(f"warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: self.note(f"warning: {message}")
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -56,7 +56,7 @@ def train(
     sequence: Annotated[int | None, _option("1024, or 128 if tiny.")] = None,
     tokenizer: TokenizerFile = None,
     accumulate: Annotated[int | None, _option("Batches whose gradients make one step: 1.")] = None,
-    weight_decay: Annotated[float | None, _option("AdamW's: 0.1.")] = None,
+    weight_decay: Annotated[float | None, _option("AdamW's: 0.01.")] = None,
     clip: Annotated[float | None, _option("The largest global norm of a gradient: 1.")] = None,
     dtype: Annotated[str | None, _option("float16 scales the loss.", "[bfloat16|float16]")] = None,
     portable: Annotated[bool | None, typer.Option("--portable", help="Run sm_86's kernels on sm_90 too.")] = None,

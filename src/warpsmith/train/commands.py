@@ -1,6 +1,5 @@
 """The Python side of `warpsmith train`, `tokenize` and `sample`. Each imports a model only when it needs it."""
 
-import contextvars
 import importlib
 import os
 import time
@@ -38,7 +37,7 @@ def train(
     where = given.get("device", "auto"), given.get("arch")
     with ThreadPoolExecutor(1) as pool:
         if not under_torchrun():  # the driver takes as long to start as all the rest, and the two can overlap
-            pool.submit(contextvars.copy_context().run, open_device, *where)
+            pool.submit(open_device, *where)
         from warpsmith.train import folder, run
 
         if not int(os.environ.get("RANK", 0) if under_torchrun() else 0):

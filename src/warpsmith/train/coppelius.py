@@ -30,7 +30,7 @@ class Course:
         require_known("coppelius", options, Options.__annotations__)
         options = _DEFAULTS[options.get("preset", "full")] | dict(options)
         steps, peak = options.get("steps", _STEPS), options["learning_rate"]
-        defaults = Recipe(steps, options["batch"], peak, peak / 10, steps // 10, "cosine", weight_decay=0.1)
+        defaults = Recipe(steps, options["batch"], peak, peak / 10, steps // 10, "cosine", weight_decay=0.01)
         self.recipe = with_options(defaults, options)
         self.shape = _shape(options)
 

@@ -32,8 +32,8 @@ def run(
     device, leads, steps = team.device, team.rank == 0, course.recipe.steps
     initial = formats.read_weights(Path(options["init_from"])) if "init_from" in options else None
     settings = course.settings | {"init_from": initial and _digest(initial), "replicas": team.size}
-    record = {"model": name, "version": __version__, "arch": device.chip.name, "settings": settings}
-    record["data"] = [source._asdict() for source in course.sources]
+    data = [source._asdict() for source in course.sources]
+    record = {"model": name, "version": __version__, "arch": device.chip.name, "settings": settings, "data": data}
     with folder.claimed(out, record, options.get("resume", False)) if leads else contextlib.nullcontext():
         if leads:
             course.prepare(device, watcher)
@@ -67,9 +67,19 @@ def run(
         write_whole(out / PLOT, loss_plot(name.title(), steps, metrics.records()))
         sha256 = course.export(weights)
     assert position.validation_loss is not None
-    losses, speed = (position.loss, position.validation_loss), (position.step_ms, 1000 * tokens / position.step_ms)
-    where = device.name, device.chip.name, team.size
-    return Summary(steps, *losses, *speed, first_step_s, position.skipped_steps, *where, sha256)
+    return Summary(
+        steps=steps,
+        loss=position.loss,
+        validation_loss=position.validation_loss,
+        step_ms=position.step_ms,
+        tokens_per_second=1000 * tokens / position.step_ms,
+        first_step_s=first_step_s,
+        skipped_steps=position.skipped_steps,
+        device=device.name,
+        arch=device.chip.name,
+        replicas=team.size,
+        weights_sha256=sha256,
+    )
 
 
 def _opening(team: Team, options: Mapping[str, Any], step: int, steps: int) -> str:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
@@ -42,7 +42,7 @@ class Tokenizer:
         known = [name for name in _ENDS_OF_TEXT if inner.token_to_id(name) is not None]
         self.end_of_text_name = (known or _ENDS_OF_TEXT)[0]
         inner.add_special_tokens([self.end_of_text_name])
-        self.end_of_text: int = inner.token_to_id(self.end_of_text_name)
+        self.end_of_text = cast(int, inner.token_to_id(self.end_of_text_name))
         self._byte_level = isinstance(inner.decoder, decoders.ByteLevel)
 
     @classmethod
@@ -93,7 +93,7 @@ class Tokenizer:
         tokens = [self._inner.token_to_id(name) for name in names]
         if None in tokens:
             raise InputError(f"the tokenizer has no token for the bytes {bytes_of(run)[:8]!r}; save the text as UTF-8")
-        return tokens
+        return cast(list[int], tokens)
 
     def decode(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[bytes]:
         """The bytes of each token, as soon as it comes. One that the tokenizer lacks has none."""
