@@ -79,4 +79,4 @@ def test_every_truth_table_reproduces_itself():
 def test_ampere_tensor_cores(name, type):
     with np.load(VECTORS) as vectors:
         a, b, c, d = (vectors[f"{name}_{each}"] for each in "abcd")
-    assert matmul_accumulate(a[:, None], b[..., None], c[:, None, None], SM86, type).tobytes() == d.tobytes()
+    assert matmul_accumulate(a[:, None], b[..., None], c[:, None, None], SM86, (type, type)).tobytes() == d.tobytes()

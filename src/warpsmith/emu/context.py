@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from warpsmith.emu.grid import Dim3, coordinates
+from warpsmith.emu.grid import Clusters, Dim3, coordinates
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Banks, Memory
 from warpsmith.emu.program import Program
@@ -20,7 +20,7 @@ class Context:
     origins: Sequence[Origin]
     memory: Memory
     constants: Mapping[int, Banks]
-    grid: Dim3
+    clusters: Clusters
     block: Dim3
     shared_bytes: int
     stack_bytes: int
@@ -28,6 +28,10 @@ class Context:
     rng: random.Random
     tools: Sequence[Tool]
     imports: Mapping[int, str]
+
+    @property
+    def grid(self) -> Dim3:
+        return self.clusters.grid
 
     def origin(self, pc: int) -> Origin:
         return self.origins[pc] if pc < len(self.origins) else ()
@@ -41,8 +45,11 @@ class Context:
         origin = self.origin(pc)
         return f"{line}\n  from {describe(origin)}" if origin else line
 
+    def block_name(self, block: int) -> str:
+        return f"block {self.clusters.block_id(block)}"
+
     def who(self, block: int, thread: int) -> str:
-        return f"block {coordinates(block, self.grid)}, thread {coordinates(thread, self.block)}"
+        return f"{self.block_name(block)}, thread {coordinates(thread, self.block)}"
 
     def fault(self, message: str, pc: int, block: int, thread: int, *notes: str) -> KernelFault:
         return KernelFault("\n  ".join([message, f"in {self.name}, {self.who(block, thread)}", self.place(pc), *notes]))

@@ -46,10 +46,13 @@ class Copies:
         if board is not None:
             self._groups[board] += present
 
-    def land(self, present: Array, board: Scoreboard, pending: int) -> Iterator[Access]:
-        """The stores that these warps have now waited for."""
+    def land(self, present: Array, board: Scoreboard | None, pending: int) -> Iterator[Access]:
+        """The stores that these warps have now waited for: all of theirs, if they name no scoreboard."""
         for copy in self._in_flight:
-            due = present & (copy.board == int(board)) & (copy.group < self._groups[board] - pending)
+            if board is None:
+                due = present & (copy.board != _LANDED)
+            else:
+                due = present & (copy.board == int(board)) & (copy.group < self._groups[board] - pending)
             if due.any():
                 lanes = due[copy.warps]
                 yield copy.store if lanes.all() else copy.store.only(lanes)

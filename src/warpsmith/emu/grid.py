@@ -10,7 +10,8 @@ import numpy as np
 
 from warpsmith.emu.lanes import EVERY_LANE, pack
 from warpsmith.emu.memory import Banks
-from warpsmith.emu.spaces import STACK_TOP, USER_CONSTANTS, WINDOWS
+from warpsmith.emu.spaces import PARAMETERS, STACK_TOP, USER_CONSTANTS, WINDOWS
+from warpsmith.errors import InputError
 from warpsmith.isa import chips
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
@@ -24,11 +25,36 @@ CLOCKS = (Special.CLOCKLO, Special.GLOBALTIMERLO)
 _WINDOWS_OFFSET = 0x18
 _USER_CONSTANTS_OFFSETS = {**dict.fromkeys(chips.AMPERE, 0x50), **dict.fromkeys(chips.HOPPER, 0xD0)}
 _DESCRIPTOR = 0
+SM_COUNT = 132
+_SM_COUNT_OFFSET = 0x10C
+# On Hopper alone.
+_RESERVED_SHARED_OFFSET, _CLUSTERS_OFFSET, _CLUSTER_SIZE_OFFSET, _PARAMETERS_OFFSET = 0x114, 0x140, 0x188, 0x198
 
 
 def coordinates(number: Array | int, shape: Dim3) -> tuple[Array | int, ...]:
     """x varies fastest."""
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+class Clusters:
+    """How a grid falls into clusters. The emulator numbers blocks cluster by cluster, and by rank within each."""
+
+    def __init__(self, grid: Dim3, shape: Dim3) -> None:
+        if any(blocks % each for blocks, each in zip(grid, shape, strict=True)):
+            raise InputError(f"a grid of {grid} blocks is not made of whole clusters of {shape}")
+        self.grid, self.shape, self.size = grid, shape, math.prod(shape)
+        self.counts = grid[0] // shape[0], grid[1] // shape[1], grid[2] // shape[2]
+
+    def block_id(self, number: Array | int) -> tuple[Array | int, ...]:
+        if self.size == 1:
+            return coordinates(number, self.grid)
+        cluster, rank = coordinates(number // self.size, self.counts), coordinates(number % self.size, self.shape)
+        return tuple(cluster[axis] * self.shape[axis] + rank[axis] for axis in range(3))
+
+    def number(self, block: int) -> int:
+        """Of the block that is so far into the grid, with x varying fastest."""
+        cluster, rank = np.divmod(np.array(coordinates(block, self.grid)), self.shape)
+        return int(np.ravel_multi_index((*rank, *cluster), (*self.shape, *self.counts), order="F"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,25 +84,36 @@ def block_layout(block: Dim3) -> BlockLayout:
         Special.LEMASK: own - 1 | own,
         Special.GTMASK: (own - 1 | own) ^ EVERY_LANE,
         Special.GEMASK: own - 1 ^ EVERY_LANE,
-        Special.CgaCtaId: zero,
         Special.Z: zero,
         Special.SWINHI: zero + (WINDOWS[Space.SHARED] >> 32),
     }
     return BlockLayout(pack(thread < count), specials)
 
 
-def constant_bank(chip: Chip, params: bytes, grid: Dim3, block: Dim3, dynamic_shared_bytes: int) -> Banks:
+def constant_bank(chip: Chip, params: bytes, clusters: Clusters, block: Dim3, dynamic_shared_bytes: int) -> Banks:
     """Bank 0 as the driver fills it. What we do not model reads as poison."""
     bank = Banks("constant bank 0", 1, 0, chip.param_offset + -(-len(params) // 4) * 4)
     for offset, content in (
         (chips.BLOCK_DIM_OFFSET, struct.pack("<3I", *block)),
-        (chips.GRID_DIM_OFFSET, struct.pack("<3I", *grid)),
+        (chips.GRID_DIM_OFFSET, struct.pack("<3I", *clusters.grid)),
+        (_SM_COUNT_OFFSET, struct.pack("<I", SM_COUNT)),
         (_WINDOWS_OFFSET, struct.pack("<2Q", WINDOWS[Space.SHARED], WINDOWS[Space.LOCAL])),
         (chips.STACK_POINTER_OFFSET, struct.pack("<I", STACK_TOP)),
         (chips.DYNAMIC_SHARED_OFFSET, struct.pack("<I", dynamic_shared_bytes)),
         (_USER_CONSTANTS_OFFSETS[chip], struct.pack("<Q", USER_CONSTANTS)),
         (chip.descriptor_offset, struct.pack("<Q", _DESCRIPTOR)),
         (chip.param_offset, params),
+        *(_hopper_constants(chip, clusters) if chip in chips.HOPPER else ()),
     ):
         bank.data[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
     return bank
+
+
+def _hopper_constants(chip: Chip, clusters: Clusters) -> list[tuple[int, bytes]]:
+    shape, inverses = clusters.shape, [1 / each for each in clusters.shape]
+    return [
+        (_RESERVED_SHARED_OFFSET, struct.pack("<I", chip.shared_base)),
+        (_CLUSTERS_OFFSET, struct.pack("<4I3f3I", clusters.size > 1, *shape, *inverses, *clusters.counts)),
+        (_CLUSTER_SIZE_OFFSET, struct.pack("<I", clusters.size)),
+        (_PARAMETERS_OFFSET, struct.pack("<Q", PARAMETERS + chip.param_offset)),
+    ]

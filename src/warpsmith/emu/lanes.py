@@ -1,11 +1,24 @@
 """Sets of lanes. Instructions use a boolean for each lane; control flow uses one bit mask for each warp."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
 EVERY_LANE = 0xFFFFFFFF
+WARPGROUP_WARPS = 4
+
+
+class Caller(NamedTuple):
+    """Active lanes of one warp that have the same operands."""
+
+    thread: int
+    """The first of them, counted in the wave."""
+    lanes_count: int
+    lanes: int | tuple[int, int]
+    """Picks them, and maybe inactive ones, from an array of the cohort's lanes."""
 
 
 def pack(lanes: Array) -> Array:
@@ -24,6 +37,11 @@ def to_set(masks: Array) -> int:
 
 def from_set(threads: int, warp_count: int) -> Array:
     return np.frombuffer(threads.to_bytes(4 * warp_count, "little"), np.uint32)
+
+
+def members(bits: int) -> Array:
+    """The numbers of the bits that are set."""
+    return np.flatnonzero(unpack(from_set(bits, bits.bit_length() // WARP_SIZE + 1)))
 
 
 def ranges(numbers: Array) -> str:

@@ -11,13 +11,13 @@ import numpy as np
 from warpsmith.cubin.image import KernelImage
 from warpsmith.emu.checks import fresh_checks
 from warpsmith.emu.context import Context
-from warpsmith.emu.grid import Dim3, block_layout, constant_bank
+from warpsmith.emu.grid import Clusters, Dim3, block_layout, constant_bank
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Memory
 from warpsmith.emu.module import Module
 from warpsmith.emu.printing import Printer, prints
 from warpsmith.emu.program import program_of
-from warpsmith.emu.spaces import stack_bytes
+from warpsmith.emu.spaces import PARAMETERS, stack_bytes
 from warpsmith.emu.wave import Wave
 from warpsmith.origin import Origin
 
@@ -52,13 +52,15 @@ def run(
     `module` is the cubin that the image is from, which must have been mapped into `memory`.
     """
     image, banks = (module.linked(image), module.banks(image.name)) if module else (image, {})
+    clusters = Clusters(grid, image.cluster or (1, 1, 1))
+    parameters = constant_bank(image.chip, params, clusters, block, shared_bytes)
     context = Context(
         image.name,
         program_of(image.code, image.chip, image.registers),
         origins,
         memory,
-        {0: constant_bank(image.chip, params, grid, block, shared_bytes), **banks},
-        grid,
+        {0: parameters, **banks},
+        clusters,
         block,
         image.shared_bytes + shared_bytes,
         stack_bytes(image),
@@ -67,13 +69,19 @@ def run(
         [*(fresh_checks() if checks else ()), *[Printer] * prints(origins), *watch],
         module.imports if module else {},
     )
-    with np.errstate(all="ignore"):
-        _finish(_waves(context))
+    parameters.data.flags.writeable = False
+    memory.map(parameters.data[image.chip.param_offset :], address := PARAMETERS + image.chip.param_offset, "of parameters")
+    try:
+        with np.errstate(all="ignore"):
+            _finish(_waves(context))
+    finally:
+        memory.unmap(address)
 
 
 def _waves(context: Context) -> Iterator[Wave]:
     by_warps = WAVE_WARPS // len(block_layout(context.block).lanes)
     size = max(1, min(by_warps, _WAVE_SHARED_BYTES // max(1, context.shared_bytes)))
+    size += -size % context.clusters.size
     count = math.prod(context.grid)
     return (Wave(context, range(first, min(first + size, count))) for first in range(0, count, size))
 

@@ -163,10 +163,18 @@ class Banks:
         _check_alignment(addresses, size_bytes)
         offsets, last = addresses - self._base, self._size_bytes - size_bytes
         if int(np.maximum.reduce(offsets)) > last:
-            extent = f"{self._size_bytes} bytes from {self._base:#x}"
-            raise _refuse(offsets > last, addresses, lambda _: f"is outside {self._what} ({extent})")
+            raise _refuse(offsets > last, addresses, lambda _: f"is outside {self}")
         index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(banks, self.stride_bytes // size_bytes)
         return Piece(slice(None), self.data.view(CELL_TYPES[size_bytes]), index, self)
 
+    def holds(self, address: int, size_bytes: int) -> bool:
+        return 0 <= address - self._base <= self._size_bytes - size_bytes
+
+    def offset_of(self, bank: int, address: int) -> int:
+        return bank * self.stride_bytes + address - self._base
+
     def describe(self, place: int, size_bytes: int) -> str:
         return f"{self._base + place * size_bytes % self.stride_bytes:#x} in {self._what}"
+
+    def __str__(self) -> str:
+        return f"{self._what} ({self._size_bytes} bytes from {self._base:#x})"

@@ -22,6 +22,7 @@ Reader: TypeAlias = Callable[["Wave"], Any]
 Writer: TypeAlias = Callable[["Wave", Any], None]
 
 U32, U64 = np.uint32, np.uint64
+_WIDEST_LIST = 16  # more registers than this, which only accumulators span, are moved as one array
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
 
 
@@ -40,6 +41,8 @@ def reader(slot: Slot, operand: Operand) -> Reader:
             return words
         return lambda wave: kind.present(_joined(*words(wave)), operand)
     assert isinstance(operand, Reg)
+    if kind is kinds.WORDS and slot.width > _WIDEST_LIST:
+        return _fixed(np.zeros((slot.width, 1, 1), U32)) if operand.is_constant else _block(operand, slot.width)
     if kind is kinds.WORDS:
         parts = [_register(register) for register in _group(operand, slot.width)]
         return lambda wave: [part(wave) for part in parts]
@@ -103,6 +106,11 @@ def _register(register: Reg) -> Reader:
     return lambda wave: wave.registers[file][index, wave.rows]
 
 
+def _block(first: Reg, width: int) -> Reader:
+    registers = slice(first.index, first.index + width)
+    return lambda wave: wave.registers[R][registers, wave.rows]
+
+
 def _joined(low: Array, high: Array | None = None) -> Array:
     if high is None:
         return low
@@ -151,6 +159,8 @@ def _address(slot: Slot, operand: Mem[Reg]) -> Reader:
 
 def writer(slot: Slot, register: Reg) -> Writer:
     """Stores what the meaning function yields for a destination, in the active lanes."""
+    if slot.width > _WIDEST_LIST:
+        return _register_writer(register, slice(register.index, register.index + slot.width))
     parts = [_register_writer(each) for each in _group(register, slot.width)]
     if slot.kind is kinds.PRED:
         return parts[0]
@@ -170,8 +180,8 @@ def writer(slot: Slot, register: Reg) -> Writer:
     return write_words if slot.kind is kinds.WORDS else write_word if slot.width == 1 else write_pair
 
 
-def _register_writer(register: Reg) -> Writer:
-    file, index = register.file, register.index
+def _register_writer(register: Reg, block: slice | None = None) -> Writer:
+    file, index = register.file, block or register.index
 
     def write(wave: Wave, value: Array) -> None:
         values = wave.registers[file]

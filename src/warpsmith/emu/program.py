@@ -23,6 +23,9 @@ from warpsmith.isa import kinds
 from warpsmith.isa.chips import RESERVED_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import decode, words_of
 from warpsmith.isa.control import Scoreboard
+from warpsmith.isa.families.copies import LDGSTS
+from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC, USETMAXREG_DEALLOC
+from warpsmith.isa.timing import Unit
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
 Step: TypeAlias = Callable[["Wave"], None]
+
+_BACKGROUND = (Unit.WARPGROUP, Unit.BULK, Unit.MBARRIER, Unit.UMBARRIER)
 
 
 class _Compiled(NamedTuple):
@@ -46,7 +51,7 @@ class Program:
     """Addresses count instructions. Something illegal is a fault only for a thread that reaches it."""
 
     def __init__(self, code: bytes, chip: Chip, declared_registers: int) -> None:
-        self.chip, self._declared_registers = chip, declared_registers
+        self.chip, self.declared_registers = chip, declared_registers
         self._words = words_of(code)
         compiled = [_compile(word, chip) for word in self._words]
         self.instructions = [each.instruction for each in compiled]
@@ -54,9 +59,15 @@ class Program:
         self.sync_points = frozenset(
             pc for pc, each in enumerate(compiled) if each.effect in (Effect.EXIT, Effect.CONVERGE)
         )
-        self._copy_boards = {
-            each.instruction.ctl.write for each in compiled if each.effect is Effect.COMMIT and each.instruction
-        }
+        code = {pc: each for pc, each in enumerate(self.instructions) if each}
+        ops = {each.variant.op for each in code.values()}
+        self._copy_boards = {each.ctl.write for each in code.values() if each.variant.op.effect is Effect.COMMIT}
+        self._copy_boards |= {each.ctl.read for each in code.values() if each.variant.op.effect is Effect.COMMIT_BULK}
+        self._resizes = not ops.isdisjoint((USETMAXREG_ALLOC, USETMAXREG_DEALLOC))
+        self.products = frozenset(pc for pc, each in code.items() if each.variant.unit is Unit.WARPGROUP)
+        """The addresses of a warpgroup's products."""
+        self.thread_copies = [pc for pc, each in code.items() if each.variant.op is LDGSTS]
+        self.has_background_work = any(each.variant.unit in _BACKGROUND for each in code.values())
         self.steps = [*map(self._in_context, compiled), _refuse("execution runs off the end of the code")]
 
     def text(self, pc: int) -> str:
@@ -68,9 +79,11 @@ class Program:
     def _in_context(self, compiled: _Compiled) -> Step:
         """Adds what depends on the rest of the kernel."""
         instruction, _, registers, step = compiled
-        if registers > max(self._declared_registers - RESERVED_REGISTERS, 0):
+        if self._resizes:
+            step = _within_budget(step, registers)
+        elif registers > max(self.declared_registers - RESERVED_REGISTERS, 0):
             return _refuse(
-                f"R{registers - 1} is beyond the {self._declared_registers} registers declared, "
+                f"R{registers - 1} is beyond the {self.declared_registers} registers declared, "
                 f"of which the top {RESERVED_REGISTERS} are reserved"
             )
         for board in instruction.ctl.wait & self._copy_boards if instruction else ():
@@ -111,7 +124,7 @@ def _plumbing(instruction: Instruction) -> tuple[list[tuple[str, Reader]], list[
     sources: list[tuple[str, Reader]] = [("m", _machine)] if "m" in variant.needs else []
     writers: list[Writer | None] = []
     for slot, operand in zip(variant.slots, instruction.operands, strict=True):
-        if slot.name in spans:
+        if slot.name in spans and slot.kind is not kinds.WORDS:
             predicates = [each for each, _ in spans[slot.name]]
             if slot.writes:
                 writers.append(file_writer(predicates))
@@ -174,6 +187,14 @@ def _uniform(step: Step, needs_whole_warp: bool) -> Step:
         step(wave)
 
     return uniform
+
+
+def _within_budget(step: Step, registers: int) -> Step:
+    def within_budget(wave: Wave) -> None:
+        wave.warpgroups.require(registers)
+        step(wave)
+
+    return within_budget if registers else step
 
 
 def _after_copies(step: Step, board: Scoreboard) -> Step:

@@ -1,11 +1,11 @@
 """Places where lanes wait for one another: within a warp to reconverge, and within a block at a barrier."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from warpsmith.emu.lanes import ranges, unpack
+from warpsmith.emu.lanes import EVERY_LANE, WARPGROUP_WARPS, ranges, unpack
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
@@ -13,6 +13,9 @@ _PATIENCE = 64  # yields
 
 
 class Rendezvous(ABC):
+    repeats = False
+    """Whether lanes go on with the instruction at which they waited, and not with the next."""
+
     def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
         """`alive` is the wave's own array, which changes as lanes exit."""
         self.name, self._alive, self._warps_per_block = name, alive, warps_per_block
@@ -42,8 +45,8 @@ class Rendezvous(ABC):
         """Lets through the warps that may pass, and says which they are."""
 
     @abstractmethod
-    def awaited(self, warp: int) -> str:
-        """What the lanes of this warp are waiting for."""
+    def story(self, warp: int) -> str:
+        """Where the lanes of this warp are waiting, and for what."""
 
 
 class Reconvergence(Rendezvous):
@@ -73,9 +76,9 @@ class Reconvergence(Rendezvous):
         self.members[free] = 0
         return free
 
-    def awaited(self, warp: int) -> str:
+    def story(self, warp: int) -> str:
         first = warp % self._warps_per_block * WARP_SIZE
-        return f"threads {ranges(first + np.flatnonzero(unpack(self._missing()[warp : warp + 1])))}"
+        return f"at {self.name} for threads {ranges(first + np.flatnonzero(unpack(self._missing()[warp : warp + 1])))}"
 
 
 class BlockBarrier(Rendezvous):
@@ -112,9 +115,84 @@ class BlockBarrier(Rendezvous):
         free: Array = (here & (place <= admitted[:, None])).ravel()
         return free
 
-    def awaited(self, warp: int) -> str:
+    def story(self, warp: int) -> str:
         block = warp // self._warps_per_block
         if self._wanted[block]:
             arrivals = self._census()[0][block].sum() + self._passed[block]
-            return f"{self._wanted[block] * WARP_SIZE} threads, of which {arrivals * WARP_SIZE} have arrived"
-        return f"threads {ranges(np.flatnonzero(unpack(self._by_block(self._alive & ~self._arrived)[block])))}"
+            wanted = self._wanted[block] * WARP_SIZE
+            return f"at {self.name} for {wanted} threads, of which {arrivals * WARP_SIZE} have arrived"
+        missing = np.flatnonzero(unpack(self._by_block(self._alive & ~self._arrived)[block]))
+        return f"at {self.name} for threads {ranges(missing)}"
+
+
+class ClusterBarrier(Rendezvous):
+    """Warps arrive at it, and later wait for every live warp of their cluster to have arrived as often."""
+
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        super().__init__(name, alive, warps_per_block)
+        self.blocks = 1
+        self.arrivals = np.zeros(len(alive), np.int64)
+
+    def phases(self, masks: Array) -> list[tuple[tuple[str, int], Array]]:
+        """The warps of these lanes, with a key for their phase. None is more than one phase ahead of another."""
+        parts = [((self.name, parity), (masks != 0) & (self.arrivals % 2 == parity)) for parity in (0, 1)]
+        return [(key, warps) for key, warps in parts if warps.any()]
+
+    def _counts(self) -> Array:
+        """For each cluster, the arrivals of each warp. One that has exited is never late."""
+        counts = np.where(self._alive, self.arrivals, np.iinfo(np.int64).max)
+        return counts.reshape(-1, self.blocks * self._warps_per_block)
+
+    def _open(self) -> Array:
+        counts = self._counts()
+        free: Array = (counts == counts.min(axis=1, keepdims=True)).ravel() & (self._arrived != 0)
+        return free
+
+    def story(self, warp: int) -> str:
+        late = self._counts()[warp // (self.blocks * self._warps_per_block)] < self.arrivals[warp]
+        ranks = late.reshape(self.blocks, -1)
+        who = (f"warps {ranges(np.flatnonzero(each))} of rank {rank}" for rank, each in enumerate(ranks) if each.any())
+        return f"at {self.name} for {' and '.join(who)}"
+
+
+class Warpgroup(Rendezvous):
+    """The four warps of a warpgroup start a product together."""
+
+    repeats = True
+
+    def _open(self) -> Array:
+        free = np.zeros(len(self._alive), bool)
+        for masks in self.waiting.values():
+            free |= (masks == EVERY_LANE).reshape(-1, WARPGROUP_WARPS).all(axis=1).repeat(WARPGROUP_WARPS)
+        return free
+
+    def story(self, warp: int) -> str:
+        first = warp % self._warps_per_block // WARPGROUP_WARPS * WARPGROUP_WARPS * WARP_SIZE
+        return f"at a product for the rest of threads {first}-{first + WARPGROUP_WARPS * WARP_SIZE - 1}"
+
+
+class Sleep(Rendezvous):
+    """Warps whose attempt has failed, and which try again when they are woken. That saves their spinning."""
+
+    repeats = True
+
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        super().__init__(name, alive, warps_per_block)
+        self.stories: dict[int, Callable[[], str]] = {}
+        self._woken: list[int] = []
+
+    @property
+    def has_woken(self) -> bool:
+        return bool(self._woken)
+
+    def wake(self, warps: Iterable[int]) -> None:
+        self._woken += warps
+
+    def _open(self) -> Array:
+        free = np.zeros(len(self._alive), bool)
+        free[self._woken] = True
+        self._woken.clear()
+        return free
+
+    def story(self, warp: int) -> str:
+        return self.stories[warp]()

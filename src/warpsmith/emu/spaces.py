@@ -13,6 +13,10 @@ WINDOWS = {Space.SHARED: 0xF0 << 32, Space.LOCAL: 0xE0 << 32}
 MODULE_DATA = 0x80 << 32
 USER_BANK, USER_CONSTANTS = 3, 0x70 << 32
 """The bank of `__constant__` variables, and its generic address."""
+PARAMETERS = 0x60 << 32
+"""The generic address of constant bank 0."""
+RANK_SHIFT, OFFSET_MASK = 24, (1 << 24) - 1
+"""A shared address is the rank of a block in its cluster, above an offset."""
 STACK_TOP = 0xFFFDC0
 _LEAST_STACK_BYTES = 1024  # what the driver gives, and all that a recursive kernel can count on
 _MOST_STACK_BYTES = 512 << 10  # a kernel that declares more does not know what it needs
@@ -26,13 +30,13 @@ def stack_bytes(image: KernelImage) -> int:
 def in_space(space: Space, address: Array) -> Array:
     if space is Space.GLOBAL:
         return ~(in_space(Space.SHARED, address) | in_space(Space.LOCAL, address))
-    inside: Array = address >> 32 == WINDOWS[space] >> 32
+    inside: Array = address >> 32 == WINDOWS[Space.SHARED if space is Space.CLUSTER else space] >> 32
     return inside
 
 
 def split(address: Array, active: Array) -> Iterator[tuple[Space, Array, Array]]:
     """Each space that active lanes reach through generic addresses, those lanes, and the addresses there."""
-    for space in (Space.GLOBAL, *WINDOWS):
+    for space in (Space.GLOBAL, Space.CLUSTER, Space.LOCAL):
         lanes = active & in_space(space, address)
         if lanes.any():
             yield space, lanes, address if space is Space.GLOBAL else address.astype(np.uint32)

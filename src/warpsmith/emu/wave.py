@@ -1,5 +1,6 @@
 """Some whole blocks of a launch, with their registers and shared memory, stepped together."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import NoReturn
@@ -7,13 +8,18 @@ from typing import NoReturn
 import numpy as np
 
 from warpsmith.emu import spaces, transfer
+from warpsmith.emu.bulk import BulkCopies
+from warpsmith.emu.mbarriers import Mbarriers
+from warpsmith.emu.warpgroups import Warpgroups
+from warpsmith.isa.machine import Combine, Fence
+from warpsmith.isa.instruction import Instruction
 from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
 from warpsmith.emu.flow import Flow
-from warpsmith.emu.grid import BLOCK_AXES, CLOCKS, coordinates
-from warpsmith.emu.hooks import Access, Monitor, Verb
+from warpsmith.emu.grid import BLOCK_AXES, CLOCKS
+from warpsmith.emu.hooks import Access, Monitor, Verb, space_name
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
-from warpsmith.emu.program import Step
+from warpsmith.emu.program import Program, Step
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.kinds import Array
@@ -39,11 +45,30 @@ class Wave(Flow):
         self._copies = Copies(warps)
         self._constants: dict[tuple[int, int, int], Sequence[Array]] = {}
         self.monitors = [tool(self) for tool in context.tools]
-        self.steps = _monitored(context.program.steps, self.monitors) if self.monitors else context.program.steps
+        self.steps = _steps(context.program, self.monitors)
 
     @property
     def chip(self) -> Chip:
         return self.context.program.chip
+
+    @property
+    def instruction(self) -> Instruction:
+        instruction = self.context.program.instructions[self.pc]
+        assert instruction is not None
+        return instruction
+
+    # These parts must not keep the wave, whose memory would then outlast it.
+    @cached_property
+    def mbarriers(self) -> Mbarriers:
+        return Mbarriers(weakref.proxy(self))
+
+    @cached_property
+    def bulk(self) -> BulkCopies:
+        return BulkCopies(weakref.proxy(self))
+
+    @cached_property
+    def warpgroups(self) -> Warpgroups:
+        return Warpgroups(weakref.proxy(self))
 
     @cached_property
     def _local(self) -> Banks:
@@ -55,10 +80,16 @@ class Wave(Flow):
             return np.full((1, 1), spaces.STACK_TOP - self.context.stack_bytes, np.uint32)
         if register in CLOCKS:
             return self.executed()[:, None].astype(np.uint32)
+        if register is Special.CgaCtaId:
+            return self._ranks.astype(np.uint32)
         if register in BLOCK_AXES:
             blocks = self.blocks.start + self.warps[:, None] // self.warps_per_block
-            return np.asarray(coordinates(blocks, self.context.grid)[BLOCK_AXES[register]], np.uint32)
+            return np.asarray(self.context.clusters.block_id(blocks)[BLOCK_AXES[register]], np.uint32)
         return self.layout.specials[register].take(self.warps % self.warps_per_block, axis=0)
+
+    @property
+    def _ranks(self) -> Array:
+        return self.warps[:, None] // self.warps_per_block % self.context.clusters.size
 
     def constant(self, bank: int, offset: int, size_bytes: int) -> Sequence[Array]:
         key = bank, offset, size_bytes
@@ -80,7 +111,8 @@ class Wave(Flow):
             self._blame(error, self.mask, f"a {size_bytes}-byte constant load")
 
     def in_space(self, space: Space, address: Array) -> Array:
-        return spaces.in_space(space, address)
+        inside = spaces.in_space(space, address)
+        return inside & (address.astype(np.uint32) >> spaces.RANK_SHIFT == self._ranks) if space is Space.SHARED else inside
 
     def _in_each_space(
         self, address: Array, access: Callable[[Space, Array], Sequence[Array] | None]
@@ -119,7 +151,7 @@ class Wave(Flow):
         space: Space,
         address: Array,
         operands: Sequence[Sequence[Array]],
-        combine: Callable[[Array, Array], Array],
+        combine: Combine,
     ) -> Sequence[Array]:
         if space is Space.GENERIC:
             return self._in_each_space(address, lambda space, own: self.atomic(space, own, operands, combine))
@@ -150,11 +182,21 @@ class Wave(Flow):
         self._copies.start(store)
 
     def commit_async(self) -> None:
-        instruction = self.context.program.instructions[self.pc]
-        assert instruction is not None
-        self._copies.commit(self.active_masks() != 0, instruction.ctl.write)
+        self._copies.commit(self.active_masks() != 0, self.instruction.ctl.write)
 
     def await_async(self, scoreboard: Scoreboard, pending: int) -> None:
+        self._land(scoreboard, pending)
+        for monitor in self.monitors:
+            monitor.awaited(self, scoreboard, pending)
+
+    def land_copies(self) -> None:
+        self._land(None, 0)
+
+    def fence(self, kind: Fence) -> None:
+        for monitor in self.monitors:
+            monitor.fenced(self, kind)
+
+    def _land(self, scoreboard: Scoreboard | None, pending: int) -> None:
         for store in self._copies.land(self.active_masks() != 0, scoreboard, pending):
             for monitor in self.monitors:
                 monitor.landed(self, store)
@@ -198,19 +240,60 @@ class Wave(Flow):
             if space is Space.LOCAL:
                 return [self._local.locate(addresses, size_bytes, self._threads(mask))]
             blocks = self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
+            if self.context.clusters.size > 1:
+                blocks, addresses = self._owners(space, blocks, addresses), addresses & spaces.OFFSET_MASK
             return [self.shared.locate(addresses, size_bytes, blocks)]
         except BadAccess as error:
-            self._blame(error, mask, f"a {size_bytes}-byte {space.name.lower()} {verb.value}")
+            self._blame(error, mask, f"a {size_bytes}-byte {space_name(space)} {verb.value}")
+
+    def _owners(self, space: Space, blocks: Array | int, addresses: Array) -> Array:
+        """The blocks whose shared memory these addresses name. An access to a block's own may leave out its rank."""
+        size, ranks = self.context.clusters.size, (addresses >> spaces.RANK_SHIFT).astype(np.int64)
+        owners: Array = blocks - blocks % size + ranks
+        if space is Space.SHARED:
+            flaws, owners = {"belongs to another block": (owners != blocks) & (ranks != 0)}, owners * 0 + blocks
+        elif (ranks >= size).any():
+            flaws = {f"names a rank beyond the cluster's {size} blocks": ranks >= size}
+        else:
+            flaws = {"is in a block that has exited": ~self._alive.reshape(len(self.blocks), -1).any(axis=1)[owners]}
+        for flaw, bad in flaws.items():
+            if bad.any():
+                raise BadAccess(int(bad.argmax()), f"at {addresses[bad.argmax()]:#x} {flaw}")
+        return owners
+
+    def shared_offset(self, thread: int, space: Space, address: int, size_bytes: int, what: str, alignment: int = 0) -> int:
+        """Where in `shared` one thread's range of bytes starts."""
+        block, offset, flaw = self.block_of(thread), address, ""
+        if self.context.clusters.size > 1:
+            offset &= spaces.OFFSET_MASK
+            if address >> spaces.RANK_SHIFT != block % self.context.clusters.size:
+                try:
+                    block = int(self._owners(space, block, np.array([address]))[0])
+                except BadAccess as error:
+                    raise self.fault_at(self.pc, thread, f"{what} {error}") from None
+        if offset % (alignment or size_bytes):
+            flaw = f"is not aligned to {alignment or size_bytes} bytes"
+        elif not self.shared.holds(offset, size_bytes):
+            flaw = f"is outside {self.shared}"
+        if flaw:
+            raise self.fault_at(self.pc, thread, f"{what} at {address:#x} {flaw}")
+        return self.shared.offset_of(block, offset)
 
     def _blame(self, error: BadAccess, mask: Array | None, access: str) -> NoReturn:
         raise self.fault_at(self.pc, int(self._threads(mask)[error.position]), f"{access} {error}") from None
 
 
-def _monitored(steps: Sequence[Step], monitors: Sequence[Monitor]) -> list[Step]:
+def _steps(program: Program, monitors: Sequence[Monitor]) -> list[Step]:
     def run_current(wave: Wave) -> None:
-        steps[wave.pc](wave)
+        program.steps[wave.pc](wave)
+
+    def in_warpgroups(step: Step) -> Step:
+        return lambda wave: step(wave) if wave.gather_warpgroups() else None
 
     step: Step = run_current
     for monitor in monitors:
         step = monitor.around(step)
-    return [step] * len(steps)
+    steps = [step] * len(program.steps) if monitors else program.steps.copy()
+    for pc in program.products:
+        steps[pc] = in_warpgroups(steps[pc])
+    return steps

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NoReturn, Protocol
+from enum import Enum, auto
+from typing import NoReturn, Protocol, TypeAlias
 
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.control import Scoreboard
@@ -11,11 +12,90 @@ from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Reg, Special, Target
 
 
+Combine: TypeAlias = Callable[[Array, Array], Array]
+"""The new contents of some cells, from the old and an operand."""
+
+
+class Fence(Enum):
+    RELEASE = auto()
+    """What the thread follows becomes visible to other blocks."""
+    ACQUIRE = auto()
+    """Its later loads see what other blocks have released."""
+    PROXY = auto()
+    """What it follows becomes visible to bulk copies and to a warpgroup's products."""
+
+
+class Mbarriers(Protocol):
+    """Barriers in shared memory. A state is the 64 bits that the hardware keeps for one."""
+
+    def initialise(self, address: Array, state: Array) -> Array:
+        """Returns the state before."""
+
+    def invalidate(self, address: Array) -> None: ...
+
+    def arrive(self, address: Array, arrivals: Array, expected_bytes: Array, drops: bool, reaches_peers: bool) -> Array:
+        """Returns the state before. Whoever `drops` is not expected in later phases."""
+
+    def test(self, address: Array, parity: Array) -> Array:
+        """Whether the phase of this parity has completed. A warp may be suspended until it has."""
+
+
+class BulkCopies(Protocol):
+    """Copies made once for a warp. Those to shared memory complete on an mbarrier, and the others in groups.
+
+    `receivers` is a bit mask of the cluster's blocks, each of which gets the data at the same offsets.
+    """
+
+    def load_tile(
+        self, tensor_map: Array, corner: Sequence[Array], to: Array, barrier: Array, receivers: Array | None
+    ) -> None: ...
+
+    def store_tile(self, tensor_map: Array, corner: Sequence[Array], source: Array, operation: str) -> None:
+        """With an `operation`, it combines the tile with the tensor."""
+
+    def load(self, to: Array, barrier: Array, source: Array, size_bytes: Array, receivers: Array | None) -> None: ...
+
+    def store(self, to: Array, source: Array, size_bytes: Array, combine: Combine | None) -> None: ...
+
+    def send(self, to: Array, barrier: Array, source: Array, size_bytes: Array, combine: Combine | None) -> None:
+        """From the block's shared memory to the cluster's."""
+
+    def store_remotely(self, to: Array, barrier: Array, words: Sequence[Array], combine: Combine | None) -> None:
+        """From each lane's registers to the cluster's shared memory."""
+
+    def commit(self) -> None:
+        """Closes a group of stores, counted on the instruction's read scoreboard."""
+
+
+class Warpgroups(Protocol):
+    """A product runs in whole warpgroups, which are each four rows of the lanes."""
+
+    def read(self, addresses: Array, warps: Array) -> Array:
+        """16 bytes from each shared address, a row for each warpgroup. `warps` says which of the four needs each."""
+
+    def start(self, closes: bool) -> None:
+        """The instruction's registers are busy until its group has been awaited."""
+
+    def wait(self, pending: int) -> None: ...
+
+    def resize(self, registers: Array, is_raised: bool) -> Array:
+        """Takes each thread's registers from the block's pool, or gives them back. Returns whether it could."""
+
+
 class Machine(Protocol):
     """Some warps, all at one instruction. Every method acts for the `active` lanes alone."""
 
     @property
     def chip(self) -> Chip: ...
+
+    @property
+    def mbarriers(self) -> Mbarriers: ...
+
+    @property
+    def bulk(self) -> BulkCopies: ...
+
+    @property
+    def warpgroups(self) -> Warpgroups: ...
 
     @property
     def active(self) -> Array:
@@ -46,7 +126,7 @@ class Machine(Protocol):
         space: Space,
         address: Array,
         operands: Sequence[Sequence[Array]],
-        combine: Callable[[Array, Array], Array],
+        combine: Combine,
     ) -> Sequence[Array]:
         """Replaces each lane's cell with `combine(old, operand)`, a lane at a time. Returns the old words.
 
@@ -67,7 +147,15 @@ class Machine(Protocol):
     def await_async(self, scoreboard: Scoreboard, pending: int) -> None:
         """Lands all but the newest `pending` groups counted on `scoreboard`."""
 
+    def land_copies(self) -> None:
+        """Lands all that `copy_async` has started, in groups or not."""
+
+    def fence(self, kind: Fence) -> None: ...
+
     def branch(self, taken: Array, target: Target) -> None: ...
+
+    def branch_together(self, taken: Array, target: Target, unanimous: bool) -> None:
+        """All of a warp's lanes that are here go, whatever their guard, if it is `taken` in any or in all."""
 
     def address_of(self, target: Target) -> int:
         """In bytes. The kernel starts at 0."""
@@ -99,6 +187,9 @@ class Machine(Protocol):
 
     def block_barrier(self, number: int, threads: int, wait: bool) -> None:
         """Arrives at a barrier of `threads` threads, or of the whole block if that is 0."""
+
+    def cluster_barrier(self, wait: bool) -> None:
+        """Arrives at the cluster's barrier, or waits for all its warps to have done so."""
 
     def cast_votes(self, ayes: Array, unanimous: bool) -> None:
         """Votes, which are counted when these threads next pass a block's barrier."""

@@ -32,6 +32,8 @@ class Space(Enum):
     LOCAL = auto()
     GENERIC = auto()
     """Any of the three, as the address decides."""
+    CLUSTER = auto()
+    """The shared memory of the cluster's block whose rank is the address's top byte. No entry declares it."""
 
 
 class Effect(Enum):
@@ -208,9 +210,13 @@ class Variant:
         return partial(self.op.run, **{name: setting for name, setting in self.mods.items() if name in self.needs})
 
     def signs(self, operands: Sequence[object]) -> dict[str, str]:
-        """More keywords for `meaning`: one that names `a_sign` is told the sign that has been applied to `a`."""
-        named = ((f"{slot.name}_sign", each) for slot, each in zip(self.slots, operands, strict=True))
-        return {name: sign for name, each in named if name in self.needs and (sign := getattr(each, "sign", ""))}
+        """More keywords for `meaning`: one that names `a_sign` or `a_selector` is told that of the operand `a`."""
+        named = (
+            (f"{slot.name}_{word}", getattr(each, attribute, ""))
+            for slot, each in zip(self.slots, operands, strict=True)
+            for word, attribute in (("sign", "sign"), ("selector", "halves"))
+        )
+        return {name: text for name, text in named if text and name in self.needs}
 
     def but(self, **changes: Setting) -> Variant:
         return self.op(**{**self.mods, **changes})

@@ -32,7 +32,7 @@ def _is_strong(instruction: Instruction) -> bool:
 def _load_of(instruction: Instruction) -> tuple[object, Mem[Reg]] | None:
     op = instruction.variant.op
     address = next((each for each in instruction.operands if isinstance(each, Mem)), None)
-    return (op, address) if address and op.loads and not op.stores else None
+    return (op, address) if address and op.loads and not op.stores and op.effect is not Effect.FENCE else None
 
 
 def _loops(instructions: Sequence[Instruction | None]) -> Iterator[list[Instruction]]:

@@ -10,13 +10,14 @@ import numpy as np
 
 from warpsmith.isa.kinds import Array
 
-THREAD_BITS = 10
-"""A thread's number in the launch is its block's, followed by so many bits for its place there."""
+THREAD_BITS, LANE_BITS = 12, 5
+"""A thread's number in the launch is its block's, followed by so many bits for its place there, the last its lane's."""
 TABLE_BITS = 19
 """A table remembers 2**19 cells. In a larger buffer, cells that far apart displace one another."""
 
 _TAG_SHIFT = 31 + THREAD_BITS
 _PC_BITS = 22
+_PUBLISHERS = 1 << 10  # clusters that far apart count as one
 _LEAST_WEIGHT = 256  # what a touch of few cells costs to keep, in cells
 
 
@@ -134,8 +135,8 @@ class Crowd:
     Most are never followed by anything that could race with them, so they are filed only when that is asked.
     """
 
-    def __init__(self, extent_bytes: int, ignored_bits: int) -> None:
-        self._latest, self._spare, self._ignored_bits = Tables(extent_bytes), Tables(extent_bytes), ignored_bits
+    def __init__(self, extent_bytes: int) -> None:
+        self._latest, self._spare = Tables(extent_bytes), Tables(extent_bytes)
         self._unfiled: deque[Touch] = deque()
         self._unfiled_cells = 0
 
@@ -155,18 +156,18 @@ class Crowd:
 
     def _file(self, touch: Touch) -> None:
         latest, size = self._latest[touch.size_bytes], touch.size_bytes
-        if displaced := latest.overlap(touch, self._ignored_bits):
+        if displaced := latest.overlap(touch, LANE_BITS):
             self._spare[size].put_some(touch, displaced.positions, displaced.stamps, displaced.numbers)
-        if crowded := latest.put(touch, self._ignored_bits):
+        if crowded := latest.put(touch, LANE_BITS):
             self._spare[size].put_some(touch, crowded.positions, touch.stamp(), touch.numbers[crowded.positions])
 
 
 class History:
     """Of one buffer, or of the shared memory of all blocks laid end to end."""
 
-    def __init__(self, extent_bytes: int, ignored_bits: int) -> None:
+    def __init__(self, extent_bytes: int) -> None:
         self.writes = Tables(extent_bytes)
-        self.reads, self.reductions = Crowd(extent_bytes, ignored_bits), Crowd(extent_bytes, ignored_bits)
+        self.reads, self.reductions = Crowd(extent_bytes), Crowd(extent_bytes)
         self.latest_change = 0
         """The time of the last write of any kind, those of flags included."""
 
@@ -177,3 +178,13 @@ class Past:
     def __init__(self) -> None:
         self.now = 0
         self.histories: dict[Hashable, History] = {}
+        self._published: Array | None = None
+
+    def publish(self, cluster: int, clock: Array) -> None:
+        """Other clusters can see what the agents of this one did up to these times."""
+        if self._published is None:
+            self._published = np.zeros((_PUBLISHERS, len(clock)), np.int64)
+        np.maximum(row := self._published[cluster % _PUBLISHERS], clock, out=row)
+
+    def published(self, clusters: Array, columns: Array) -> Array:
+        return np.zeros_like(columns) if self._published is None else self._published[clusters % _PUBLISHERS, columns]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from warpsmith.emu.checks.uses import uses_in
-from warpsmith.emu.hooks import Access, Monitor, Verb
-from warpsmith.emu.memory import Banks, Region
+from warpsmith.emu.checks.uses import Uses, uses_in
+from warpsmith.emu.groups import Groups
+from warpsmith.emu.hooks import Access, Monitor, Queue
+from warpsmith.emu.lanes import members
+from warpsmith.isa.control import Scoreboard
 from warpsmith.emu.program import Step
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.operands import register_of
+from warpsmith.isa.operands import R, register_of
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -40,75 +42,78 @@ class _Marks:
         return self._words.reshape(-1, width or 1).take(rows, axis=0)
 
 
+class _Product(NamedTuple):
+    """The registers that an unfinished product writes and reads."""
+
+    pc: int
+    results: frozenset[int]
+    sources: frozenset[int]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _product(pc: int, uses: Uses) -> _Product:
+    return _Product(pc, frozenset(uses.results), frozenset(each for each in uses.data if each < R.count))
+
+
 class InFlight(Monitor):
     def __init__(self, wave: Wave) -> None:
         self._uses, _ = uses_in(wave.context.program)
-        self._marks: dict[tuple[Region | Banks, Verb], _Marks] = {}
-        self._registers: dict[int, Array] = {}
-        """For each that awaits a result in some warp, a mark for each warp."""
+        self._product_addresses = wave.context.program.products
+        self._marks: _Marks | None = None
+        self._products: Groups[_Product] = Groups()
 
     def started(self, wave: Wave, access: Access) -> None:
-        storage = access.piece.storage
-        self._check(wave, access, Verb.STORE if access.verb is Verb.LOAD else Verb.LOAD)
-        if isinstance(storage, Banks):
-            if (storage, access.verb) not in self._marks:
-                self._marks[storage, access.verb] = _Marks(len(storage.data))
-            self._marks[storage, access.verb].set(access, access.pc + 1)
+        self._marks = self._marks or _Marks(len(wave.shared.data))
+        self._marks.set(access, access.pc + 1)
 
     def landed(self, wave: Wave, access: Access) -> None:
-        if marks := self._marks.get((access.piece.storage, access.verb)):
-            marks.set(access, 0)
+        if self._marks:
+            self._marks.set(access, 0)
 
     def accessed(self, wave: Wave, access: Access) -> None:
-        if self._marks:
-            self._check(wave, access, Verb.STORE)
-            if access.verb is not Verb.LOAD:
-                self._check(wave, access, Verb.LOAD)
-
-    def _check(self, wave: Wave, access: Access, unfinished: Verb) -> None:
-        marks = self._marks.get((access.piece.storage, unfinished))
-        if marks and marks.outstanding and np.count_nonzero(found := marks.under(access)):
+        marks, storage = self._marks, access.piece.storage
+        if marks and marks.outstanding and storage is wave.shared and np.count_nonzero(found := marks.under(access)):
             at = int(found.any(axis=1).argmax())
-            where = access.piece.storage.describe(int(access.piece.places[at]), access.size_bytes)
-            work = "copy" if unfinished is Verb.STORE else "read"
+            where = storage.describe(int(access.piece.places[at]), access.size_bytes)
             raise wave.fault_at(
                 access.pc,
                 int(access.threads[at]),
-                f"{access} at {where} comes before the wait for an asynchronous {work} there",
-                f"the {work} started at",
+                f"{access} at {where} comes before the wait for an asynchronous copy there",
+                "the copy started at",
                 wave.context.place(int(found[at].max()) - 1),
             )
 
-    def promised(self, wave: Wave, registers: Sequence[int], warps: Array) -> None:
-        for register in registers:
-            self._registers[register] = np.where(warps, wave.pc + 1, self._registers.get(register, 0))
+    def promised(self, wave: Wave) -> None:
+        self._products.add(_product(wave.pc, self._uses[wave.pc]), wave.active_warps())
 
-    def delivered(self, wave: Wave, registers: Sequence[int], warps: Array) -> None:
-        for register in self._registers.keys() & registers:
-            self._registers[register][warps] = 0
-            if not np.count_nonzero(self._registers[register]):
-                del self._registers[register]
+    def committed(self, wave: Wave, queue: Queue, board: Scoreboard | None) -> None:
+        if queue is Queue.PRODUCTS:
+            self._products.commit(wave.active_warps(), board)
+
+    def awaited(self, wave: Wave, board: Scoreboard | None, pending: int) -> None:
+        if self._products.entries:
+            self._products.finish(wave.active_warps(), board, pending)
 
     def around(self, step: Step) -> Step:
         def checked(wave: Wave) -> None:
-            if self._registers:
-                self._check_registers(wave)
+            if self._products.entries and (uses := self._uses[wave.pc]) and wave.pc not in products:
+                self._check_registers(wave, uses)
             step(wave)
 
-        return checked
+        products = self._product_addresses
+        return checked if products else step
 
-    def _check_registers(self, wave: Wave) -> None:
-        """Instructions of one unit run in order, so one may accumulate onto the unfinished result of another."""
-        uses, instructions = self._uses[wave.pc], wave.context.program.instructions
-        for register in sorted(self._registers.keys() & uses.registers) if uses else ():
-            marks = self._registers[register] * (wave.present_masks != 0)
-            if mark := int(marks.max()):
-                earlier, this = instructions[mark - 1], instructions[wave.pc]
-                if earlier and this and earlier.variant.unit is not this.variant.unit:
-                    raise wave.fault_at(
-                        wave.pc,
-                        int(marks.argmax()) * WARP_SIZE,
-                        f"{register_of(register)} is used before the wait for its asynchronous result",
-                        "that was started at",
-                        wave.context.place(mark - 1),
-                    )
+    def _check_registers(self, wave: Wave, uses: Uses) -> None:
+        """Products run in order, so only other instructions are checked."""
+        for (pc, results, sources), warps, _, _ in self._products.entries:
+            if results.isdisjoint(uses.registers) and sources.isdisjoint(uses.results):
+                continue
+            masks = wave.active_masks(uses.guard_holds(wave) if uses.guard_holds else None)
+            if guilty := [warp for warp in members(warps).tolist() if masks[warp]]:
+                if clash := results.intersection(uses.registers):
+                    message = f"{register_of(min(clash))} is used before the wait for its asynchronous result"
+                else:
+                    register = register_of(min(sources.intersection(uses.results)))
+                    message = f"{register} is overwritten before the wait for the product that reads it"
+                notes = "that was started at", wave.context.place(pc)
+                raise wave.fault_at(wave.pc, guilty[0] * WARP_SIZE, message, *notes)

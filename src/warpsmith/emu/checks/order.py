@@ -8,64 +8,123 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warpsmith.emu.checks.history import THREAD_BITS
-from warpsmith.emu.lanes import unpack
+from warpsmith.emu.hooks import Access, Queue
+from warpsmith.emu.lanes import WARPGROUP_WARPS, unpack
+from warpsmith.emu.mbarriers import Mbarrier
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
+PLAIN, FENCED = 0, 1
+"""The planes of a clock: what its warp follows, and what of that has been through a proxy fence."""
+SIGNALLED, ACQUIRED = -1, -2
+"""Its last columns, for all other clusters: up to when flags have told of them, and loads may see what they did."""
+_BARRIER_AGENTS = 32  # more mbarriers than this share agents
+
 
 class Order:
-    """Vector clocks for the warps of each block, and a single time for all that a block knows of the others.
+    """Vector clocks within each cluster, and a single time for all that a warp knows of the other clusters.
 
-    `threads` count within the wave and `numbers` within the launch. Where it is inexact, it knows too much.
+    A block's agents are its warps and, in a kernel that has them, what works in the background: each warp's bulk
+    stores, each warpgroup's products, and the copies that complete on each mbarrier. A warp's clock has a column
+    for each agent of its cluster. `threads` count within the wave, and `numbers` name a block of the launch, an agent
+    and a lane. Where it is inexact, it knows too much.
     """
 
     def __init__(self, wave: Wave, now: int) -> None:
-        blocks, self._width = len(wave.blocks), wave.warps_per_block
+        self._width, self._ranks = wave.warps_per_block, wave.context.clusters.size
+        self._first_block = wave.blocks.start
         starts = np.arange(wave.blocks.start, wave.blocks.stop)[:, None] << THREAD_BITS
         self.numbers = (starts + np.arange(self._width * WARP_SIZE)).ravel()
-        self._clocks = np.full((blocks, self._width, self._width), now)
-        """For each warp, the time up to which it follows each warp of its block."""
+        self._has_background = wave.context.program.has_background_work
+        self._first_barrier = 2 * self._width + self._width // WARPGROUP_WARPS
+        self.agents = self._first_barrier + _BARRIER_AGENTS if self._has_background else self._width
+        self._own = self.columns(self.numbers[::WARP_SIZE])
+        self.clocks = np.zeros((wave.warp_count, 1 + self._has_background, self.agents * self._ranks + 2), np.int64)
         self._barriers: dict[Hashable, Array] = {}
+        self._barrier_agents: dict[int, int] = {}
         self._last_met = np.zeros((wave.warp_count, WARP_SIZE), np.int64)
-        self._signalled = np.zeros(blocks, np.int64)
         self.settled = now
-        """Every live warp follows all that its block did up to this time."""
+        """Every live warp follows all that its cluster did up to this time."""
 
-    def release(self, key: Hashable, warps: Array, now: int) -> None:
-        arriving = warps.reshape(-1, self._width)
-        known = np.where(arriving, now, (self._clocks * arriving[:, :, None]).max(axis=1))
-        self._barriers[key] = np.maximum(self._barriers.get(key, 0), known)
+    def columns(self, numbers: Array) -> Array:
+        agents = numbers % 2**THREAD_BITS // WARP_SIZE
+        return agents if self._ranks == 1 else agents * self._ranks + (numbers >> THREAD_BITS) % self._ranks
 
-    def acquire(self, wave: Wave, key: Hashable, warps: Array) -> None:
+    def doers(self, access: Access) -> Array:
+        """The number of whoever touches each cell."""
+        if access.by is None:
+            return self.numbers.take(access.threads)
+        if isinstance(access.by, Mbarrier):
+            return np.full(len(access.threads), self.barrier_number(access.by))
+        return self.queue_numbers(access.by).take(access.threads // WARP_SIZE)
+
+    def queue_numbers(self, queue: Queue) -> Array:
+        """For each warp of the wave."""
+        blocks, warps = np.divmod(np.arange(len(self._own)), self._width)
+        agents = self._width + (warps if queue is Queue.STORES else self._width + warps // WARPGROUP_WARPS)
+        numbers: Array = (blocks + self._first_block << THREAD_BITS) + agents * WARP_SIZE
+        return numbers
+
+    def barrier_number(self, barrier: Mbarrier) -> int:
+        agent = self._barrier_agents.setdefault(barrier.address, len(self._barrier_agents) % _BARRIER_AGENTS)
+        return (self._first_block + barrier.block << THREAD_BITS) + (self._first_barrier + agent) * WARP_SIZE
+
+    def is_background(self, numbers: Array) -> Array:
+        return numbers % 2**THREAD_BITS >= self._width * WARP_SIZE
+
+    def current(self, warps: Array | int, now: int) -> Array:
+        """The clocks of these warps, each of which follows itself."""
+        self.clocks[warps, PLAIN, self._own[warps]] = now
+        return self.clocks[warps]
+
+    def release(self, key: Hashable, warps: Array, now: int, blocks: int) -> None:
+        """At a barrier that so many neighbouring blocks share."""
+        arriving, size = warps.nonzero()[0], blocks * self._width
+        if key not in self._barriers:
+            self._barriers[key] = np.zeros_like(self.clocks[::size])
+        groups = arriving // size
+        firsts = np.flatnonzero(np.diff(groups, prepend=-1))
+        known, groups = np.maximum.reduceat(self.current(arriving, now), firsts), groups[firsts]
+        self._barriers[key][groups] = np.maximum(self._barriers[key][groups], known)
+
+    def acquire(self, wave: Wave, key: Hashable, warps: Array, blocks: int) -> None:
         if key in self._barriers:
-            self._learn(wave, self._barriers[key][:, None] * warps.reshape(-1, self._width, 1))
+            leaving = warps.nonzero()[0]
+            self._learn(wave, leaving, self._barriers[key][leaving // (blocks * self._width)])
 
-    def signal(self, wave: Wave, threads: Array, time: int) -> None:
+    def signal(self, wave: Wave, threads: Array, time: int, is_global: bool) -> None:
         """These threads read a flag that was set at `time` or before, and so may follow anything up to then."""
-        times = np.zeros(wave.warp_count, np.int64)
-        times[threads // WARP_SIZE] = time
-        np.maximum(self._signalled, times.reshape(-1, self._width).max(axis=1), out=self._signalled)
-        self._learn(wave, times.reshape(-1, self._width, 1))
+        warps, size = np.unique(threads // WARP_SIZE), self._width * self._ranks
+        known = self.clocks.reshape(-1, size, *self.clocks.shape[1:]).max(axis=1)
+        known[:, PLAIN, :size] = time
+        if is_global:
+            known[:, PLAIN, SIGNALLED], known[:, PLAIN, ACQUIRED] = time, 0
+        self._learn(wave, warps, known[warps // size])
 
-    def _learn(self, wave: Wave, times: Array) -> None:
-        np.maximum(self._clocks, times, out=self._clocks)
-        self.settled = int(self._clocks.reshape(-1, self._width)[wave.live_masks != 0].min())
+    def _learn(self, wave: Wave, warps: Array, known: Array) -> None:
+        self.clocks[warps] = np.maximum(self.clocks[warps], known)
+        if not self._has_background and wave.live_masks.any():
+            self.settled = max(self.settled, int(self.clocks[wave.live_masks != 0, PLAIN, :ACQUIRED].min()))
+
+    def fence_proxies(self, warps: Array, now: int) -> None:
+        self.clocks[warps, -1] = self.current(warps, now)[:, PLAIN]
 
     def meet(self, masks: Array, now: int) -> None:
         self._last_met[unpack(masks)] = now
 
-    def unordered_between_blocks(self, threads: Array, times: Array) -> Array:
-        unordered: Array = times > self._signalled[threads // (self._width * WARP_SIZE)]
-        return unordered
+    def are_near(self, threads: Array, others: Array) -> Array:
+        """Whether each pair is in one cluster."""
+        near: Array = (self.numbers[threads] >> THREAD_BITS) // self._ranks == (others >> THREAD_BITS) // self._ranks
+        return near
 
-    def unordered_within_block(self, wave: Wave, threads: Array, others: Array, times: Array) -> Array:
-        """Lanes of a warp follow one another for as long as they run together."""
-        warps, lanes = threads // WARP_SIZE, others % WARP_SIZE
-        other_warps = others % 2**THREAD_BITS // WARP_SIZE
-        unordered: Array = times > self._clocks.reshape(-1, self._width)[warps, other_warps]
-        apart = (wave.present_masks[warps] >> lanes & 1 == 0) & (times > self._last_met[warps, lanes])
-        unordered &= apart | (other_warps != warps % self._width)
+    def unordered(self, wave: Wave, threads: Array, others: Array, times: Array) -> Array:
+        """Of accesses in their own cluster. Lanes of a warp follow one another for as long as they run together."""
+        warps, lanes, columns = threads // WARP_SIZE, others % WARP_SIZE, self.columns(others)
+        unordered: Array = times > self.clocks[warps, PLAIN, columns]
+        if np.count_nonzero(unordered):
+            apart = (wave.present_masks[warps] >> lanes & 1 == 0) & (times > self._last_met[warps, lanes])
+            unordered &= apart | (columns != self._own[warps])
         return unordered

@@ -1,141 +1,198 @@
-"""Data races: in shared memory between any two threads, and in global memory between blocks."""
+"""Data races in shared and global memory, among threads and the copies and products that work in the background."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from warpsmith.emu.checks.flags import flag_accesses
-from warpsmith.emu.checks.history import THREAD_BITS, Crowd, History, Overlap, Past, Tables, Touch
-from warpsmith.emu.checks.order import Order
-from warpsmith.emu.hooks import Access, Monitor, Verb
+from warpsmith.emu.checks.history import LANE_BITS, THREAD_BITS, Crowd, History, Overlap, Past, Tables, Touch
+from warpsmith.emu.checks.order import ACQUIRED, FENCED, PLAIN, SIGNALLED
+from warpsmith.emu.checks.synchronisation import Synchronisation
+from warpsmith.emu.hooks import Access, Queue, Verb
+from warpsmith.emu.mbarriers import Mbarrier
 from warpsmith.emu.memory import Region
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
+from warpsmith.isa.op import Space
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
-_LANE_BITS = 5
+_EVERY = np.ones(1, bool)
 
 
-class _Scope(NamedTuple):
-    """How races are judged in one memory."""
+class _Case(NamedTuple):
+    """An access that is being judged."""
 
+    wave: Wave
+    access: Access
+    touch: Touch
     history: History
     settled: int
-    """No access up to this time can race with a new one."""
-    ignored_bits: int
-    """Of a thread's number: threads that differ only there never race."""
+    """No access up to this time can race with it."""
 
 
-class Races(Monitor):
+class Races(Synchronisation):
     def __init__(self, past: Past, wave: Wave) -> None:
-        self._past, self._order = past, Order(wave, past.now)
+        super().__init__(past, wave)
         self._flags = flag_accesses(wave.context.program)
-        self._several_blocks = math.prod(wave.context.grid) > 1
-        self._has_shared = wave.context.shared_bytes > 0
-
-    def released(self, wave: Wave, key: Hashable, warps: Array) -> None:
-        self._order.release(key, warps, self._past.now)
-
-    def acquired(self, wave: Wave, key: Hashable, warps: Array) -> None:
-        self._order.acquire(wave, key, warps)
-
-    def met(self, wave: Wave, masks: Array) -> None:
-        if self._has_shared:
-            self._order.meet(masks, self._past.now)
+        self._several_clusters = math.prod(wave.context.grid) > wave.context.clusters.size
+        # Compiled code often counts on a line not being in its cache yet. The builder's fence always clears the cache.
+        self._sees_others = ACQUIRED if wave.context.origins else SIGNALLED
 
     def started(self, wave: Wave, access: Access) -> None:
-        """It must follow those of the other kind now, and counts as an access when it lands."""
-        if access.verb is Verb.LOAD:
-            self.accessed(wave, access)
-        elif access.verb is Verb.STORE and (scope := self._scope(wave, access)):
-            self._refuse_readers(wave, access, self._touch(wave, access), scope)
+        """It must follow the loads now, and counts as an access when it lands."""
+        if case := self._case(wave, access):
+            self._refuse_readers(case)
 
     def landed(self, wave: Wave, access: Access) -> None:
         self.accessed(wave, access)
 
     def accessed(self, wave: Wave, access: Access) -> None:
-        scope = self._scope(wave, access)
-        if scope is None:
+        self.past.now += 1
+        case = self._case(wave, access)
+        if case is None:
             return
-        self._past.now += 1
+        is_global = access.space is Space.GLOBAL
         if access.verb is not Verb.LOAD:
-            scope.history.latest_change = self._past.now
-        if access.pc in self._flags:
-            if access.verb is not Verb.STORE and scope.history.latest_change:
-                self._order.signal(wave, access.threads, scope.history.latest_change)
-        elif self._several_blocks or not scope.ignored_bits:
-            check = {Verb.LOAD: self._load, Verb.STORE: self._store, Verb.ATOMIC: self._reduce}[access.verb]
-            check(wave, access, self._touch(wave, access), scope)
-
-    def _scope(self, wave: Wave, access: Access) -> _Scope | None:
-        storage, histories = access.piece.storage, self._past.histories
-        is_global = isinstance(storage, Region)
-        if not (storage.data.flags.writeable if is_global else storage is wave.shared):
-            return None
-        key = storage if is_global else access.space
-        if key not in histories:
-            histories[key] = History(len(storage.data), THREAD_BITS if is_global else _LANE_BITS)
-        return _Scope(histories[key], 0, THREAD_BITS) if is_global else _Scope(histories[key], self._order.settled, 0)
-
-    def _touch(self, wave: Wave, access: Access) -> Touch:
-        storage, size = access.piece.storage, access.size_bytes
-        if isinstance(storage, Region):
-            first = storage.first_cell(size) - storage.start // 16 * 16 // size
+            case.history.latest_change = self.past.now
+            if is_global:
+                self.announce(wave, access.threads)
+        if isinstance(access.by, Mbarrier):
+            self.count_copy(access.by)
+        if not is_global:
+            self._note_visits(case)
+        if access.by is None and access.pc in self._flags:
+            if access.verb is not Verb.STORE and case.history.latest_change:
+                self.order.signal(wave, access.threads, case.history.latest_change, is_global)
         else:
-            first = wave.blocks.start * storage.stride_bytes // size
+            {Verb.LOAD: self._load, Verb.STORE: self._store, Verb.ATOMIC: self._reduce}[access.verb](case)
+
+    def _case(self, wave: Wave, access: Access) -> _Case | None:
+        storage, histories, size = access.piece.storage, self.past.histories, access.size_bytes
+        if isinstance(storage, Region):
+            if not storage.data.flags.writeable:
+                return None
+            key: object = storage
+            first = storage.first_cell(size) - storage.start // 16 * 16 // size
+            settled = 0 if self._several_clusters else self.order.settled
+        elif storage is wave.shared:
+            key, first, settled = Space.SHARED, wave.blocks.start * storage.stride_bytes // size, self.order.settled
+        else:
+            return None
+        if key not in histories:
+            histories[key] = History(len(storage.data))
         cells = np.add(access.piece.places, first, dtype=np.int64)
-        return Touch(size, cells, self._order.numbers.take(access.threads), self._past.now, access.pc)
+        touch = Touch(size, cells, self.order.doers(access), self.past.now, access.pc)
+        return _Case(wave, access, touch, histories[key], settled)
 
-    def _load(self, wave: Wave, access: Access, touch: Touch, scope: _Scope) -> None:
-        for rivals in self._rivals(wave, access, touch, scope, scope.history.writes, scope.history.reductions):
-            _refuse(wave, access, rivals, ~rivals.agreed, "write")
-        scope.history.reads.add(touch)
+    def _note_visits(self, case: _Case) -> None:
+        """Compiled code may leave its last bulk stores to the hardware, and the builder's waits for them."""
+        wave, access, numbers = case.wave, case.access, case.touch.numbers
+        if access.by is Queue.STORES:
+            if wave.context.origins:
+                self.visit(wave, wave.block_of(int(access.threads[0])), int(numbers[0]))
+        elif access.space is Space.CLUSTER and wave.context.clusters.size > 1:
+            blocks = access.piece.places.astype(np.int64) * access.size_bytes // wave.shared.stride_bytes
+            visiting = blocks != wave.block_of(access.threads)
+            chosen = slice(1 if access.by else None)
+            for block, number in set(zip(blocks[visiting][chosen].tolist(), numbers[visiting][chosen].tolist(), strict=True)):
+                self.visit(wave, block, number)
 
-    def _reduce(self, wave: Wave, access: Access, touch: Touch, scope: _Scope) -> None:
-        for deed, earlier in (("write", scope.history.writes), ("read", scope.history.reads)):
-            for rivals in self._rivals(wave, access, touch, scope, earlier):
-                _refuse(wave, access, rivals, np.ones(1, bool), deed)
-        scope.history.reductions.add(touch)
+    def _load(self, case: _Case) -> None:
+        history = case.history
+        for rivals in self._rivals(case, history.writes, history.reductions):
+            self._refuse(case, rivals, ~rivals.agreed, "write")
+        history.reads.add(case.touch)
 
-    def _store(self, wave: Wave, access: Access, touch: Touch, scope: _Scope) -> None:
+    def _reduce(self, case: _Case) -> None:
+        for deed, earlier in (("write", case.history.writes), ("read", case.history.reads)):
+            for rivals in self._rivals(case, earlier):
+                self._refuse(case, rivals, _EVERY, deed)
+        case.history.reductions.add(case.touch)
+
+    def _store(self, case: _Case) -> None:
         """One that changes nothing does no harm, whatever the order."""
-        history, agreed = scope.history, []
-        for rivals in self._rivals(wave, access, touch, scope, history.writes, history.reductions):
-            _refuse(wave, access, rivals, _changes(access, rivals), "write")
+        _, access, touch, history, _ = case
+        agreed = []
+        for rivals in self._rivals(case, history.writes, history.reductions):
+            self._refuse(case, rivals, _changes(access, rivals), "write")
             agreed.append(rivals.positions)
-        self._refuse_readers(wave, access, touch, scope)
+        self._refuse_readers(case)
         table = history.writes[touch.size_bytes]
-        if rivals_now := table.put(touch, scope.ignored_bits):
+        if rivals_now := table.put(touch, 0):
             positions, numbers, _ = rivals_now
             assert access.values is not None
             theirs = access.values[np.searchsorted(touch.numbers, numbers)]
-            _refuse(wave, access, rivals_now, _differ(access.values[positions], theirs), "write")
-            agreed.append(positions[(numbers ^ touch.numbers[positions]) >> _LANE_BITS != 0])
-        for positions in agreed:
+            self._refuse(case, rivals_now, _differ(access.values[positions], theirs), "write")
+            agreed.append(positions[(numbers ^ touch.numbers[positions]) >> LANE_BITS != 0])
+        for positions in agreed if access.by is None else ():
             table.put_some(touch, positions, touch.stamp(agreed=True), touch.numbers[positions])
 
-    def _refuse_readers(self, wave: Wave, store: Access, touch: Touch, scope: _Scope) -> None:
-        for rivals in self._rivals(wave, store, touch, scope, scope.history.reads):
-            _refuse(wave, store, rivals, _changes(store, rivals), "read")
+    def _refuse_readers(self, store: _Case) -> None:
+        for rivals in self._rivals(store, store.history.reads):
+            self._refuse(store, rivals, _changes(store.access, rivals), "read")
 
-    def _rivals(
-        self, wave: Wave, access: Access, touch: Touch, scope: _Scope, *earlier: Tables | Crowd
-    ) -> Iterator[Overlap]:
+    def _rivals(self, case: _Case, *earlier: Tables | Crowd) -> Iterator[Overlap]:
         """The earlier touches of the same bytes that this one is not known to follow."""
-        for table in [table for each in earlier for table in each.since(scope.settled)]:
-            if overlap := table.overlap(touch, scope.ignored_bits):
-                threads = access.threads[overlap.positions]
-                if scope.ignored_bits:
-                    unordered = self._order.unordered_between_blocks(threads, overlap.times)
-                else:
-                    unordered = self._order.unordered_within_block(wave, threads, overlap.numbers, overlap.times)
-                if np.count_nonzero(unordered):
-                    yield overlap.only(unordered)
+        for each in earlier:
+            for table in list(each.since(case.settled)):
+                if overlap := table.overlap(case.touch, 0):
+                    unordered = self._unordered(case, overlap)
+                    if np.count_nonzero(unordered):
+                        yield overlap.only(unordered)
+                    if each is not case.history.reads:
+                        self._require_fences(case, overlap.only(~unordered), each is case.history.writes)
+
+    def _unordered(self, case: _Case, overlap: Overlap) -> Array:
+        order, threads = self.order, case.access.threads[overlap.positions]
+        unordered = order.unordered(case.wave, threads, overlap.numbers, overlap.times)
+        if case.access.space is not Space.GLOBAL:
+            return unordered
+        unheard_of = overlap.times > order.clocks[threads // WARP_SIZE, PLAIN, SIGNALLED]
+        return np.where(order.are_near(threads, overlap.numbers), unordered, unheard_of)
+
+    def _require_fences(self, case: _Case, writes: Overlap, are_stores: bool) -> None:
+        """These come before the access, but may not be visible to it."""
+        wave, access, order = case.wave, case.access, self.order
+        in_background = access.by is not None and access.verb is Verb.LOAD
+        if not (in_background or (access.space is Space.GLOBAL and self._several_clusters)):
+            return
+        threads, columns, times = access.threads[writes.positions], order.columns(writes.numbers), writes.times
+        warps, near = threads // WARP_SIZE, order.are_near(threads, writes.numbers)
+        ordinary = ~order.is_background(writes.numbers)
+        if in_background and (unfenced := near & ordinary & (times > order.clocks[warps, FENCED, columns])).any():
+            unfenced &= ~np.isin(writes.pcs, wave.context.program.thread_copies)
+            self._refuse(case, writes, unfenced, "write", "no proxy fence comes between")
+        if not near.all():
+            # A reduction by a thread may itself be the flag, which comes after the fence.
+            matters = ~near & (are_stores | ~ordinary)
+            matters &= _changes(access, writes) if access.verb is Verb.STORE else ~writes.agreed
+            published = self.past.published((writes.numbers >> THREAD_BITS) // wave.context.clusters.size, columns)
+            self._refuse(case, writes, matters & (times > published), "write", "no release fence comes between")
+            if access.by is None and access.verb is Verb.LOAD:
+                stale = matters & (times > order.clocks[warps, PLAIN, self._sees_others])
+                self._refuse(case, writes, stale, "write", "no acquire fence comes between")
+
+    def _refuse(self, case: _Case, rivals: Overlap, racing: Array, deed: str, lack: str = "") -> None:
+        if not np.count_nonzero(racing):
+            return
+        at, access, context = int(racing.argmax()), case.access, case.wave.context
+        position, (block, thread) = rivals.positions[at], divmod(int(rivals.numbers[at]), 1 << THREAD_BITS)
+        what = f"{access} at {access.piece.storage.describe(int(access.piece.places[position]), access.size_bytes)}"
+        if self.order.is_background(rivals.numbers[at]):
+            whose, note = "an asynchronous", f"the {deed} started in {context.block_name(block)} at"
+            message = f"{what} comes before the wait for an asynchronous {deed} there"
+        else:
+            whose, note = "another thread's", f"the {deed} is by {context.who(block, thread)}"
+            message = f"data race: nothing orders {what} with another thread's {deed}"
+        if lack:
+            message = f"{lack} {whose.replace('another', 'a')} {deed} and {what}"
+        raise case.wave.fault_at(access.pc, int(access.threads[position]), message, note, context.place(int(rivals.pcs[at])))
 
 
 def _changes(store: Access, rivals: Overlap) -> Array:
@@ -144,20 +201,5 @@ def _changes(store: Access, rivals: Overlap) -> Array:
 
 
 def _differ(cells: Array, others: Array) -> Array:
-    differing: Array = (cells.view(np.uint8) != others.view(np.uint8)).reshape(len(cells), -1).any(axis=1)
+    differing: Array = (cells.view(np.uint8) != others.view(np.uint8)).reshape(-1, cells.itemsize).any(axis=1)
     return differing
-
-
-def _refuse(wave: Wave, access: Access, rivals: Overlap, racing: Array, deed: str) -> None:
-    if not np.count_nonzero(racing):
-        return
-    at, context = int(racing.argmax()), wave.context
-    position = rivals.positions[at]
-    where = access.piece.storage.describe(int(access.piece.places[position]), access.size_bytes)
-    raise wave.fault_at(
-        access.pc,
-        int(access.threads[position]),
-        f"data race: nothing orders {access} at {where} with another thread's {deed}",
-        f"the {deed} is by {context.who(*divmod(int(rivals.numbers[at]), 1 << THREAD_BITS))}",
-        context.place(int(rivals.pcs[at])),
-    )

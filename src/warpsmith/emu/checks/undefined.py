@@ -11,7 +11,7 @@ from warpsmith.emu import transfer
 from warpsmith.emu.checks.shadow import NO_DOUBT, WHOLE, Cause, Doubt, Shadow
 from warpsmith.emu.checks.trials import Bench, settled_results, undefined_results
 from warpsmith.emu.checks.uses import Role, Uses, uses_in
-from warpsmith.emu.hooks import Access, Monitor, Verb
+from warpsmith.emu.hooks import Access, Monitor, Queue, Verb, space_name
 from warpsmith.emu.lanes import pack, to_set
 from warpsmith.emu.memory import Banks
 from warpsmith.emu.program import Step
@@ -66,6 +66,8 @@ class Undefined(Monitor):
         step(wave)
         if self._undefined_load:
             doubts, self._undefined_load = self._loaded(wave, uses, *self._undefined_load), None
+        if not (doubts or by_guard) and registers.keys().isdisjoint(uses.results):
+            return
         for at, register in enumerate(uses.results):
             written = registers.whole_warps(active) if register in uses.uniform_results else active
             registers.write(register, written, doubts[at] if doubts else NO_DOUBT)
@@ -113,7 +115,9 @@ class Undefined(Monitor):
     def accessed(self, wave: Wave, access: Access) -> None:
         cells, places, uses = self._cells(access), access.piece.places, self._uses[wave.pc]
         assert uses is not None
-        if cells is None:
+        if access.by is not None:
+            self._in_background(wave, access, cells)
+        elif cells is None:
             if self._has_undefined_data and access.verb is not Verb.LOAD:
                 self._check_global_write(wave, uses, access)
         elif access.verb is Verb.LOAD:
@@ -123,6 +127,16 @@ class Undefined(Monitor):
             cells[places] = self._stored(wave, uses, access) if self._has_undefined_data else 0
         elif uses.exchanges:  # any other atomic leaves a cell as defined as it was
             cells[places] = 0
+
+    def _in_background(self, wave: Wave, access: Access, cells: Array | None) -> None:
+        if cells is None:
+            return
+        if access.verb is Verb.STORE:
+            cells[access.piece.places] = 0
+        elif access.by is Queue.STORES and (found := cells.take(access.piece.places).view(np.uint8)).any():
+            place = int(access.piece.places[(found != 0).argmax() // access.size_bytes])
+            message = f"an undefined value at {wave.shared.describe(place, access.size_bytes)} is stored to global memory"
+            raise wave.fault_at(wave.pc, int(access.threads[0]), message)
 
     def _check_global_write(self, wave: Wave, uses: Uses, access: Access) -> None:
         threads = access.threads
@@ -151,7 +165,7 @@ class Undefined(Monitor):
         bench, cells = self._bench(wave, uses), np.zeros((wave.warp_count, WARP_SIZE), found.dtype)
         cells.put(access.threads, found)
         bench.words = transfer.to_words(cells)
-        cause = Cause(wave.pc, f"{access.space.name.lower()} memory that holds no defined value")
+        cause = Cause(wave.pc, f"{space_name(access.space)} memory that holds no defined value")
         return [Doubt.of(each, cause) for each in bench.run(uses)]
 
     def _cause(self, wave: Wave, among: Sequence[int], threads: int) -> Cause:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -40,6 +41,7 @@ class Follower(ABC):
         block = _number(self._block, wave.context.grid)
         thread = _number(self._thread, wave.context.block) if self._warp is None else self._warp * WARP_SIZE
         warp, lane = divmod(thread, WARP_SIZE)
+        block = wave.context.clusters.number(block) if 0 <= block < math.prod(wave.context.grid) else -1
         if block not in wave.blocks or not 0 <= warp < wave.warps_per_block:
             return Monitor()
         warp += (block - wave.blocks.start) * wave.warps_per_block

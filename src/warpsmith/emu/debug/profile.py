@@ -87,6 +87,8 @@ class Profile(Monitor):
         self.accessed(wave, access)
 
     def accessed(self, wave: Wave, access: Access) -> None:
+        if access.by is not None:
+            return  # it takes whole rows, by a path of its own
         counts, storage, size = self._counts[access.pc], access.piece.storage, access.size_bytes
         places = access.piece.places.astype(np.int64)
         if isinstance(storage, Region):

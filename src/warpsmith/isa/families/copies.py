@@ -6,7 +6,7 @@ from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import EVICT, GLOBAL, OPERATIONS, PREFETCHES, UNSCALED, described
 from warpsmith.isa.fields import FollowingDescriptorField, MemField, OptionalRegField, bits_at
 from warpsmith.isa.kinds import SHARED_ADDRESS
-from warpsmith.isa.meaning import memory
+from warpsmith.isa.meaning import bulk, flow, memory
 from warpsmith.isa.modifiers import choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op, Space
 from warpsmith.isa.operands import PT, UP, UR, URZ
@@ -30,7 +30,7 @@ _POLICY = replace(
 _EXTRA = register("extra", UR, 64)
 """The multicast mask, in the high half, and the offsets of im2col."""
 _RANK = choice("rank", 79, ["1D", "2D", "3D", "4D", "5D"])
-_IM2COL = flag("im2col", 82)
+_IM2COL = unmodelled(flag("im2col", 82))
 _MULTICAST = flag("multicast", 75)
 _OPERATION = choice("operation", 87, OPERATIONS)
 _ORDER = choice("order", 77, {"WEAK": 0, "STRONG.SM": 5, "STRONG.GPU": 7, "STRONG.SYS": 10}, "WEAK")
@@ -82,7 +82,7 @@ UTMALDG = Op(
     opcode=0x5B4 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GLOBAL, stores=Space.SHARED,
     slots=lambda rank: [_block(rank, 2), _MAP, _POLICY],
     mods=[_RANK],
-    run=None,
+    run=bulk.load_tile,
     examples=["UTMALDG.2D [UR4], [UR8]", "UTMALDG.4D [UR32], [UR46], desc[UR44]"],
 )
 UTMALDG_EXTRA = replace(
@@ -97,6 +97,7 @@ UTMASTG = replace(
     opcode=0x3B5 | UNIFORM_BIT, loads=Space.SHARED, stores=Space.GLOBAL,
     slots=lambda rank: [_block(rank, 1), _MAP, _POLICY],
     mods=[_RANK, _IM2COL],
+    run=bulk.store_tile,
     examples=["UTMASTG.2D [UR12], [UR6]"],
 )
 UTMAREDG = replace(
@@ -109,7 +110,7 @@ UTMAPF = Op(
     opcode=0x5B8 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, loads=Space.GLOBAL,
     slots=lambda rank: [_block(rank, 0), _MAP, _POLICY],
     mods=[_RANK],
-    run=None,
+    run=flow.nothing,
     examples=["UTMAPF.L2.2D [UR8], [UR4]"],
 )
 UTMAPF_IM2COL = replace(
@@ -123,7 +124,7 @@ UTMACCTL = Op(
     opcode=0x9B9 | UNIFORM_BIT, unit=Unit.BULK, chips=HOPPER, guard_file=UP, effect=Effect.FENCE,
     slots=[_MAP],
     mods=[choice("operation", 82, ["IV", "PF"])],
-    run=None,
+    run=flow.nothing,
     examples=["UTMACCTL.PF [UR4]"],
 )
 UTMACCTL_ALL = replace(
@@ -136,7 +137,7 @@ UTMACMDFLUSH = Op(
     "UTMACMDFLUSH", "closes a group of bulk stores, and counts it on its read scoreboard",
     opcode=0x9B7, unit=Unit.BULK, chips=HOPPER, guard_file=UP, effect=Effect.COMMIT_BULK,
     slots=[],
-    run=None,
+    run=bulk.commit,
     examples=["UTMACMDFLUSH"],
 )
 UBLKCP = Op(
@@ -147,7 +148,7 @@ UBLKCP = Op(
         choice("spaces", 73, [None, "S.G", "G.S", "S.S"]), _MULTICAST, choice("prefetch", 81, PREFETCHES, "NONE"),
         flag("sequenced", 83), _ORDER,
     ],
-    run=None,
+    run=bulk.copy,
     examples=["UBLKCP.S.G [UR6], [UR4], UR8", "UBLKCP.G.S [UR4], [UR9], UR8, desc[UR10]"],
 )
 UBLKRED = replace(

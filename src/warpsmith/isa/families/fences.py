@@ -6,7 +6,7 @@ from warpsmith.isa.chips import EVERY, HOPPER, Chip
 from warpsmith.isa.families.addressing import GLOBAL, UNSCALED, at
 from warpsmith.isa.fields import SCOREBOARD, SCOREBOARD_SET, MemField, bits_at
 from warpsmith.isa.kinds import LOCAL_ADDRESS, SYMBOL
-from warpsmith.isa.meaning import flow, memory
+from warpsmith.isa.meaning import flow, mbarriers, memory
 from warpsmith.isa.modifiers import choice, flag, hopper_only, unmodelled, word
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import UP, Boards, R
@@ -14,15 +14,11 @@ from warpsmith.isa.slots import UNIFORM_BIT, Slot, number
 from warpsmith.isa.timing import Unit
 
 
-def _bare(name: str, summary: str, opcode: int, unit: Unit = Unit.BRANCH, chips: frozenset[Chip] = HOPPER) -> Op:
-    return Op(
-        name, summary, opcode=opcode, unit=unit, chips=chips, effect=Effect.FENCE, slots=[], run=None, examples=[name]
-    )
-
-
 def _idle(name: str, summary: str, opcode: int, chips: frozenset[Chip] = HOPPER) -> Op:
     """It has nothing to wait for where launches run one after another and errors are reported at once."""
-    return replace(_bare(name, summary, opcode, chips=chips), run=flow.nothing)
+    return Op(
+        name, summary, opcode=opcode, unit=Unit.BRANCH, chips=chips, effect=Effect.FENCE, slots=[], run=flow.nothing, examples=[name]
+    )
 
 
 _DRAINED = Slot("drained", SYMBOL, SCOREBOARD_SET, default=Boards(), optional=True)
@@ -58,7 +54,7 @@ MEMBAR = Op(
             but=[*_SCOPES, "VC"],
         ),
     ],
-    run=flow.nothing,
+    run=flow.order_memory,
     examples=["MEMBAR.SC.GPU", "MEMBAR.ALL.CTA"],
 )
 FENCE = Op(
@@ -66,7 +62,7 @@ FENCE = Op(
     opcode=0x3C6, unit=Unit.SPECIAL, chips=HOPPER, effect=Effect.FENCE,
     slots=[],
     mods=[choice("space", 72, ["S", "G"])],
-    run=flow.nothing,
+    run=flow.order_proxies,
     examples=["FENCE.VIEW.ASYNC.S"],
 )
 CCTL = Op(
@@ -83,7 +79,7 @@ CCTL_ALL = Op(
     opcode=0x98F | R.count << 24, unit=Unit.GLOBAL, effect=Effect.FENCE,
     slots=[],
     mods=[_CACHE, choice("operation", 87, {"IVALL": 4, "IVALLP": 6, "WBALL": 7, "WBALLP": 8})],
-    run=flow.nothing,
+    run=flow.control_cache,
     examples=["CCTL.IVALL"],
 )
 CCTLL = Op(
@@ -97,7 +93,16 @@ CCTLL = Op(
 )
 ERRBAR = _idle("ERRBAR", "waits until earlier accesses have reported their errors", 0x9AB, chips=EVERY)
 CGAERRBAR = _idle("CGAERRBAR", "ERRBAR for accesses within the cluster", 0x5AB)
-UCGABAR_ARV = replace(_bare("UCGABAR_ARV", "arrives at the cluster's barrier", 0x9C7 | UNIFORM_BIT), guard_file=UP)
-UCGABAR_WAIT = replace(_bare("UCGABAR_WAIT", "waits at the cluster's barrier", 0xDC7 | UNIFORM_BIT), guard_file=UP)
+UCGABAR_ARV = replace(
+    ERRBAR, name="UCGABAR_ARV", summary="arrives at the cluster's barrier", opcode=0x9C7 | UNIFORM_BIT,
+    chips=HOPPER, guard_file=UP,
+    run=mbarriers.arrive_at_cluster,
+    examples=["UCGABAR_ARV"],
+)
+UCGABAR_WAIT = replace(
+    UCGABAR_ARV, name="UCGABAR_WAIT", summary="waits at the cluster's barrier", opcode=0xDC7 | UNIFORM_BIT,
+    run=mbarriers.wait_for_cluster,
+    examples=["UCGABAR_WAIT"],
+)
 ACQBULK = _idle("ACQBULK", "waits until the grids that this one depends on have finished", 0x82E)
 PREEXIT = _idle("PREEXIT", "lets the grids that depend on this one start", 0x82D)

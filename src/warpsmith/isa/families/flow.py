@@ -89,8 +89,7 @@ BRA_VOTED = replace(
     BRA, name="BRA.voted", summary="BRA only if the lanes agree (U), have diverged (DIV) or are together (CONV)",
     conditional=True,
     mods=[DEPTH, choice("mode", 32, [None, "U", "DIV", "CONV"]), _ANY], allows=lambda mode, any: mode == "U" or not any,
-    covers=lambda mode: mode != "U",
-    run=flow.branch_on_divergence,
+    run=flow.branch_on_vote,
     examples=["BRA.DIV 0x100", "@P1 BRA.U 0x0"],
 )
 BRA_MASKED = replace(
@@ -98,6 +97,7 @@ BRA_MASKED = replace(
     opcode=0x947 | UNIFORM_BIT,
     slots=[CONDITION, Slot("members", BITS, RegField(UR, 24, Signs(sign=30)), sign="~"), TARGET],
     mods=[DEPTH, choice("mode", 32, {"DIV": 2, "CONV": 3})], allows=BRA.allows,
+    run=flow.branch_on_divergence,
     examples=["BRA.DIV UR4, 0x100", "BRA.CONV ~URZ, 0x100"],
 )
 BRA_UNIFORM = replace(

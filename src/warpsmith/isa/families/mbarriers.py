@@ -5,7 +5,8 @@ from dataclasses import replace
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import GLOBAL, OPERATIONS, SHARED, UNSCALED, at, words_in
 from warpsmith.isa.fields import MemField
-from warpsmith.isa.modifiers import choice, flag
+from warpsmith.isa.meaning import mbarriers
+from warpsmith.isa.modifiers import choice, flag, unmodelled
 from warpsmith.isa.op import Effect, Op, Space
 from warpsmith.isa.operands import UP, UR, R
 from warpsmith.isa.slots import ONE_FORM, PRED_RESULT, UNIFORM_BIT, register
@@ -24,10 +25,10 @@ SYNCS_ARRIVE = Op(
     loads=Space.SHARED, stores=Space.SHARED, effect=Effect.FENCE,
     slots=[_STATE, SHARED, register("count", R, 32)],
     mods=[
-        choice("result", 73, ["STATE", "TMASK", "RED"], "STATE"), flag("optout", 75),
+        unmodelled(choice("result", 73, ["STATE", "TMASK", "RED"], "STATE"), but=["RED"]), flag("optout", 75),
         choice("amounts", 84, ["A1TR", "A1T0", "A0T1", "A0TR", "A0TX", "ART0"], "A1TR"),
     ],
-    run=None,
+    run=mbarriers.arrive,
     examples=["SYNCS.ARRIVE.TRANS64 RZ, [UR4], R2", "SYNCS.ARRIVE.TRANS64.RED.A1T0 RZ, [R5+URZ], RZ"],
 )
 SYNCS_PHASECHK = replace(
@@ -35,6 +36,7 @@ SYNCS_PHASECHK = replace(
     opcode=0x5A7 | 1 << 70, stores=None,
     slots=[PRED_RESULT, SHARED, register("parity", R, 32)],
     mods=[flag("trywait", 72)],
+    run=mbarriers.test,
     examples=["SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [R3+UR5], R0"],
 )
 SYNCS_EXCH = replace(
@@ -42,29 +44,34 @@ SYNCS_EXCH = replace(
     opcode=0x5B2 | 1 << 72, unit=Unit.UMBARRIER, forms=_UNIFORM_FORMS, guard_file=UP,
     slots=[_UNIFORM_STATE, SHARED, register("state", UR, 32, 2)],
     mods=(),
+    run=mbarriers.initialise,
     examples=["SYNCS.EXCH.64 URZ, [UR8], UR4"],
 )
 SYNCS_LD = replace(
     SYNCS_PHASECHK, name="SYNCS.LD.64", summary="d = an mbarrier's state", opcode=0x5B1 | 1 << 73,
     slots=[_STATE, SHARED],
     mods=[flag("watch", 74)],
+    run=None,
     examples=["SYNCS.LD.64 R4, [R8+UR4]"],
 )
 SYNCS_LD_UNIFORM = replace(
     SYNCS_EXCH, name="SYNCS.LD.64.uniform", summary="uniform d = an mbarrier's state", opcode=0x9B2, stores=None,
     slots=[_UNIFORM_STATE, SHARED],
+    run=None,
     examples=["SYNCS.LD.64 UR4, [UR8]"],
 )
 SYNCS_CCTL = replace(
     SYNCS_ARRIVE, name="SYNCS.CCTL", summary="invalidates an mbarrier, or writes it back", opcode=0x9B1,
     slots=[SHARED],
-    mods=[choice("operation", 72, ["IV", "WB"])],
+    mods=[unmodelled(choice("operation", 72, ["IV", "WB"]), but=["IV"])],
+    run=mbarriers.invalidate,
     examples=["SYNCS.CCTL.IV [R10+URZ]"],
 )
 SYNCS_CCTL_ALL = replace(
     SYNCS_CCTL, name="SYNCS.CCTL.all", summary="SYNCS.CCTL of every mbarrier", forms=ONE_FORM,
     slots=[],
     mods=[choice("operation", 72, ["IVALL", "WBALL"])],
+    run=None,
     examples=["SYNCS.CCTL.IVALL"],
 )
 ARRIVES = Op(
@@ -72,7 +79,8 @@ ARRIVES = Op(
     opcode=0x9B0 | 5 << 73, unit=Unit.GLOBAL, forms=_FORMS, stores=Space.SHARED, effect=Effect.FENCE,
     slots=[SHARED],
     mods=[choice("count", 70, ["LEGACY", "ARVCNT", "TRANSCNT"], "LEGACY", chips=HOPPER)],
-    run=None,
+    covers=lambda count: count != "LEGACY",
+    run=mbarriers.arrive_after_copies,
     examples=["ARRIVES.LDGSTSBAR.64 [UR4]"],
 )
 STAS = Op(
@@ -80,7 +88,7 @@ STAS = Op(
     opcode=0xDBD | 1 << 90, unit=Unit.GLOBAL, forms=_REMOTE_FORMS, chips=HOPPER, stores=Space.SHARED,
     slots=lambda size: [GLOBAL, register("data", R, 32, words_in(size))],
     mods=[choice("size", 73, {32: 4, 64: 5, 128: 6}, 32)],
-    run=None,
+    run=mbarriers.store,
     examples=["STAS [R4.64], R7"],
 )
 REDAS = replace(

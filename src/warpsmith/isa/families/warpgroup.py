@@ -15,7 +15,8 @@ from warpsmith.isa.chips import HOPPER, SM90A
 from warpsmith.isa.families.tensor import ENABLED
 from warpsmith.isa.fields import ImmField, bits_at
 from warpsmith.isa.kinds import BITS, WORDS
-from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, word
+from warpsmith.isa.meaning import flow, warpgroup
+from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op, Space, Spans
 from warpsmith.isa.operands import UP, UR, R, Reg
 from warpsmith.isa.slots import ONE_FORM, UNIFORM_BIT, URB, Form, Slot, dst, late_src, named, number, register
@@ -29,7 +30,8 @@ _GROUP = named("group", "gsb0", *[None] * 6, "none", at=(84, 3), default="none")
 _MARKS = {"negA": 1 << 72, "negB": 1 << 63, "tnspA": 1 << 61, "tnspB": 1 << 62}
 _WHOLE_COLUMNS = [8, 16, 24, *range(32, 257, 16)]
 _COUNT = Slot("count", BITS, None)
-_SPARSE = flag("sparse", 73, "SP")
+_SPARSE = unmodelled(flag("sparse", 73, "SP"))
+_ENABLED = replace(ENABLED, modelled=None)
 _RESULT = choice("result", 75, ["F16", "F32"])
 
 
@@ -50,7 +52,7 @@ def _slots(sources: list[Slot], selector: Slot) -> Callable[..., list[Slot]]:
     def slots(**mods: Setting) -> list[Slot]:
         width = int(str(mods["shape"]).split("x")[1]) // (4 if mods.get("result") == "F16" else 2)
         metadata = [register("metadata", R, 40), selector] * bool(mods.get("sparse"))
-        return [dst(WORDS, width), *sources, late_src("c", WORDS, width=width), ENABLED, *metadata, _GROUP]
+        return [dst(WORDS, width), *sources, late_src("c", WORDS, width=width), _ENABLED, *metadata, _GROUP]
 
     return slots
 
@@ -77,7 +79,7 @@ def _products(
         slots=_slots([_descriptors(24, marks)], selector),
         mods=mods,
         allows=allows,
-        run=None,
+        run=warpgroup.multiply_floats if _RESULT in mods else warpgroup.multiply_integers,
         examples=[f"{name}.{example} R24, gdesc[UR4], R24, gsb0", f"{name}.{example} R24, gdesc[UR4], RZ, !UPT"],
     )
     a = late_src("a", WORDS, "-" * ("negA" in marks), width=4)
@@ -137,17 +139,19 @@ WARPGROUP_ARRIVE = Op(
     "WARPGROUP.ARRIVE", "orders earlier accesses to registers before the products that follow",
     opcode=0x9C5, unit=Unit.BRANCH, chips=_ACCELERATED, effect=Effect.FENCE,
     slots=[],
-    run=None,
+    run=flow.nothing,
     examples=["WARPGROUP.ARRIVE"],
 )
 WARPGROUP_WAIT = replace(
     WARPGROUP_ARRIVE, name="WARPGROUP.WAIT", summary="waits for the warpgroup's other warps", opcode=0x9C5 | 1 << 79,
+    run=None,
     examples=["WARPGROUP.WAIT"],
 )
 WARPGROUP_DEPBAR = replace(
     WARPGROUP_ARRIVE, name="WARPGROUP.DEPBAR.LE", summary="waits until at most `pending` groups of products are left",
     opcode=0x9C5 | 1 << 80 | 1 << 47,
     slots=[named("group", "gsb0"), number("pending", 72, 3)],
+    run=warpgroup.wait,
     examples=["WARPGROUP.DEPBAR.LE gsb0, 0x1"],
 )
 USETMAXREG_ALLOC = Op(
@@ -155,13 +159,14 @@ USETMAXREG_ALLOC = Op(
     opcode=0x1C8 | UNIFORM_BIT | 6 << 72, unit=Unit.SPECIAL, chips=_ACCELERATED, effect=Effect.FENCE, guard_file=UP,
     forms=[Form(4 << 9, {"count": ImmField(bits_at(32, 10))}), Form(1 << 9, {"count": URB})],
     slots=[register("p", UP, 81, writes=True), _COUNT],
-    run=None,
+    run=warpgroup.raise_registers,
     examples=["USETMAXREG.TRY_ALLOC.CTAPOOL UP0, 0xe8"],
 )
 USETMAXREG_DEALLOC = replace(
     USETMAXREG_ALLOC, name="USETMAXREG.DEALLOC.CTAPOOL", summary="lowers each thread's registers to `count`",
     opcode=0x1C8 | UNIFORM_BIT | 5 << 72 | 7 << 81,
     slots=[_COUNT],
+    run=warpgroup.lower_registers,
     examples=["USETMAXREG.DEALLOC.CTAPOOL 0x28"],
 )
 USETSHMSZ = Op(

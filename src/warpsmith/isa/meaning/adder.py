@@ -50,11 +50,11 @@ def _finish(sums: Array, tops: Array, c: Array, fraction_bits: int, kept_bits: i
 
 @_compiled
 def accumulate(
-    a: Array, b: Array, c: Array, block: int, fraction_bits: int, floor: int, least: int, kept_bits: int, is_half: bool
+    a: Array, b: Array, c: Array, block: int, fraction_bits: int, floor: int, least: tuple[int, int], kept_bits: int, is_half: bool
 ) -> None:
     """`c += a @ b` for stacks of float32 matrices, `block` products at a time.
 
-    `least` is the exponent of the factors' subnormals, and `floor` the lowest that terms are aligned to.
+    `least` is the exponent of each factor's subnormals, and `floor` the lowest that terms are aligned to.
     """
     stack, rows, depth = a.shape
     columns = b.shape[2]
@@ -62,8 +62,8 @@ def accumulate(
     b_significands, b_exponents = np.empty((depth, columns), F32), np.empty((depth, columns), I32)
     tops, sums = np.empty(columns, I32), np.empty(columns, I32)
     for each in range(stack):
-        is_finite = _split(a[each].ravel(), least, a_significands, a_exponents)
-        is_finite &= _split(b[each].ravel(), least, b_significands.ravel(), b_exponents.ravel())
+        is_finite = _split(a[each].ravel(), least[0], a_significands, a_exponents)
+        is_finite &= _split(b[each].ravel(), least[1], b_significands.ravel(), b_exponents.ravel())
         for row in range(rows):
             own = c[each, row]
             for first in range(0, depth, block):

@@ -7,16 +7,15 @@ from typing import TypeAlias
 import numpy as np
 
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.machine import Machine
+from warpsmith.isa.machine import Combine, Machine
 from warpsmith.isa.meaning import Results, fp64, half
 from warpsmith.isa.meaning.integer import LOGIC
-from warpsmith.isa.meaning.rounding import F32, F64, U32, canonical, flush
+from warpsmith.isa.meaning.rounding import F32, F64, U32, U64, canonical, flush
 from warpsmith.isa.op import Space
 
-_Combine: TypeAlias = Callable[[Array, Array], Array]
 _Data: TypeAlias = Array | Sequence[Array]
 
-_ON_BITS: dict[str, _Combine] = {
+_ON_BITS: dict[str, Combine] = {
     **LOGIC,
     "ADD": np.add,
     "MIN": np.minimum,
@@ -27,16 +26,19 @@ _ON_BITS: dict[str, _Combine] = {
 }
 
 
-def _viewed(dtype: type[np.generic], combine: _Combine) -> _Combine:
+def _viewed(dtype: type[np.generic], combine: Combine) -> Combine:
     return lambda old, new: combine(old.view(dtype), new.view(dtype)).view(old.dtype)
 
 
-def _drawn(meaning: Callable[..., Results], **settings: object) -> _Combine:
+def _drawn(meaning: Callable[..., Results], **settings: object) -> Combine:
     return lambda old, new: np.asarray(next(meaning(old, new, **settings)))
 
 
 @functools.cache
-def _combiner(operation: str, type: str) -> _Combine:
+def combiner(operation: str, type: str) -> Combine:
+    """It takes cells of any size that holds whole elements."""
+    if type == "F32.RN":
+        return _viewed(F32, lambda old, new: canonical(old + new))
     if type.startswith("F32"):
         return _viewed(F32, lambda old, new: canonical(flush(flush(old) + flush(new))))
     if type.startswith("F64"):
@@ -48,7 +50,7 @@ def _combiner(operation: str, type: str) -> _Combine:
         return _viewed(U32, _drawn(half.min_max, minimum=minimum, bf16=bf16, ftz=False, nan=False))
     if type[0] == "S":
         return _viewed(np.int32 if type == "S32" else np.int64, _ON_BITS[operation])
-    return _ON_BITS[operation]
+    return _ON_BITS[operation] if operation == "EXCH" else _viewed(U64 if "64" in type else U32, _ON_BITS[operation])
 
 
 def _words(data: _Data) -> Sequence[Array]:
@@ -56,7 +58,7 @@ def _words(data: _Data) -> Sequence[Array]:
 
 
 def _update(m: Machine, space: Space, address: Array, data: _Data, operation: str, type: str) -> _Data:
-    old = m.atomic(space, address, [_words(data)], _combiner(operation, type))
+    old = m.atomic(space, address, [_words(data)], combiner(operation, type))
     return old if len(old) > 1 else old[0]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.kinds import Array
-from warpsmith.isa.machine import Machine
+from warpsmith.isa.machine import Fence, Machine
 from warpsmith.isa.meaning import Results
 from warpsmith.isa.meaning.warp import ballot
 from warpsmith.isa.operands import Reg, Target
@@ -30,6 +30,13 @@ def branch_on_divergence(m: Machine, q: Array, target: Target, mode: str, member
     """The lanes of `members` are together if all of them that are alive take the branch."""
     apart = (members & ballot(m.alive & ~(m.active & q)) != 0) & m.active
     m.branch(q & (apart.any(axis=1, keepdims=True) == (mode == "DIV")), target)
+
+
+def branch_on_vote(m: Machine, q: Array, target: Target, mode: str, any: bool) -> None:
+    if mode == "U":
+        m.branch_together(q, target, unanimous=not any)
+    else:
+        branch_on_divergence(m, q, target, mode)
 
 
 def jump_relative(m: Machine, q: Array, base: Array, target: Target) -> None:
@@ -102,6 +109,20 @@ def block_barrier(m: Machine, number: int | Array, threads: int | Array, mode: s
     for each in np.unique(both[m.active]).tolist():
         with m.only(both == each):
             m.block_barrier(each & 15, each >> 4, wait=mode != "ARV")
+
+
+def order_memory(m: Machine, scope: str) -> None:
+    if scope in ("GPU", "SYS"):
+        m.fence(Fence.RELEASE)
+
+
+def order_proxies(m: Machine) -> None:
+    m.fence(Fence.PROXY)
+
+
+def control_cache(m: Machine, operation: str) -> None:
+    if operation.startswith("IV"):
+        m.fence(Fence.ACQUIRE)
 
 
 def barrier_result(m: Machine) -> Results:

@@ -42,8 +42,7 @@ def load_if(space: Space) -> Callable[..., Results]:
 
 
 def query_space(m: Machine, address: Array, space: str) -> Results:
-    """A block is a cluster of one, so its distributed shared memory is its own."""
-    yield m.in_space({"G": Space.GLOBAL, "L": Space.LOCAL, "S": Space.SHARED, "D": Space.SHARED}[space], address)
+    yield m.in_space({"G": Space.GLOBAL, "L": Space.LOCAL, "S": Space.SHARED, "D": Space.CLUSTER}[space], address)
 
 
 def store(space: Space) -> Callable[..., None]:

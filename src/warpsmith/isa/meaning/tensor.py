@@ -20,20 +20,21 @@ _BYTE_ADDER = 32, 13, -133
 _HALF_FLOOR_RISE = 112  # of that exponent, for a float16 result
 
 
-def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, type: str, result: str = "F32") -> Array:
-    """`a @ b + c` for stacks of float32 matrices, whose factors are values of `type`.
+def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, types: tuple[str, str], result: str = "F32") -> Array:
+    """`a @ b + c` for stacks of float32 matrices, whose factors are values of `types`.
 
     Terms are cut to the grid of the largest exponent, where a product's is the sum of its factors'.
     They are then added exactly. A float32 sum is truncated, and a float16 one rounded.
     """
     from warpsmith.isa.meaning.adder import accumulate
 
-    block, fraction_bits, floor = _BYTE_ADDER if type.startswith("E") else _ADDERS[chip]
-    if type == "TF32":
+    block, fraction_bits, floor = _BYTE_ADDER if types[0].startswith("E") else _ADDERS[chip]
+    if types[0] == "TF32":
         a, b, block = (a.view(U32) & 0xFFFFE000).view(F32), (b.view(U32) & 0xFFFFE000).view(F32), block // 2
     is_half = result == "F16"
     a, b, d = (np.array(each, F32, order="C") for each in (a, b, c))
-    kept_bits, least = 10 if is_half else min(23, fraction_bits), FORMATS[type].least_exponent
+    kept_bits = 10 if is_half else min(23, fraction_bits)
+    least = FORMATS[types[0]].least_exponent, FORMATS[types[1]].least_exponent
     accumulate(a, b, d, block, fraction_bits, floor + _HALF_FLOOR_RISE * is_half, least, kept_bits, is_half)
     return canonical(d)
 
@@ -68,7 +69,7 @@ def multiply_accumulate(
 
     type = "TF32" if tf32 else "BF16" if bf16 else "F16"
     addends = [each.view(F32) for each in c] if result == "F32" else [half for each in c for half in unpack(each)]
-    d = _product(m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, type=type, result=result))
+    d = _product(m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, types=(type, type), result=result))
     yield d if result == "F32" else [narrow(d[at + 1], False) << 16 | narrow(d[at], False) for at in (0, 2)]
 
 

@@ -1,0 +1,152 @@
+"""Products across the four warps of a warpgroup, whose factors are in shared memory, and its budget of registers."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import numpy as np
+
+from warpsmith.isa.kinds import Array
+from warpsmith.isa.machine import Machine
+from warpsmith.isa.meaning import Results
+from warpsmith.isa.meaning.rounding import F32, U32, narrow
+from warpsmith.isa.meaning.tensor import matmul_accumulate, matmul_integers
+from warpsmith.isa.operands import Name
+
+_ROWS, _WARPS = 64, 4
+_DEPTH_BYTES, _CELL_BYTES = 32, 16
+_SWIZZLES = (_CELL_BYTES, 128, 64, 32)
+_ELEMENTS: dict[str, type] = {
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "TF32": np.float32,
+    "E4M3": ml_dtypes.float8_e4m3fn,
+    "E5M2": ml_dtypes.float8_e5m2,
+    "U8": np.uint8,
+    "S8": np.int8,
+}
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _cells(low: int, high: int, rows: int, transposed: bool) -> Array:
+    """The addresses of a matrix's cells of 16 bytes, from its descriptor: row by row, or depth by depth."""
+    start, leading, stride = ((field & 0x3FFF) << 4 for field in (low, low >> 16, high))
+    base, width = high >> 17 & 7, _SWIZZLES[high >> 30]
+    line, along = np.ogrid[:16, : 2 * rows : _CELL_BYTES] if transposed else np.ogrid[:rows, :_DEPTH_BYTES:_CELL_BYTES]
+    if transposed and width == _CELL_BYTES:
+        leading, stride = stride, leading
+    address = start + line // 8 * stride + line % 8 * width + along // width * leading + along % width
+    swizzled: Array = (address ^ ((address >> 7) - base & width // _CELL_BYTES - 1) << 4).astype(U32).ravel()
+    return swizzled
+
+
+def _from_shared(m: Machine, descriptor: Sequence[Array], rows: int, transposed: bool, is_a: bool) -> Array:
+    """`(warpgroups, rows, bytes of depth)`. Each warp reads its own 16 rows of `a`."""
+    low, high = (np.broadcast_to(each, (len(m.active), 1)).reshape(-1, _WARPS) for each in descriptor)
+    if np.count_nonzero(differing := (low ^ low[:, :1] | high ^ high[:, :1]).reshape(-1, 1) * m.active[:, :1]):
+        m.fault(differing != 0, "the warps of a warpgroup give different matrix descriptors")
+    pairs = zip(low[:, 0].tolist(), high[:, 0].tolist(), strict=True)
+    addresses = np.array([_cells(*pair, rows, transposed) for pair in pairs])
+    cell = np.arange(addresses.shape[1])
+    data = m.warpgroups.read(addresses, (cell % 8 // 2 if transposed else cell // 32) * is_a)
+    if transposed:
+        data = np.ascontiguousarray(data.view(np.uint16).reshape(-1, 16, rows).swapaxes(1, 2)).view(np.uint8)
+    return data.reshape(-1, rows, _DEPTH_BYTES)
+
+
+def _matrix(m: Machine, registers: Sequence[Array], run: int) -> Array:
+    """`(warpgroups, 64, words)`. A lane holds `run` neighbouring words of a row, then those of the row 8 below."""
+    words = np.broadcast_to(registers, (len(registers), *m.active.shape)).reshape(-1, 2, run, len(m.active), 8, 4)
+    return np.ascontiguousarray(words.transpose(3, 1, 4, 0, 5, 2)).reshape(len(m.active) // _WARPS, _ROWS, -1)
+
+
+def _registers(matrix: Array, run: int) -> Array:
+    """Undoes `_matrix`."""
+    warps = len(matrix) * _WARPS
+    return matrix.view(U32).reshape(warps, 2, 8, -1, 4, run).transpose(3, 1, 5, 0, 2, 4).reshape(-1, warps, 32)
+
+
+def _product(
+    m: Machine,
+    a: Sequence[Array] | None,
+    descriptors: Sequence[Array],
+    marks: str,
+    c: Sequence[Array],
+    enabled: Array,
+    group: Name,
+    run: int,
+    accumulate: Callable[[Array, Array, Array], Array],
+) -> Results:
+    """`accumulate` takes the bytes of each row of `a` and of each column of `b`, and the words of `c`."""
+    if not np.count_nonzero(descriptors[2]):  # how compilers close a group that has no last product
+        m.warpgroups.start(closes=group.text == "gsb0")
+        yield c
+        return
+    if a is None:
+        rows = _from_shared(m, descriptors[:2], _ROWS, "tnspA" in marks, is_a=True)
+    else:
+        rows = _matrix(m, np.broadcast_arrays(*a), 1).view(np.uint8)
+    columns = _from_shared(m, descriptors[2:], len(c) * 4 // run, "tnspB" in marks, is_a=False)
+    addends = _matrix(m, c if enabled.all() else np.asarray(c) * enabled, run)  # type: ignore[arg-type]
+    m.warpgroups.start(closes=group.text == "gsb0")
+    yield _registers(accumulate(rows, columns, addends), run)
+
+
+def multiply_floats(
+    m: Machine,
+    descriptors: Sequence[Array],
+    c: Sequence[Array],
+    enabled: Array,
+    group: Name,
+    result: str,
+    a: Sequence[Array] | None = None,
+    type: str = "",
+    a_type: str = "",
+    b_type: str = "",
+    a_sign: str = "",
+    descriptors_selector: str = "",
+) -> Results:
+    types = type or a_type, type or b_type
+    is_negated = bool(a_sign) ^ ("negA" in descriptors_selector) ^ ("negB" in descriptors_selector)
+
+    def accumulate(rows: Array, columns: Array, words: Array) -> Array:
+        x, y = (data.view(_ELEMENTS[each]).astype(F32) for data, each in zip((rows, columns), types, strict=True))
+        z = words.view(F32 if result == "F32" else np.float16)
+        sums = matmul_accumulate(-x if is_negated else x, y.swapaxes(1, 2), z, m.chip, types, result)
+        return sums if result == "F32" else narrow(sums, bf16=False).astype(np.uint16)
+
+    return _product(m, a, descriptors, descriptors_selector, c, enabled, group, 2 if result == "F32" else 1, accumulate)
+
+
+def multiply_integers(
+    m: Machine,
+    descriptors: Sequence[Array],
+    c: Sequence[Array],
+    enabled: Array,
+    group: Name,
+    a: Sequence[Array] | None = None,
+    a_type: str = "",
+    b_type: str = "",
+    sat: bool = False,
+) -> Results:
+    """Without types, the elements are bits."""
+
+    def elements(data: Array, type: str) -> Array:
+        return data.view(_ELEMENTS[type]) if type else np.unpackbits(data, axis=2)
+
+    def accumulate(rows: Array, columns: Array, words: Array) -> Array:
+        return matmul_integers(elements(rows, a_type), elements(columns, b_type).swapaxes(1, 2), words, sat)
+
+    return _product(m, a, descriptors, "", c, enabled, group, 2, accumulate)
+
+
+def wait(m: Machine, pending: int) -> None:
+    m.warpgroups.wait(pending)
+
+
+def raise_registers(m: Machine, count: Array) -> Results:
+    yield m.warpgroups.resize(count, is_raised=True)
+
+
+def lower_registers(m: Machine, count: Array) -> None:
+    m.warpgroups.resize(count, is_raised=False)
