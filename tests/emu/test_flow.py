@@ -171,6 +171,7 @@ def test_a_lock_admits_one_thread_at_a_time():
         LDG.E R4, [R6+0x4]
         IADD3 R5, R4, 0x1, RZ
         STG.E [R6+0x4], R5
+        MEMBAR.ALL.GPU
         STG.E [R6], RZ
     """
     assert sorted(each_thread(body, np.zeros(2, np.uint32), grid=2, block=8)) == list(range(16))

@@ -24,7 +24,10 @@ class Box(NamedTuple):
 
 def _counts(descriptor: Descriptor) -> list[int]:
     """How many elements a copy takes along each axis. The innermost has no step."""
-    return [descriptor.box[0], *(-(-side // step) for side, step in zip(descriptor.box[1:], descriptor.steps[1:], strict=False))]
+    return [
+        descriptor.box[0],
+        *(-(-side // step) for side, step in zip(descriptor.box[1:], descriptor.steps[1:], strict=False)),
+    ]
 
 
 @functools.lru_cache(maxsize=256)

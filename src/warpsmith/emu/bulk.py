@@ -146,7 +146,9 @@ class BulkCopies:
     def _tile(self, caller: Caller, space: Space, descriptor: Descriptor, address: int, cell_bytes: int) -> Piece:
         cells = tile_cells(descriptor, address % _SWIZZLE_PERIOD_BYTES, cell_bytes)
         size = (int(cells.max()) + 1) * cell_bytes
-        first = self._wave.shared_offset(caller.thread, space, address, size, f"a tile of {size} bytes", _TILE_ALIGNMENT)
+        first = self._wave.shared_offset(
+            caller.thread, space, address, size, f"a tile of {size} bytes", _TILE_ALIGNMENT
+        )
         return self._piece(cells + first // cell_bytes, cell_bytes)
 
     def _piece(self, places: Array, cell_bytes: int) -> Piece:

@@ -165,7 +165,9 @@ class Flow:
         lanes, counts = active.argmax(axis=1), active.sum(axis=1)
         leading = values[np.arange(len(lanes)), lanes]
         if any([each.shape[1] > 1 for each in operands]) and ((values != leading[:, None]) & active[..., None]).any():
-            places = zip(*(each.tolist() for each in active.nonzero()), values[active].view(np.int64).tolist(), strict=True)
+            places = zip(
+                *(each.tolist() for each in active.nonzero()), values[active].view(np.int64).tolist(), strict=True
+            )
             return [(Caller(int(firsts[row]) + lane, 1, (row, lane)), own) for row, lane, own in places]
         rows = zip((firsts + lanes).tolist(), counts.tolist(), leading.view(np.int64).tolist(), strict=True)
         return [(Caller(thread, count, row), own) for row, (thread, count, own) in enumerate(rows) if count]
@@ -187,7 +189,7 @@ class Flow:
         return self.blocks[block], thread
 
     def use_uniform_registers(self, needs_whole_warp: bool) -> None:
-        """The builder runs uniform code in a diverged warp only where it has elected one lane.
+        """The builder never runs uniform code in a diverged warp.
 
         ptxas does, and counts on the warp's other lanes not to run before the next branch.
         """
@@ -195,7 +197,7 @@ class Flow:
             return
         self._horizon = len(self.steps)
         if needs_whole_warp and self.context.origins:
-            parted = self.active & ((self._masks != self._alive) & (np.bitwise_count(self._masks) > 1))[self.rows, None]
+            parted = self.active & (self._masks != self._alive)[self.rows, None]
             if parted.any():
                 self.fault(parted, "a uniform instruction runs while the lanes of its warp are diverged")
 

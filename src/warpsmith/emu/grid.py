@@ -28,7 +28,7 @@ _DESCRIPTOR = 0
 SM_COUNT = 132
 _SM_COUNT_OFFSET = 0x10C
 # On Hopper alone.
-_RESERVED_SHARED_OFFSET, _CLUSTERS_OFFSET, _CLUSTER_SIZE_OFFSET, _PARAMETERS_OFFSET = 0x114, 0x140, 0x188, 0x198
+_RESERVED_SHARED_OFFSET, _CLUSTERS_OFFSET, _CLUSTER_SIZE_OFFSET = 0x114, 0x140, 0x188
 
 
 def coordinates(number: Array | int, shape: Dim3) -> tuple[Array | int, ...]:
@@ -115,5 +115,5 @@ def _hopper_constants(chip: Chip, clusters: Clusters) -> list[tuple[int, bytes]]
         (_RESERVED_SHARED_OFFSET, struct.pack("<I", chip.shared_base)),
         (_CLUSTERS_OFFSET, struct.pack("<4I3f3I", clusters.size > 1, *shape, *inverses, *clusters.counts)),
         (_CLUSTER_SIZE_OFFSET, struct.pack("<I", clusters.size)),
-        (_PARAMETERS_OFFSET, struct.pack("<Q", PARAMETERS + chip.param_offset)),
+        (chips.PARAMS_ADDRESS_OFFSET, struct.pack("<Q", PARAMETERS + chip.param_offset)),
     ]

@@ -70,7 +70,9 @@ def run(
         module.imports if module else {},
     )
     parameters.data.flags.writeable = False
-    memory.map(parameters.data[image.chip.param_offset :], address := PARAMETERS + image.chip.param_offset, "of parameters")
+    memory.map(
+        parameters.data[image.chip.param_offset :], address := PARAMETERS + image.chip.param_offset, "of parameters"
+    )
     try:
         with np.errstate(all="ignore"):
             _finish(_waves(context))

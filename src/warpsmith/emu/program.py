@@ -25,11 +25,11 @@ from warpsmith.isa.codec import decode, words_of
 from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.families.copies import LDGSTS
 from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC, USETMAXREG_DEALLOC
-from warpsmith.isa.timing import Unit
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, UR, R, Reg
+from warpsmith.isa.timing import Unit
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave

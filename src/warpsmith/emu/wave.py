@@ -9,20 +9,20 @@ import numpy as np
 
 from warpsmith.emu import spaces, transfer
 from warpsmith.emu.bulk import BulkCopies
-from warpsmith.emu.mbarriers import Mbarriers
-from warpsmith.emu.warpgroups import Warpgroups
-from warpsmith.isa.machine import Combine, Fence
-from warpsmith.isa.instruction import Instruction
 from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
 from warpsmith.emu.flow import Flow
 from warpsmith.emu.grid import BLOCK_AXES, CLOCKS
 from warpsmith.emu.hooks import Access, Monitor, Verb, space_name
+from warpsmith.emu.mbarriers import Mbarriers
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
 from warpsmith.emu.program import Program, Step
+from warpsmith.emu.warpgroups import Warpgroups
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.control import Scoreboard
+from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.kinds import Array
+from warpsmith.isa.machine import Combine, Fence
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import UP, UR, File, P, R, Special
 
@@ -112,7 +112,11 @@ class Wave(Flow):
 
     def in_space(self, space: Space, address: Array) -> Array:
         inside = spaces.in_space(space, address)
-        return inside & (address.astype(np.uint32) >> spaces.RANK_SHIFT == self._ranks) if space is Space.SHARED else inside
+        return (
+            inside & (address.astype(np.uint32) >> spaces.RANK_SHIFT == self._ranks)
+            if space is Space.SHARED
+            else inside
+        )
 
     def _in_each_space(
         self, address: Array, access: Callable[[Space, Array], Sequence[Array] | None]
@@ -261,7 +265,9 @@ class Wave(Flow):
                 raise BadAccess(int(bad.argmax()), f"at {addresses[bad.argmax()]:#x} {flaw}")
         return owners
 
-    def shared_offset(self, thread: int, space: Space, address: int, size_bytes: int, what: str, alignment: int = 0) -> int:
+    def shared_offset(
+        self, thread: int, space: Space, address: int, size_bytes: int, what: str, alignment: int = 0
+    ) -> int:
         """Where in `shared` one thread's range of bytes starts."""
         block, offset, flaw = self.block_of(thread), address, ""
         if self.context.clusters.size > 1:

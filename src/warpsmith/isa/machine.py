@@ -11,7 +11,6 @@ from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Reg, Special, Target
 
-
 Combine: TypeAlias = Callable[[Array, Array], Array]
 """The new contents of some cells, from the old and an operand."""
 

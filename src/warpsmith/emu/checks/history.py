@@ -32,8 +32,9 @@ class Touch(NamedTuple):
     time: int
     pc: int
 
-    def stamp(self, agreed: bool = False) -> int:
-        return (self.time << _PC_BITS | self.pc) << 1 | agreed
+    def stamp(self) -> int:
+        """Its two low bits are for `Overlap.agreement`."""
+        return (self.time << _PC_BITS | self.pc) << 2
 
 
 class Overlap(NamedTuple):
@@ -45,17 +46,22 @@ class Overlap(NamedTuple):
 
     @property
     def times(self) -> Array:
-        return self.stamps >> _PC_BITS + 1
+        return self.stamps >> _PC_BITS + 2
 
     @property
     def pcs(self) -> Array:
-        pcs: Array = (self.stamps >> 1) % 2**_PC_BITS
+        pcs: Array = (self.stamps >> 2) % 2**_PC_BITS
         return pcs
 
-    @property
-    def agreed(self) -> Array:
-        """Where several threads stored the same value, which each of them may then read."""
-        agreed: Array = self.stamps & 1 != 0
+    def agreement(self, touch: Touch) -> Array:
+        """The bits for the stamp of a store that gives these cells the same values as they did."""
+        is_foreign = (self.numbers ^ touch.numbers[self.positions]) >> THREAD_BITS != 0
+        bits: Array = self.stamps & 2 | is_foreign * 2 | 1
+        return bits
+
+    def is_agreed(self, touch: Touch) -> Array:
+        """Where several threads of the block, or several blocks, stored the same value, which each may then read."""
+        agreed: Array = self.stamps & np.where((self.numbers ^ touch.numbers[self.positions]) >> THREAD_BITS, 2, 1) != 0
         return agreed
 
     def only(self, chosen: Array) -> Overlap:
@@ -130,13 +136,15 @@ class Tables(dict[int, Table]):
 
 
 class Crowd:
-    """Touches that do not race among themselves. It keeps two threads a cell, so that each meets one not itself.
+    """Touches that do not race among themselves. It keeps the latest of each cell, one by another warp, and for
+    global memory one by another block, so that each thread meets a stranger if there was one.
 
     Most are never followed by anything that could race with them, so they are filed only when that is asked.
     """
 
-    def __init__(self, extent_bytes: int) -> None:
-        self._latest, self._spare = Tables(extent_bytes), Tables(extent_bytes)
+    def __init__(self, extent_bytes: int, is_global: bool) -> None:
+        self._latest = Tables(extent_bytes)
+        self._spares = {bits: Tables(extent_bytes) for bits in (LANE_BITS, THREAD_BITS)[: 1 + is_global]}
         self._unfiled: deque[Touch] = deque()
         self._unfiled_cells = 0
 
@@ -151,23 +159,31 @@ class Crowd:
             if (touch := self._unfiled.popleft()).time > time:
                 self._file(touch)
         self._unfiled_cells = 0
-        if self._latest:
-            yield from self._latest.since(time) + self._spare.since(time)
+        for tables in (self._latest, *self._spares.values()) if self._latest else ():
+            yield from tables.since(time)
 
     def _file(self, touch: Touch) -> None:
-        latest, size = self._latest[touch.size_bytes], touch.size_bytes
+        latest = self._latest[touch.size_bytes]
         if displaced := latest.overlap(touch, LANE_BITS):
-            self._spare[size].put_some(touch, displaced.positions, displaced.stamps, displaced.numbers)
+            self._keep(touch, displaced, touch.numbers[displaced.positions])
         if crowded := latest.put(touch, LANE_BITS):
-            self._spare[size].put_some(touch, crowded.positions, touch.stamp(), touch.numbers[crowded.positions])
+            self._keep(touch, crowded._replace(numbers=touch.numbers[crowded.positions]), crowded.numbers)
+
+    def _keep(self, touch: Touch, losers: Overlap, winners: Array) -> None:
+        for bits, spare in self._spares.items():
+            positions, numbers, stamps = (
+                losers if bits == LANE_BITS else losers.only((losers.numbers ^ winners) >> bits != 0)
+            )
+            if len(positions):
+                spare[touch.size_bytes].put_some(touch, positions, stamps, numbers)
 
 
 class History:
     """Of one buffer, or of the shared memory of all blocks laid end to end."""
 
-    def __init__(self, extent_bytes: int) -> None:
+    def __init__(self, extent_bytes: int, is_global: bool) -> None:
         self.writes = Tables(extent_bytes)
-        self.reads, self.reductions = Crowd(extent_bytes), Crowd(extent_bytes)
+        self.reads, self.reductions = Crowd(extent_bytes, is_global), Crowd(extent_bytes, is_global)
         self.latest_change = 0
         """The time of the last write of any kind, those of flags included."""
 

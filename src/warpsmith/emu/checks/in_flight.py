@@ -11,9 +11,9 @@ from warpsmith.emu.checks.uses import Uses, uses_in
 from warpsmith.emu.groups import Groups
 from warpsmith.emu.hooks import Access, Monitor, Queue
 from warpsmith.emu.lanes import members
-from warpsmith.isa.control import Scoreboard
 from warpsmith.emu.program import Step
 from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.control import Scoreboard
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.operands import R, register_of
 

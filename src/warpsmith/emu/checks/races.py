@@ -85,7 +85,7 @@ class Races(Synchronisation):
         else:
             return None
         if key not in histories:
-            histories[key] = History(len(storage.data))
+            histories[key] = History(len(storage.data), key is storage)
         cells = np.add(access.piece.places, first, dtype=np.int64)
         touch = Touch(size, cells, self.order.doers(access), self.past.now, access.pc)
         return _Case(wave, access, touch, histories[key], settled)
@@ -100,13 +100,15 @@ class Races(Synchronisation):
             blocks = access.piece.places.astype(np.int64) * access.size_bytes // wave.shared.stride_bytes
             visiting = blocks != wave.block_of(access.threads)
             chosen = slice(1 if access.by else None)
-            for block, number in set(zip(blocks[visiting][chosen].tolist(), numbers[visiting][chosen].tolist(), strict=True)):
+            for block, number in set(
+                zip(blocks[visiting][chosen].tolist(), numbers[visiting][chosen].tolist(), strict=True)
+            ):
                 self.visit(wave, block, number)
 
     def _load(self, case: _Case) -> None:
         history = case.history
         for rivals in self._rivals(case, history.writes, history.reductions):
-            self._refuse(case, rivals, ~rivals.agreed, "write")
+            self._refuse(case, rivals, ~rivals.is_agreed(case.touch), "write")
         history.reads.add(case.touch)
 
     def _reduce(self, case: _Case) -> None:
@@ -121,7 +123,7 @@ class Races(Synchronisation):
         agreed = []
         for rivals in self._rivals(case, history.writes, history.reductions):
             self._refuse(case, rivals, _changes(access, rivals), "write")
-            agreed.append(rivals.positions)
+            agreed.append(rivals)
         self._refuse_readers(case)
         table = history.writes[touch.size_bytes]
         if rivals_now := table.put(touch, 0):
@@ -129,9 +131,12 @@ class Races(Synchronisation):
             assert access.values is not None
             theirs = access.values[np.searchsorted(touch.numbers, numbers)]
             self._refuse(case, rivals_now, _differ(access.values[positions], theirs), "write")
-            agreed.append(positions[(numbers ^ touch.numbers[positions]) >> LANE_BITS != 0])
-        for positions in agreed if access.by is None else ():
-            table.put_some(touch, positions, touch.stamp(agreed=True), touch.numbers[positions])
+            agreed.append(rivals_now.only((numbers ^ touch.numbers[positions]) >> LANE_BITS != 0))
+        for rivals in agreed if access.by is None else ():
+            stamps = touch.stamp() | rivals.agreement(touch)
+            order = stamps.argsort(kind="stable")  # so that the widest agreement on a cell is written last
+            positions = rivals.positions[order]
+            table.put_some(touch, positions, stamps[order], touch.numbers[positions])
 
     def _refuse_readers(self, store: _Case) -> None:
         for rivals in self._rivals(store, store.history.reads):
@@ -171,7 +176,7 @@ class Races(Synchronisation):
         if not near.all():
             # A reduction by a thread may itself be the flag, which comes after the fence.
             matters = ~near & (are_stores | ~ordinary)
-            matters &= _changes(access, writes) if access.verb is Verb.STORE else ~writes.agreed
+            matters &= _changes(access, writes) if access.verb is Verb.STORE else ~writes.is_agreed(case.touch)
             published = self.past.published((writes.numbers >> THREAD_BITS) // wave.context.clusters.size, columns)
             self._refuse(case, writes, matters & (times > published), "write", "no release fence comes between")
             if access.by is None and access.verb is Verb.LOAD:
@@ -192,7 +197,9 @@ class Races(Synchronisation):
             message = f"data race: nothing orders {what} with another thread's {deed}"
         if lack:
             message = f"{lack} {whose.replace('another', 'a')} {deed} and {what}"
-        raise case.wave.fault_at(access.pc, int(access.threads[position]), message, note, context.place(int(rivals.pcs[at])))
+        raise case.wave.fault_at(
+            access.pc, int(access.threads[position]), message, note, context.place(int(rivals.pcs[at]))
+        )
 
 
 def _changes(store: Access, rivals: Overlap) -> Array:

@@ -135,7 +135,9 @@ class Undefined(Monitor):
             cells[access.piece.places] = 0
         elif access.by is Queue.STORES and (found := cells.take(access.piece.places).view(np.uint8)).any():
             place = int(access.piece.places[(found != 0).argmax() // access.size_bytes])
-            message = f"an undefined value at {wave.shared.describe(place, access.size_bytes)} is stored to global memory"
+            message = (
+                f"an undefined value at {wave.shared.describe(place, access.size_bytes)} is stored to global memory"
+            )
             raise wave.fault_at(wave.pc, int(access.threads[0]), message)
 
     def _check_global_write(self, wave: Wave, uses: Uses, access: Access) -> None:

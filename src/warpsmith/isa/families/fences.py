@@ -17,7 +17,15 @@ from warpsmith.isa.timing import Unit
 def _idle(name: str, summary: str, opcode: int, chips: frozenset[Chip] = HOPPER) -> Op:
     """It has nothing to wait for where launches run one after another and errors are reported at once."""
     return Op(
-        name, summary, opcode=opcode, unit=Unit.BRANCH, chips=chips, effect=Effect.FENCE, slots=[], run=flow.nothing, examples=[name]
+        name,
+        summary,
+        opcode=opcode,
+        unit=Unit.BRANCH,
+        chips=chips,
+        effect=Effect.FENCE,
+        slots=[],
+        run=flow.nothing,
+        examples=[name],
     )
 
 

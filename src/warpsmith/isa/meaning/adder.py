@@ -50,7 +50,15 @@ def _finish(sums: Array, tops: Array, c: Array, fraction_bits: int, kept_bits: i
 
 @_compiled
 def accumulate(
-    a: Array, b: Array, c: Array, block: int, fraction_bits: int, floor: int, least: tuple[int, int], kept_bits: int, is_half: bool
+    a: Array,
+    b: Array,
+    c: Array,
+    block: int,
+    fraction_bits: int,
+    floor: int,
+    least: tuple[int, int],
+    kept_bits: int,
+    is_half: bool,
 ) -> None:
     """`c += a @ b` for stacks of float32 matrices, `block` products at a time.
 

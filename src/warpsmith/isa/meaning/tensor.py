@@ -69,7 +69,9 @@ def multiply_accumulate(
 
     type = "TF32" if tf32 else "BF16" if bf16 else "F16"
     addends = [each.view(F32) for each in c] if result == "F32" else [half for each in c for half in unpack(each)]
-    d = _product(m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, types=(type, type), result=result))
+    d = _product(
+        m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, types=(type, type), result=result)
+    )
     yield d if result == "F32" else [narrow(d[at + 1], False) << 16 | narrow(d[at], False) for at in (0, 2)]
 
 
