@@ -96,8 +96,27 @@ KERNEL chained_blocks(int* sums, volatile int* ready, const int* x) {
   }
   __syncthreads();
   sums[THREAD] = x[THREAD] + (blockIdx.x ? sums[THREAD - 128] : 0);
+  __threadfence();
   __syncthreads();
   if (threadIdx.x == 0) ready[blockIdx.x] = 1;
+}
+
+// Broken: no release fence
+KERNEL fenced_flag(int* sums, volatile int* ready, const int* x) {
+  while (blockIdx.x && !ready[blockIdx.x - 1]);
+  sums[THREAD] = x[THREAD] + (blockIdx.x ? sums[THREAD - 128] : 0);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    NEEDED(__threadfence();)
+    ready[blockIdx.x] = 1;
+  }
+}
+
+// Broken: data race
+KERNEL exchange_through_global_memory(int* out, int* scratch, const int* x) {
+  scratch[THREAD] = x[THREAD];
+  NEEDED(__syncthreads();)
+  out[THREAD] = scratch[THREAD ^ 64];
 }
 
 // Broken: data race

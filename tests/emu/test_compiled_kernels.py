@@ -43,7 +43,7 @@ def verdict(cubin, source, name, arch, grid, block):
 @pytest.mark.parametrize("arch", corpus.TARGETS)
 @pytest.mark.parametrize("name", sorted(kernels_in(CORPUS).keys() - FAULTY))
 def test_the_corpus_raises_no_alarm(name, arch):
-    block = {"block_sum": 256, "register_tiles": 256}.get(name, 64)
+    block = {"block_sum": 256, "register_tiles": 256, "bit_counts": 32, "store_runs": 8}.get(name, 64)
     assert verdict(corpus.compiled(arch, 3), CORPUS, name, arch, 1, block) is None
 
 

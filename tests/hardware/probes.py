@@ -9,7 +9,18 @@ from hardware.kernel import CHIP, Writer
 from support.instructions import modelled_variants
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
-from warpsmith.isa.families import atomics, convert, copies, floating, memory, predicates, tensor, uniform, warp
+from warpsmith.isa.families import (
+    atomics,
+    convert,
+    copies,
+    floating,
+    mbarriers,
+    memory,
+    predicates,
+    tensor,
+    uniform,
+    warp,
+)
 from warpsmith.isa.fields import ConstField, ImmField, MemField, NameField
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.meaning.memory import SIZE_BYTES
@@ -36,6 +47,7 @@ _PER_WARP = (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z, Special.CgaCtaId
 _ELSEWHERE = (
     *(tensor.DMMA, memory.QSPC, memory.LDG_PREDICATED, atomics.ATOMS_COUNT),
     *(predicates.P2R, predicates.R2P, uniform.UP2UR, uniform.UR2UP, warp.R2UR_CHECKED),
+    *(mbarriers.STAS, mbarriers.REDAS),
 )
 """These do not fit the frame. Like generic and local accesses, they are left to programs and to compiled kernels."""
 _FORMS_IN_TURN = (
@@ -68,6 +80,7 @@ PROBED = [
     if CHIP in op.chips
     and op.run is not None
     and op not in _ELSEWHERE
+    and op.unit is not Unit.BULK
     and not {op.loads, op.stores} & {Space.GENERIC, Space.LOCAL}
     and (op.effect in (Effect.NONE, Effect.LANES) or op is warp.CS2R)
 ]

@@ -46,7 +46,7 @@ class BulkCopies:
             descriptor, box = self._box(caller, map_at, first)
             targets = self._targets(caller, at, barrier_at, ranks)
             data = np.full(box.size_bytes // 2, _NAN_FILL * descriptor.fills_nan, np.uint16)
-            cells = data.view(CELL_TYPES[box.cell_bytes])
+            cells: Array = data.view(CELL_TYPES[box.cell_bytes])
             cells[box.inside] = self._read(caller, self._global(caller, box, Verb.LOAD), targets[0][1])
             if descriptor.rounds_to_tf32:
                 data = canonical(round_to(data.view(F32).astype(float), "TF32", "RN"))

@@ -59,15 +59,15 @@ class Program:
         self.sync_points = frozenset(
             pc for pc, each in enumerate(compiled) if each.effect in (Effect.EXIT, Effect.CONVERGE)
         )
-        code = {pc: each for pc, each in enumerate(self.instructions) if each}
-        ops = {each.variant.op for each in code.values()}
-        self._copy_boards = {each.ctl.write for each in code.values() if each.variant.op.effect is Effect.COMMIT}
-        self._copy_boards |= {each.ctl.read for each in code.values() if each.variant.op.effect is Effect.COMMIT_BULK}
+        known = {pc: each for pc, each in enumerate(self.instructions) if each}
+        ops = {each.variant.op for each in known.values()}
+        self._copy_boards = {each.ctl.write for each in known.values() if each.variant.op.effect is Effect.COMMIT}
+        self._copy_boards |= {each.ctl.read for each in known.values() if each.variant.op.effect is Effect.COMMIT_BULK}
         self._resizes = not ops.isdisjoint((USETMAXREG_ALLOC, USETMAXREG_DEALLOC))
-        self.products = frozenset(pc for pc, each in code.items() if each.variant.unit is Unit.WARPGROUP)
+        self.products = frozenset(pc for pc, each in known.items() if each.variant.unit is Unit.WARPGROUP)
         """The addresses of a warpgroup's products."""
-        self.thread_copies = [pc for pc, each in code.items() if each.variant.op is LDGSTS]
-        self.has_background_work = any(each.variant.unit in _BACKGROUND for each in code.values())
+        self.thread_copies = [pc for pc, each in known.items() if each.variant.op is LDGSTS]
+        self.has_background_work = any(each.variant.unit in _BACKGROUND for each in known.values())
         self.steps = [*map(self._in_context, compiled), _refuse("execution runs off the end of the code")]
 
     def text(self, pc: int) -> str:

@@ -254,6 +254,7 @@ class Wave(Flow):
         """The blocks whose shared memory these addresses name. An access to a block's own may leave out its rank."""
         size, ranks = self.context.clusters.size, (addresses >> spaces.RANK_SHIFT).astype(np.int64)
         owners: Array = blocks - blocks % size + ranks
+        flaws: dict[str, Array]
         if space is Space.SHARED:
             flaws, owners = {"belongs to another block": (owners != blocks) & (ranks != 0)}, owners * 0 + blocks
         elif (ranks >= size).any():

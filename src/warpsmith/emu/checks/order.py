@@ -50,7 +50,7 @@ class Order:
         """Every live warp follows all that its cluster did up to this time."""
 
     def columns(self, numbers: Array) -> Array:
-        agents = numbers % 2**THREAD_BITS // WARP_SIZE
+        agents: Array = numbers % 2**THREAD_BITS // WARP_SIZE
         return agents if self._ranks == 1 else agents * self._ranks + (numbers >> THREAD_BITS) % self._ranks
 
     def doers(self, access: Access) -> Array:
@@ -78,7 +78,8 @@ class Order:
     def current(self, warps: Array | int, now: int) -> Array:
         """The clocks of these warps, each of which follows itself."""
         self.clocks[warps, PLAIN, self._own[warps]] = now
-        return self.clocks[warps]
+        clocks: Array = self.clocks[warps]
+        return clocks
 
     def release(self, key: Hashable, warps: Array, now: int, blocks: int) -> None:
         """At a barrier that so many neighbouring blocks share."""

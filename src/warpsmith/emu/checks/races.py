@@ -150,7 +150,7 @@ class Races(Synchronisation):
                     unordered = self._unordered(case, overlap)
                     if np.count_nonzero(unordered):
                         yield overlap.only(unordered)
-                    if each is not case.history.reads:
+                    if case.access.verb is Verb.LOAD:
                         self._require_fences(case, overlap.only(~unordered), each is case.history.writes)
 
     def _unordered(self, case: _Case, overlap: Overlap) -> Array:
@@ -162,9 +162,9 @@ class Races(Synchronisation):
         return np.where(order.are_near(threads, overlap.numbers), unordered, unheard_of)
 
     def _require_fences(self, case: _Case, writes: Overlap, are_stores: bool) -> None:
-        """These come before the access, but may not be visible to it."""
+        """These come before the load, but may not be visible to it."""
         wave, access, order = case.wave, case.access, self.order
-        in_background = access.by is not None and access.verb is Verb.LOAD
+        in_background = access.by is not None
         if not (in_background or (access.space is Space.GLOBAL and self._several_clusters)):
             return
         threads, columns, times = access.threads[writes.positions], order.columns(writes.numbers), writes.times
@@ -175,11 +175,10 @@ class Races(Synchronisation):
             self._refuse(case, writes, unfenced, "write", "no proxy fence comes between")
         if not near.all():
             # A reduction by a thread may itself be the flag, which comes after the fence.
-            matters = ~near & (are_stores | ~ordinary)
-            matters &= _changes(access, writes) if access.verb is Verb.STORE else ~writes.is_agreed(case.touch)
+            matters = ~near & (are_stores | ~ordinary) & ~writes.is_agreed(case.touch)
             published = self.past.published((writes.numbers >> THREAD_BITS) // wave.context.clusters.size, columns)
             self._refuse(case, writes, matters & (times > published), "write", "no release fence comes between")
-            if access.by is None and access.verb is Verb.LOAD:
+            if not in_background:
                 stale = matters & (times > order.clocks[warps, PLAIN, self._sees_others])
                 self._refuse(case, writes, stale, "write", "no acquire fence comes between")
 

@@ -87,7 +87,7 @@ def _product(
     else:
         rows = _matrix(m, np.broadcast_arrays(*a), 1).view(np.uint8)
     columns = _from_shared(m, descriptors[2:], len(c) * 4 // run, "tnspB" in marks, is_a=False)
-    addends = _matrix(m, c if enabled.all() else np.asarray(c) * enabled, run)  # type: ignore[arg-type]
+    addends = _matrix(m, c if enabled.all() else np.asarray(c) * enabled, run)
     m.warpgroups.start(closes=group.text == "gsb0")
     yield _registers(accumulate(rows, columns, addends), run)
 
