@@ -1,11 +1,13 @@
 """Clusters, dependent launches and large shared memory, on streams and in plans."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support import mock_driver
-from warpsmith.cubin import read_cubin
+from warpsmith.cubin import read_cubin, write_cubin
 
 
 @ws.kernel(threads=1, cluster=2)
@@ -36,7 +38,7 @@ def test_blocks_run_in_clusters(gpu, hopper):
     ranks.launch(out[0], grid=4)
     plan.launch(ranks, out[1], grid=4)
     plan.replay()
-    cubin = ws.assemble_cubin(ws.disassemble_cubin(ranks.build("sm_90").cubin).replace(".cluster 2, 1, 1", ""))
+    cubin = write_cubin([replace(ranks.build("sm_90").program.image, cluster=None)])
     ws.load(cubin)["ranks"].launch(out[2], grid=4, cluster=4)
     assert out.read().tolist() == [[0, 1, 0, 1], [0, 1, 0, 1], [0, 1, 2, 3]]
 

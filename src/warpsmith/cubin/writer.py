@@ -12,7 +12,9 @@ from warpsmith.errors import CubinError
 from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import code_of, encode
 from warpsmith.isa.control import CONTROL_SHIFT, Ctl
+from warpsmith.isa.families.copies import UTMALDG, UTMAPF, UTMAREDG, UTMASTG
 from warpsmith.isa.families.flow import BRA, EXIT, NOP
+from warpsmith.isa.families.warpgroup import HGMMA, USETMAXREG_DEALLOC
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import PT, Target
 
@@ -22,6 +24,7 @@ _NOTE_VERSION = 2
 _TOOL_NOTE_FLAG, _CUDA_NOTE_FLAG = 0x2000000, 0x1000000
 _IN_CONSTANT_BANK = 0x1F000
 _FETCH_BYTES = 128
+_OPERATION = 0x1FF  # the bits of an opcode that all its forms share
 _MAX_EXITS = 0xFFFF // 4  # a record's length has 16 bits
 
 # These sections come first, in this order; each kernel's own follow them.
@@ -31,7 +34,7 @@ _STRINGS, _SYMBOLS, _TOOL_NOTE, _CUDA_NOTE, _INFO, _COMPAT = range(elf.FIRST_SEC
 def write_cubin(images: Sequence[KernelImage]) -> bytes:
     """One cubin that holds these kernels. The same images always give the same bytes."""
     chip = _common_chip(images)
-    compat = [_compat(chip)] if chip in HOPPER else []
+    compat = [_compat(chip, images)] if chip in HOPPER else []
     first_own = _COMPAT + len(compat)
     strings, section_symbols, entries = elf.Strings(), [Symbol()], []
     first_entry = 1 + 2 * len(images)
@@ -73,8 +76,6 @@ def _common_chip(images: Sequence[KernelImage]) -> Chip:
 def _kernel_sections(image: KernelImage, text: int, entry: int, bank_symbol: int) -> list[Section]:
     """Code, constant bank, attributes and shared memory. `text` is the index that the first will have."""
     chip, name = image.chip, image.name
-    if len(image.code) % WORD_BYTES:
-        raise CubinError(f"the code of {name} is {len(image.code)} bytes, not whole instructions")
     owner = entry if chip in HOPPER else image.registers << 24 | entry
     bank, attributes = bytes(chip.param_offset + image.param_bytes), _attributes(image, bank_symbol)
     code_flags, data_flags = elf.ALLOC | elf.EXECUTE, elf.ALLOC | elf.INFO_LINK
@@ -86,6 +87,13 @@ def _kernel_sections(image: KernelImage, text: int, entry: int, bank_symbol: int
     if image.shared_bytes:
         sections.append(shared_section(image, text))
     return sections
+
+
+def _heads(image: KernelImage) -> list[int]:
+    """The low 16 bits of each instruction."""
+    if len(image.code) % WORD_BYTES:
+        raise CubinError(f"the code of {image.name} is {len(image.code)} bytes, not whole instructions")
+    return [head for (head,) in struct.iter_unpack("<H14x", image.code)]
 
 
 def shared_section(image: KernelImage, text: int) -> Section:
@@ -133,8 +141,7 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
 
 
 def exit_offsets(image: KernelImage) -> list[int]:
-    heads = struct.iter_unpack("<H14x", image.code)
-    exits = [at * WORD_BYTES for at, (head,) in enumerate(heads) if head & 0xFFF == EXIT.opcode]
+    exits = [at * WORD_BYTES for at, head in enumerate(_heads(image)) if head & 0xFFF == EXIT.opcode]
     if len(exits) > _MAX_EXITS:
         raise CubinError(f"{image.name} has over {_MAX_EXITS} EXIT instructions; branch to a common one")
     return exits
@@ -180,13 +187,17 @@ def _note(kind: int, content: bytes) -> bytes:
     return struct.pack("<3I", len(owner), len(content), kind) + owner + content
 
 
-def _compat(chip: Chip) -> Section:
+def _compat(chip: Chip, images: Sequence[KernelImage]) -> Section:
+    used = {head & _OPERATION for image in images for head in _heads(image)}
+    uses_maps = any(op.opcode & _OPERATION in used for op in (UTMALDG, UTMASTG, UTMAREDG, UTMAPF))
+    trades_registers = USETMAXREG_DEALLOC.opcode & _OPERATION in used
+    isa_class = 4 if HGMMA.opcode & _OPERATION in used else 2 if uses_maps or trades_registers else 1
     found = [
         records.byte(Compat.CUDA_ACCELERATOR_TARGET, chip.accelerated),
-        records.byte(Compat.ISA_CLASS, 1),
+        records.byte(Compat.ISA_CLASS, isa_class),
         records.byte(Compat.INST_TCGEN05_MMA, 5),
         records.half(Compat.UNNAMED_07, 0x101),
-        records.byte(Compat.INST_TENSORMAP_V1, 0),
+        records.byte(Compat.INST_TENSORMAP_V1, uses_maps),
         records.byte(Compat.ENABLE_OPPORTUNISTIC_FINALIZATION, 1),
         records.words(Compat.CAN_FASTPATH_FINALIZE, 0, 0),
     ]

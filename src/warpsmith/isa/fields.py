@@ -116,7 +116,7 @@ def _index(register: object, file: File, width: int) -> int:
         return index
     if not 0 <= index <= file.count - width:
         raise EncodingError(f"{file}{index + width - 1} does not exist")
-    if index % (multiple := width if width <= 2 else 4):
+    if index % (multiple := file.alignment(width)):
         raise EncodingError(f"a group of {width} registers must start at a multiple of {multiple}")
     return index
 

@@ -35,6 +35,10 @@ class File:
             raise EncodingError(f"{self.prefix}{index} does not exist: the last is {self[self.count - 1]}")
         return Reg(self, index)
 
+    def alignment(self, width: int) -> int:
+        """What the index of a group of this many registers must be a multiple of."""
+        return width if width <= 2 else 8 if self is UR and width > 4 else 4
+
     def __repr__(self) -> str:
         return self.prefix
 

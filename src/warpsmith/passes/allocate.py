@@ -11,7 +11,6 @@ from warpsmith.errors import BuildError
 from warpsmith.isa.operands import UP, UR, File, P, R
 from warpsmith.isa.timing import Unit
 from warpsmith.origin import Origin, describe, source_lines
-from warpsmith.passes.groups import alignment
 from warpsmith.passes.ir import Function, Node, Virtual
 from warpsmith.passes.liveness import live_ranges, positions
 
@@ -82,7 +81,8 @@ def _assign(wants: list[_Want], ranges: dict[Virtual, int], wishes: dict[Virtual
             bases = range(_FIRST_TOTAL, min(want.budget, goal) - width + 1, _TOTAL_ALIGNMENT)
         else:
             count = min(want.budget, goal) if first.file is R else first.file.count
-            bases = range(_FIRST_UNIFORM if first.file is UR else 0, count - width + 1, alignment(width))
+            step = first.file.alignment(width)
+            bases = range(max(_FIRST_UNIFORM, step) if first.file is UR else 0, count - width + 1, step)
         base = _lowest_free(bases, wished[first.file], [wishes[virtual] for virtual in group])
         if base is None:
             base = _lowest_free(bases, busy[first.file], [ranges[virtual] for virtual in group])

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 
-from warpsmith.passes.groups import alignment
 from warpsmith.passes.ir import Function, Node, Virtual
 from warpsmith.passes.liveness import live_ranges, positions
 
@@ -58,7 +57,7 @@ class _Merger:
         start = outer.offset - inner.offset
         if outer is inner or hosts is guests or inner.pinned or (outer.pinned and self.pins[outer.id] > 1):
             return
-        if start < 0 or start + len(guests) > len(hosts) or start % alignment(len(guests)):
+        if start < 0 or start + len(guests) > len(hosts) or start % inner.file.alignment(len(guests)):
             return
         pairs = list(zip(hosts[start:], guests, strict=False))
         if not any([self._clash(host, guest) for host, guest in pairs]):

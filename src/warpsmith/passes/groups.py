@@ -10,10 +10,6 @@ from warpsmith.passes.ir import Function, Node, Ref, Virtual, copy
 Words = tuple[Virtual, ...]
 
 
-def alignment(width: int) -> int:
-    return width if width < 3 else 4
-
-
 def form_groups(function: Function) -> None:
     # An exact block cannot take copies, so it has first pick; then the widest, since narrower fit inside.
     wide = [
@@ -49,10 +45,10 @@ def _bind(words: Words) -> bool:
     first, width = words[0], len(words)
     if any([word.pinned for word in words]):
         in_a_row = all([word.pinned and word.index == first.index + at for at, word in enumerate(words)])
-        return in_a_row and first.index % alignment(width) == 0
+        return in_a_row and first.index % first.file.alignment(width) == 0
     if first.group is not None:
         inside = tuple(first.group[first.offset : first.offset + width]) == words
-        return inside and first.offset % alignment(width) == 0
+        return inside and first.offset % first.file.alignment(width) == 0
     if any([word.group is not None for word in words]) or len(set(words)) < width:
         return False
     group = list(words)
