@@ -31,6 +31,12 @@ class _Want(NamedTuple):
 
 
 def allocate(function: Function) -> None:
+    if failed := try_to_allocate(function):
+        raise _explain(function, failed, live_ranges(function))
+
+
+def try_to_allocate(function: Function) -> _Want | None:
+    """Returns what did not fit, if anything."""
     ranges = live_ranges(function)
     virtuals = list(dict.fromkeys([each for node in function.nodes() for each in node.defs + node.uses]))
     groups = [each.group or [each] for each in virtuals if not each.offset]
@@ -39,9 +45,8 @@ def allocate(function: Function) -> None:
     wants = [_Want(group, _budget_of(group, ranges, budgets), group[0] in totals) for group in groups]
     wants.sort(key=lambda want: (not want.group[0].pinned, not want.is_total, want.budget, -len(want.group)))
     if _assign(wants, ranges, _with_late_reads(function, ranges), function.register_goal) is None:
-        return
-    if failed := _assign(wants, ranges, ranges, R.count):
-        raise _explain(function, failed, ranges)
+        return None
+    return _assign(wants, ranges, ranges, R.count)
 
 
 def _budgets(function: Function) -> dict[int, int]:

@@ -9,7 +9,7 @@ from warpsmith.isa.chips import RESERVED_REGISTERS
 from warpsmith.isa.instruction import Instruction
 from warpsmith.origin import Origin
 from warpsmith.passes.addresses import fold_addresses
-from warpsmith.passes.allocate import allocate
+from warpsmith.passes.allocate import allocate, try_to_allocate
 from warpsmith.passes.coalesce import coalesce
 from warpsmith.passes.control import set_control_codes
 from warpsmith.passes.dead_code import remove_dead_code, remove_dead_writes
@@ -22,8 +22,24 @@ from warpsmith.passes.legalize import legalize
 from warpsmith.passes.predicate import predicate
 from warpsmith.passes.promote import promote
 from warpsmith.passes.reconverge import reconverge
+from warpsmith.passes.reload import reload_parameters
 from warpsmith.passes.schedule import schedule
 from warpsmith.passes.simplify import simplify
+
+_SPARE_REGISTERS = (0, 32)
+
+
+def schedule_and_allocate(function: Function) -> None:
+    """A schedule that counts registers right may still not fit, for the holes between groups. The next leaves more."""
+    traced = {block: block.nodes for block in function.blocks}
+    for spare in _SPARE_REGISTERS[: 1 if function.frugal else None]:
+        for block, nodes in traced.items():
+            block.nodes = nodes
+        schedule(function, spare)
+        if not try_to_allocate(function):
+            return
+    allocate(function)
+
 
 PASSES = (
     simplify,
@@ -31,15 +47,15 @@ PASSES = (
     remove_dead_code,
     remove_dead_writes,
     find_divergence,
+    reload_parameters,
     promote,
     legalize,
     hoist,
     form_groups,
     coalesce,
     predicate,
-    schedule,
+    schedule_and_allocate,
     reconverge,
-    allocate,
     set_control_codes,
 )
 

@@ -16,7 +16,8 @@ _WINDOW = 96  # how far an instruction may move ahead, which keeps the cost line
 _SLACK = 4  # aligned groups leave holes, so a full count may not fit
 
 
-def schedule(function: Function) -> None:
+def schedule(function: Function, spare: int = 0) -> None:
+    """Moves nothing into the last `spare` registers."""
     _, live_out = live_sets(function)
     pressures = {block: Pressure(block.nodes, live_out[block]) for block in function.blocks}
     peak = max(pressure.peak(R) for pressure in pressures.values())
@@ -25,7 +26,7 @@ def schedule(function: Function) -> None:
     for block, pressure in pressures.items():
         if len(block.nodes) > 1 and not block.exact:
             goal = min(function.register_goal, function.budget_in(block.scope))
-            pressure.watch({R: goal - _SLACK, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1})
+            pressure.watch({R: goal - _SLACK - spare, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1})
             order = _Scheduler(block.nodes, function.timing, pressure, function.frugal)
             block.nodes = order.run(ends_with_branch=block.branch is not None or not block.falls_through)
 
