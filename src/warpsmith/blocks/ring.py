@@ -35,13 +35,16 @@ class Ring:
     """For each stage, a barrier that says it is full and one that says it is empty.
 
     `consumers` warpgroups read each stage. With `multicast`, every block of the cluster fills part of every
-    block's stage, so a stage is empty only when all of them have read it.
+    block's stage, so a stage is empty only when all of them have read it. With `stores`, the loading warp also
+    writes to each stage itself, and then calls `publish`.
     """
 
-    def __init__(self, k: Builder, stages: int, consumers: int, *, multicast: bool = False) -> None:
+    def __init__(
+        self, k: Builder, stages: int, consumers: int, *, multicast: bool = False, stores: bool = False
+    ) -> None:
         self.k, self.stages = k, stages
         self._blocks = k.cluster if multicast else 1
-        self._full = k.mbarriers(stages, arrivals=1)
+        self._full = k.mbarriers(stages, arrivals=1 + stores)
         self._empty = k.mbarriers(stages, arrivals=4 * consumers * self._blocks)
 
     def cursor(self) -> Cursor:
@@ -53,6 +56,10 @@ class Ring:
         full = self._full + at.stage
         self.k.arrive(full, expect_bytes=nbytes)
         return full
+
+    def publish(self, at: Cursor) -> None:
+        self.k.sync_warp()
+        self.k.arrive(self._full + at.stage)
 
     def wait_full(self, at: Cursor) -> None:
         self.k.wait(self._full + at.stage, at.lap)

@@ -85,13 +85,13 @@ class Parameter:
         return Pointer(*array, Strided in self.marks) if self.container is Ptr else MatrixParam(*array)
 
 
-def parameters_of(function: Callable[..., None]) -> list[Parameter]:
-    """Those after the builder."""
+def parameters_of(function: Callable[..., object], after: int = 1) -> list[Parameter]:
+    """Those after the first few, which by default is the builder alone."""
     hints = inspect.get_annotations(function, eval_str=True)
     code = function.__code__
     if not code.co_argcount:
         raise BuildError(f"kernel {function.__name__} needs a first parameter, which receives the builder")
-    return [_parameter(name, hints.get(name), function) for name in code.co_varnames[1 : code.co_argcount]]
+    return [_parameter(name, hints.get(name), function) for name in code.co_varnames[after : code.co_argcount]]
 
 
 def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter:

@@ -1,0 +1,97 @@
+"""Checks the arrays, picks the backward kernel for their shape and chip, and launches or records it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warpsmith.blocks.divisor import Divisor
+from warpsmith.build import F32, U32, Record
+from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import HOPPER
+from warpsmith.kernels.attention.backward_deltas import make_deltas
+from warpsmith.kernels.attention.backward_frame import SIZES, Finish, Variant, unchanged
+from warpsmith.kernels.attention.backward_hopper import make_hopper
+from warpsmith.kernels.attention.backward_portable import make_portable
+from warpsmith.kernels.attention.backward_schedule import plan
+from warpsmith.kernels.attention.backward_stages import TILE
+from warpsmith.kernels.attention.problem import Problem, problem_of, require, require_rows
+from warpsmith.kernels.attention.rows import with_strides
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.runtime import view_of
+
+Empty = Callable[[tuple[int, ...], np.dtype[Any]], Any]
+_DIVISOR, _DELTA_SHAPE = Record(Divisor), Record(tuple[Divisor, Divisor, U32])
+
+
+def launch_attention_backward(
+    launch: Launch,
+    empty: Empty,
+    q: Any,
+    k: Any,
+    v: Any,
+    o: Any,
+    lse: Any,
+    do: Any,
+    *,
+    causal: bool = True,
+    scale: float | None = None,
+    out: Sequence[Any] | None = None,
+    delta: Any = None,
+    finish: Finish | None = None,
+    finish_arguments: Sequence[Any] = (),
+    portable: bool = False,
+) -> tuple[Any, Any, Any]:
+    """Returns the gradients of q, k and v, given the forward pass's results `o` and `lse` and the gradient of `o`.
+
+    They go to the three arrays `out` if given, which may be strided views. `delta`, the float32 sums of o * do along
+    each row, saves a launch, and then `o` is not used. `finish` changes the gradients before they are rounded.
+    """
+    problem = problem_of(q, k, v, causal)
+    shape, dtype = problem.query_shape, problem.element.dtype
+    shapes = (shape, problem.key_shape, problem.key_shape)
+    require_rows(do, "do", shape, dtype)
+    require(lse, "lse", shape[:3], F32.dtype)
+    if out is not None and len(out) != len(shapes):
+        raise LaunchError(f"out must hold three arrays, for the gradients of q, k and v; got {len(out)}")
+    dq, dk, dv = out = [empty(each, dtype) for each in shapes] if out is None else out
+    for array, name, each in zip(out, ("dq", "dk", "dv"), shapes, strict=True):
+        require_rows(array, name, each, dtype)
+    if delta is None:
+        delta = _launch_deltas(launch, empty, problem, o, do)
+    require(delta, "delta", shape[:3], F32.dtype)
+    if 0 in problem.key_shape:
+        return dq, dk, dv
+    if 0 in shape:  # the keys still need their zeros, and no tensor map describes an empty array
+        problem, portable = problem._replace(heads=problem.key_heads, queries=0), True
+
+    variant = Variant(problem.element, problem.size, problem.causal, problem.group > 1, finish or unchanged)
+    divisors = Divisor.of(problem.key_heads), Divisor.of(problem.group)
+    tiles = max(1, _tiles(problem.queries)), _tiles(problem.keys)
+    sizes = SIZES.pack((*divisors, problem.queries, problem.keys, *tiles, problem.scale(scale)))
+    frame = (*with_strides(dq, dk, dv, lse, delta), sizes)
+    device = view_of(q).device
+    if device.chip in HOPPER and not portable:
+        folded, schedule, grid = plan(problem, device.sm_count)
+        kernel, own = make_hopper(variant, folded), [q, do, k, v, schedule]
+    else:
+        tasks = _tiles(problem.keys) + problem.group * _tiles(problem.queries)
+        kernel, grid = make_portable(variant), problem.batch * problem.key_heads * tasks
+        own = [*with_strides(q, do, k, v), _DIVISOR.pack(Divisor.of(tasks))]
+    launch(kernel, *frame, *own, *finish_arguments, grid=grid)
+    return dq, dk, dv
+
+
+def _launch_deltas(launch: Launch, empty: Empty, problem: Problem, o: Any, do: Any) -> Any:
+    require_rows(o, "o", problem.query_shape, problem.element.dtype)
+    deltas, tiles = empty(problem.query_shape[:3], F32.dtype), _tiles(problem.queries)
+    if 0 in problem.query_shape:
+        return deltas
+    shape = _DELTA_SHAPE.pack((Divisor.of(problem.heads), Divisor.of(tiles), problem.queries))
+    kernel = make_deltas(problem.element, problem.size)
+    launch(kernel, deltas, *with_strides(o, do), shape, grid=problem.batch * problem.heads * tiles)
+    return deltas
+
+
+def _tiles(length: int) -> int:
+    return -(-length // TILE)

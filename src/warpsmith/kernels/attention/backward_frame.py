@@ -1,0 +1,103 @@
+"""What the two backward kernels have in common from outside: their variants, their parameters and the caller's hook."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
+
+from warpsmith.blocks.divisor import Divisor
+from warpsmith.blocks.fragment import Fragment
+from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Record, Strided
+from warpsmith.build.signature import parameters_of
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element
+from warpsmith.kernels.attention.rows import Strides
+
+
+class GradientTile(NamedTuple):
+    """Finished rows of one head's gradient, as a `Finish` gets them before they are rounded and stored."""
+
+    which: int
+    """0 for the gradient of q, 1 for that of k and 2 for that of v."""
+    gradient: Fragment[F32]
+    """Its rows count from the start of the sequence. Those from `length` on hold rubbish, and are not stored."""
+    value: Fragment[Any]
+    """The same elements of q, k or v, in pairs."""
+    batch: U32
+    head: U32
+    length: U32
+
+
+Finish = Callable[..., Fragment[Any]]
+"""`finish(k, tile, ...)` gives what to store. Its further parameters are annotated as a kernel's, and become the
+kernel's last. Each warp runs it at a time of its own, so it cannot use barriers."""
+
+
+def unchanged(k: Builder, tile: GradientTile) -> Fragment[F32]:
+    return tile.gradient
+
+
+class Variant(NamedTuple):
+    element: Element
+    size: int
+    causal: bool
+    grouped: bool
+    finish: Finish
+
+
+class Sizes(NamedTuple):
+    key_heads: Divisor
+    group: Divisor
+    queries: U32
+    keys: U32
+    query_tiles: U32
+    """At least 1, so that keys with no queries meet a tile of zeros."""
+    key_tiles: U32
+    scale: F32
+
+
+SIZES = Record(Sizes)
+Array = tuple[Ptr[Any], Strides]
+
+
+class Frame(NamedTuple):
+    """The arguments that both kernels take."""
+
+    variant: Variant
+    sizes: Sizes
+    gradients: list[Array]
+    statistics: list[Array]
+    """For each query: its log-sum-exp, and its delta, the sum of output * upstream."""
+    finish_arguments: tuple[Any, ...]
+
+
+def backward_kernel(variant: Variant, body: Callable[..., None], align: dict[str, int], **options: Any) -> Kernel:
+    """A kernel that calls `body(k, frame, ...)`. It takes the frame's arguments, the body's, and then the hook's."""
+    halves = Annotated[Ptr[variant.element], Strided]  # type: ignore[name-defined]
+    own = parameters_of(body, after=2)
+    hook = [replace(each, name=f"finish_{each.name}") for each in parameters_of(variant.finish, after=2)]
+
+    def framed(
+        k: Builder,
+        dq: halves,
+        dq_strides: Strides,
+        dk: halves,
+        dk_strides: Strides,
+        dv: halves,
+        dv_strides: Strides,
+        lse: Annotated[Ptr[F32], Strided],
+        lse_strides: Strides,
+        delta: Annotated[Ptr[F32], Strided],
+        delta_strides: Strides,
+        sizes: Sizes,
+        *rest: Any,
+    ) -> None:
+        gradients = [(dq, dq_strides), (dk, dk_strides), (dv, dv_strides)]
+        if not variant.grouped:
+            sizes = sizes._replace(group=Divisor(*[k.const(U32, each) for each in (1, 1, 0)]))
+        frame = Frame(variant, sizes, gradients, [(lse, lse_strides), (delta, delta_strides)], rest[len(own) :])
+        body(k, frame, *rest[: len(own)])
+
+    align = align | dict.fromkeys(["dq", "dk", "dv"], ROW_ALIGNMENT)
+    parameters = parameters_of(framed) + own + hook
+    return Kernel(
+        framed, align=align, registers=None, name=body.__name__, parameters=parameters, dependent=True, **options
+    )
