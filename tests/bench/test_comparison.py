@@ -6,7 +6,7 @@ from warpsmith.bench.comparison import RANDOM_CASES, Comparison, Contest
 from warpsmith.bench.measure import CEILING, Result
 from warpsmith.bench.suite import BENCHMARKS
 
-OPERATIONS = {name: each for name, each in BENCHMARKS.items() if isinstance(each, Comparison)}
+OPERATIONS = {name: each for name, each in BENCHMARKS.items() if isinstance(each, Comparison) and each.draw}
 
 
 @pytest.mark.parametrize("comparison", OPERATIONS.values(), ids=OPERATIONS)

@@ -55,14 +55,14 @@ class Comparison(Generic[Case]):
     prepare: Callable[[Case], Contest]
     """Makes the inputs on the GPU, from PyTorch's seeded generator."""
     named: Sequence[Case]
-    draw: Callable[[random.Random, int], Case]
-    """A random case of about this many elements."""
+    draw: Callable[[random.Random, int], Case] | None = None
+    """A random case of about this many elements, unless it has only named ones."""
 
     def random(self) -> list[Case]:
         """Small and large in turn, and the same on every run."""
         rng = random.Random(0)
         ranges = [_SMALL_ELEMENTS, _LARGE_ELEMENTS] * (RANDOM_CASES // 2)
-        return [self.draw(rng, log_uniform(rng, *sizes)) for sizes in ranges]
+        return [self.draw(rng, log_uniform(rng, *sizes)) for sizes in ranges] if self.draw else []
 
     def contest(self, case: Case) -> Contest:
         import torch

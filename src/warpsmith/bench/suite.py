@@ -3,11 +3,14 @@
 import importlib.metadata
 import importlib.util
 import platform
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from warpsmith.bench import building, cross_entropy, emulator, linear_step, pointwise, training, transpose
 from warpsmith.bench.comparison import Comparison
+from warpsmith.bench.fused_matmul import FUSED
+from warpsmith.bench.matmul import measure_matmul, measure_portable
 from warpsmith.bench.measure import Result
 from warpsmith.bench.warming import warm_inductor
 from warpsmith.errors import InputError
@@ -18,6 +21,7 @@ class Benchmark(NamedTuple):
     measure: Callable[[], Iterator[Result]]
     needs_gpu: bool = False
     """And with it PyTorch and Triton, which are the peers."""
+    needs_nvcc: bool = False
 
 
 BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
@@ -27,6 +31,9 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "emulator": Benchmark(emulator.measure_emulator),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
+    "matmul": Benchmark(measure_matmul, needs_gpu=True),
+    "matmul-fused": FUSED,
+    "matmul-portable": Benchmark(measure_portable, needs_gpu=True, needs_nvcc=True),
     "pointwise": pointwise.COMPARISON,
     "transpose": transpose.COMPARISON,
 }
@@ -43,7 +50,7 @@ def run_benchmarks(
 
 
 def _operations() -> dict[str, Comparison[Any]]:
-    return {name: each for name, each in BENCHMARKS.items() if isinstance(each, Comparison)}
+    return {name: each for name, each in BENCHMARKS.items() if isinstance(each, Comparison) and each.draw}
 
 
 def _runnable(names: Sequence[str], log: Callable[[str], None]) -> list[str]:
@@ -53,12 +60,14 @@ def _runnable(names: Sequence[str], log: Callable[[str], None]) -> list[str]:
         if name not in BENCHMARKS:
             raise InputError(f"unknown benchmark {name!r}; there are {', '.join(BENCHMARKS)}")
         benchmark = BENCHMARKS[name]
-        if equipped or (isinstance(benchmark, Benchmark) and not benchmark.needs_gpu):
-            runnable.append(name)
-        elif names:
-            raise InputError(f"{name} needs a GPU, PyTorch and Triton")
-        else:
+        if not equipped and (isinstance(benchmark, Comparison) or benchmark.needs_gpu):
+            if names:
+                raise InputError(f"{name} needs a GPU, PyTorch and Triton")
             log(f"skipped {name}, which needs a GPU, PyTorch and Triton")
+        elif isinstance(benchmark, Benchmark) and benchmark.needs_nvcc and not shutil.which("nvcc"):
+            log(f"skipped {name}, whose peer needs nvcc")
+        else:
+            runnable.append(name)
     return runnable
 
 

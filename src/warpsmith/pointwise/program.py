@@ -87,6 +87,8 @@ class Program:
     def admit(self, realization: str, operations: Collection[str] | None = None) -> None:
         """Refuses, before any code is emitted, what this realization cannot compute or no thread can hold."""
         for node in self.nodes:
+            if node.emit is None and node.name not in (INPUT, CONSTANT, CAST):
+                raise BuildError(f"{self.name} uses {node.name}, which only the epilogue of a matrix product has")
             is_free = node.name in (INPUT, CONSTANT) or (node.name == CAST and node.element is F64)
             if operations is not None and not is_free and node.name not in operations:
                 raise BuildError(f"{self.name} uses {node.name}, but {realization} has only {', '.join(operations)}")

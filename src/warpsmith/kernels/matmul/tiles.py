@@ -8,7 +8,7 @@ from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.blocks.fragment import Fragment, Layout
 from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.blocks.tile_copy import store_tile
-from warpsmith.build import I32, U32, U64, Ptr, Strided
+from warpsmith.build import I32, U32, U64, Bool, Ptr, Strided
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import WARP_SIZE
@@ -58,18 +58,22 @@ class Window:
 
     def __init__(self, layout: Layout, rows: U32, columns: U32, is_ragged: bool) -> None:
         self.k, self.layout, self._rows, self._columns, self._is_ragged = layout.k, layout, rows, columns, is_ragged
+        self._run = 1 if is_ragged else 2
 
     def load(self, matrices: Matrices, batch: U32) -> Fragment[Any]:
-        """Beyond an edge, it has copies of elements inside."""
-        k, layout, element = self.k, self.layout, matrices.pointer.element
-        count = 1 if self._is_ragged else 2
-        rows = [matrices.at(batch, k.minimum(row, self._rows - 1), k.const(U32, 0)) for row in layout.rows()]
-        columns = [k.minimum(column, self._columns - count) for column in layout.columns()]
-        places = layout.places[::count]
-        values = [each for row, column in places for each in k.load_vec(rows[row] + columns[column], count)]
-        if element in PAIRS:
-            values = [PAIRS[element](k.trace, element.packed(values[at : at + 2])) for at in range(0, len(values), 2)]
-        return Fragment(layout, values)
+        """Beyond an edge, it has zeros."""
+        k, element = self.k, matrices.pointer.element
+        kind = element if self._is_ragged else PAIRS.get(element, element)
+        values: list[Any] = []
+        for pointer, is_inside in self._runs(matrices, batch):
+            run = [k.var(kind, 0.0) for _ in range(self._run * element.dtype.itemsize // kind.dtype.itemsize)]
+            with k.if_(is_inside):
+                for variable, value in zip(run, k.load_vec(pointer.cast(kind), len(run)), strict=True):
+                    variable.set(value)
+            values += [variable.get() for variable in run]
+        if kind in PAIRS:
+            values = [PAIRS[kind](k.trace, kind.packed(values[at : at + 2])) for at in range(0, len(values), 2)]
+        return Fragment(self.layout, values)
 
     def store(self, matrices: Matrices, batch: U32, fragment: Fragment[Any], staging: SharedTile[Any]) -> None:
         """`staging` is the warp's own, through which 16-bit results go so that they leave in whole lines."""
@@ -86,13 +90,18 @@ class Window:
         store_tile(k, matrices.at(batch, top, left), matrices.stride, staging, threads=WARP_SIZE, **edges)
 
     def _store_directly(self, matrices: Matrices, batch: U32, fragment: Fragment[Any]) -> None:
-        k, layout, count = self.k, self.layout, 1 if self._is_ragged else 2
-        left = layout.corner[1]
-        room = k.var((self._columns - left).bitcast(I32))  # a variable, so that no comparison is kept
-        for row, values in zip(layout.rows(), fragment.by_rows(), strict=True):
-            if fragment.is_packed:
-                values = [pair.element.within(k.trace, pair.word(), byte) for pair in values for byte in (0, 2)]
-            pointer, inside = matrices.at(batch, row, left), row < self._rows
-            for at in range(0, len(values), count):
-                with k.if_((room > layout.column_offsets[at]) & inside):
-                    k.store_vec(pointer + layout.column_offsets[at], values[at : at + count])
+        k, values = self.k, fragment.values
+        if fragment.is_packed:
+            values = [pair.element.within(k.trace, pair.word(), byte) for pair in values for byte in (0, 2)]
+        for at, (pointer, is_inside) in enumerate(self._runs(matrices, batch)):
+            with k.if_(is_inside):
+                k.store_vec(pointer, values[at * self._run : (at + 1) * self._run])
+
+    def _runs(self, matrices: Matrices, batch: U32) -> Iterator[tuple[Ptr[Any], Bool]]:
+        """For each access in the order of a fragment's values: where it goes, and whether that is inside."""
+        layout, left = self.layout, self.layout.corner[1]
+        pointers = [matrices.at(batch, row, left) for row in layout.rows()]
+        room = [self.k.select(row < self._rows, (self._columns - left).bitcast(I32), 0) for row in layout.rows()]
+        offsets = layout.column_offsets
+        for row, column in layout.places[:: self._run]:
+            yield pointers[row] + offsets[column], room[row] > offsets[column]

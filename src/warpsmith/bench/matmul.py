@@ -1,0 +1,134 @@
+"""Plain products beside cuBLAS, and the portable loop beside the same algorithm compiled by nvcc."""
+
+import functools
+import importlib.resources
+import random
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from warpsmith import ops
+from warpsmith.bench.comparison import RANDOM_CASES, log_uniform
+from warpsmith.bench.measure import Result, graph_microseconds
+from warpsmith.runtime import load, open_device
+
+_LAYERS = ((512, 1536), (512, 512), (512, 2816), (1408, 512), (512, 12288))
+_GRAPH_OPERATIONS, _FEWEST_CALLS, _MOST_CALLS = 10**12, 3, 50
+_JUDGED_ROWS = 64
+_PEER_SIDE, _PEER_THREADS, _PEER_SHARED_BYTES = 128, 128, 96 * 1024
+
+
+class Product(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    layout: str = "NT"
+    """T for each factor that is a transposed view, so NT is `x @ weight.T`."""
+    dtype: str = "bfloat16"
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.layout} {self.rows} x {self.columns} x {self.depth}"
+
+    def factors(self) -> list[Any]:
+        import torch
+
+        torch.manual_seed(0)
+        make = functools.partial(torch.randn, device="cuda", dtype=getattr(torch, self.dtype))
+        shapes = zip(((self.rows, self.depth), (self.depth, self.columns)), self.layout, strict=True)
+        return [make(shape[::-1]).T if letter == "T" else make(shape) for shape, letter in shapes]
+
+
+SQUARES = [Product(side, side, side) for side in (4096, 8192)]
+COPPELIUS = [
+    product
+    for tokens in (1024, 8192, 32768)
+    for inputs, outputs in _LAYERS
+    for product in (
+        Product(tokens, outputs, inputs, "NT"),
+        Product(tokens, inputs, outputs, "NN"),
+        Product(outputs, inputs, tokens, "TN"),
+    )
+]
+"""Each layer's forward product, its input's gradient and its weight's."""
+
+
+def random_products() -> list[Product]:
+    """Sides from 64 to 8192 that keep rows aligned to 16 bytes, and the same on every run."""
+    rng = random.Random(0)
+    return [
+        Product(
+            8 * log_uniform(rng, 8, 1024),
+            8 * log_uniform(rng, 8, 1024),
+            8 * log_uniform(rng, 8, 1024),
+            rng.choice(["NN", "NT", "TN", "TT"]),
+            rng.choice(["bfloat16", "float16"]),
+        )
+        for _ in range(RANDOM_CASES)
+    ]
+
+
+def measure_matmul() -> Iterator[Result]:
+    yield from (beside_cublas("matmul", each) for each in SQUARES)
+    yield from _with_mean("matmul, Coppelius", COPPELIUS)
+    yield from _with_mean("matmul, random", random_products())
+
+
+def beside_cublas(name: str, product: Product) -> Result:
+    import torch
+
+    return _contest(name, product, ops.matmul, "cuBLAS", torch.matmul)
+
+
+def measure_portable() -> Iterator[Result]:
+    peer = load(compiled_peer(open_device("cuda").chip.name))["product"]
+
+    def theirs(a: Any, b: Any) -> Any:
+        (rows, depth), columns = a.shape, b.shape[1]
+        out, tiles = a.new_empty(rows, columns), -(-rows // _PEER_SIDE) * -(-columns // _PEER_SIDE)
+        peer.launch(out, a, b.T, rows, columns, depth, grid=tiles, block=_PEER_THREADS, shared=_PEER_SHARED_BYTES)
+        return out
+
+    for product in (*SQUARES, Product(8192, 1536, 512), Product(32768, 512, 1408), Product(3000, 5000, 1000)):
+        yield _contest("matmul-portable", product, functools.partial(ops.matmul, portable=True), "nvcc", theirs)
+
+
+def compiled_peer(arch: str) -> bytes:
+    source = importlib.resources.files(__package__) / "portable_peer.cu"
+    with tempfile.TemporaryDirectory() as folder, importlib.resources.as_file(source) as path:
+        cubin = Path(folder, "peer.cubin")
+        subprocess.run(["nvcc", "-cubin", "-O3", f"-arch={arch}", path, "-o", cubin], check=True)
+        return cubin.read_bytes()
+
+
+def _with_mean(name: str, products: Iterable[Product]) -> Iterator[Result]:
+    results = []
+    for product in products:
+        results.append(beside_cublas(name, product))
+        yield results[-1]
+    ours = statistics.geometric_mean(each.ours for each in results)
+    theirs = statistics.geometric_mean(each.peers["cuBLAS"] for each in results)
+    fault = next((f"in {each.case}" for each in results if each.fault), None)
+    yield Result(name, f"geometric mean of {len(results)}", "us", ours, {"cuBLAS": theirs}, fault=fault)
+
+
+def _contest(name: str, product: Product, ours: Callable[..., Any], peer: str, theirs: Callable[..., Any]) -> Result:
+    a, b = product.factors()
+    fault = _fault(a, b, ours(a, b), theirs(a, b))
+    operations = 2 * product.rows * product.columns * product.depth
+    calls = min(max(_GRAPH_OPERATIONS // operations, _FEWEST_CALLS), _MOST_CALLS)
+    times = graph_microseconds({"ours": lambda: ours(a, b), peer: lambda: theirs(a, b)}, calls)
+    time = times.pop("ours")
+    return Result(name, f"{product}, {operations / time / 1e6:.0f} TFLOP/s", "us", time, times, fault=fault)
+
+
+def _fault(a: Any, b: Any, ours: Any, theirs: Any) -> str | None:
+    """All of ours must be near the peer's, and some of its rows as near float64's as the peer's are."""
+    if not (apart := (ours - theirs).abs().max()) <= theirs.abs().max() / 64:
+        return f"an element is {apart} from the peer's"
+    rows = slice(None, None, -(-len(a) // _JUDGED_ROWS))
+    exact = a[rows].double() @ b.double()
+    mine, peers = ((each[rows].double() - exact).norm() for each in (ours, theirs))
+    return None if mine <= 1.02 * peers else f"our error is {mine / peers:.2f} times the peer's"
