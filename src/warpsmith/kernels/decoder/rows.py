@@ -1,0 +1,74 @@
+"""A warp's work on one token's row of 16-bit values, and the row's RMS norm."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from warpsmith.blocks import reduce_lanes, tree
+from warpsmith.build import BF16, F16, F32, U32, U64, Builder, Ptr, maths
+from warpsmith.isa.chips import WARP_SIZE
+
+Half = type[F16] | type[BF16]
+
+NORM_EPSILON = 1e-5
+GROUP = 64
+"""How many columns each partial sum of a row covers, here and in the products' epilogues."""
+WARPS = 8
+"""In a block, each with a row of its own."""
+THREADS = WARPS * WARP_SIZE
+RUN = 8
+"""The neighbouring columns that a lane moves at once."""
+
+
+def inverse_rms(squares: Any, width: int) -> Any:
+    """From a row's sum of squares, in a kernel or a pointwise program."""
+    return maths.rsqrt_approx(maths.fma(squares, 1 / width, NORM_EPSILON))
+
+
+def own_row(k: Builder) -> U32:
+    return k.block_id.x * WARPS + k.warp_id
+
+
+def row_of(array: Ptr[Any], row: U32, width: int) -> Ptr[Any]:
+    return array + row.to(U64) * width
+
+
+def runs(k: Builder, width: int) -> Iterator[U32]:
+    """The first column of each of a lane's runs. Lanes past the end repeat the last group's, and must not count."""
+    for first in range(0, width, RUN * WARP_SIZE):
+        column = k.lane_id * RUN + first
+        if first + RUN * WARP_SIZE > width:
+            column = k.select(column < width, column, column % GROUP + (width - GROUP))
+        yield column
+
+
+def is_own(k: Builder, column: U32) -> Any:
+    """Whether a run of `runs` is this lane's, and no repeat."""
+    return column // RUN % WARP_SIZE == k.lane_id
+
+
+def load_run(k: Builder, start: Ptr[Any]) -> list[F32]:
+    step = 16 // start.element.dtype.itemsize
+    return [value.to(F32) for at in range(0, RUN, step) for value in k.load_vec(start + at, step)]
+
+
+def dot(k: Builder, left: Sequence[F32], right: Sequence[F32]) -> F32:
+    total = left[0] * right[0]
+    for a, b in zip(left[1:], right[1:], strict=True):
+        total = k.fma(a, b, total)
+    return total
+
+
+def dot_rows(k: Builder, left: Ptr[Any], right: Ptr[Any], width: int) -> F32:
+    """Every lane gets the dot product of two rows."""
+    shares = [
+        k.select(is_own(k, column), dot(k, load_run(k, left + column), load_run(k, right + column)), 0.0)
+        for column in runs(k, width)
+    ]
+    return reduce_lanes(k, operator.add, tree(operator.add, shares))
+
+
+def normalized_dot(k: Builder, x: Ptr[Any], weights: Ptr[Any], width: int) -> tuple[F32, F32]:
+    """The inverse RMS of x, and the logit of x with one row of the weights."""
+    scale = inverse_rms(dot_rows(k, x, x, width), width)
+    return scale, scale * dot_rows(k, x, weights, width)

@@ -1,0 +1,42 @@
+"""Initial weights and RoPE's tables. They come from kernels because a host's sine and logarithm vary with the host."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpsmith.blocks import random_bits, uniform_float
+from warpsmith.build import F32, U32, U64, Builder, Ptr, kernel, maths
+
+HEAD = 64
+ROPE_BASE = 10000.0
+THREADS = 256
+DRAWN = 2 * THREADS
+"""How many normal numbers a block draws."""
+
+
+def reference(sequence: int) -> NDArray[Any]:
+    """The cosines and the sines."""
+    angles = np.outer(np.arange(sequence), ROPE_BASE ** (-np.arange(0, HEAD, 2) / HEAD))
+    return np.stack([np.cos(angles), np.sin(angles)])
+
+
+@kernel(threads=HEAD // 2)
+def rotary_tables(k: Builder, cosines: Ptr[F32], sines: Ptr[F32]) -> None:
+    """A block for each position."""
+    frequency = maths.exp2(k.lane_id.to(F32) * (-2 / HEAD * math.log2(ROPE_BASE)))
+    angle, at = k.block_id.x.to(F32) * frequency, k.block_id.x * (HEAD // 2) + k.lane_id
+    k.store(cosines + at, maths.cos(angle))
+    k.store(sines + at, maths.sin(angle))
+
+
+@kernel(threads=THREADS)
+def fill_normal(k: Builder, out: Ptr[F32], pairs: U32, deviation: F32, seed: U64, stream: U32) -> None:
+    """Each thread draws two numbers, by Box and Muller's method."""
+    pair = k.block_id.x * THREADS + k.thread_id.x
+    k.exit_if(pair >= pairs)
+    bits = random_bits(seed, stream, pair)
+    radius = maths.sqrt_approx(abs(maths.log2_approx(1 - uniform_float(bits))) * (2 * math.log(2))) * deviation
+    angle = uniform_float(bits << 32) * math.tau
+    k.store_vec(out + pair.to(U64) * 2, [radius * maths.cos(angle), radius * maths.sin(angle)])
