@@ -33,7 +33,9 @@ def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
         share = k.var(F32, 0.0)
         with k.loop(start + k.warp_id, stop, _FLIGHT * warps) as first:
             rows = [first + at * warps for at in range(_FLIGHT)]
-            share.set(share + tree(operator.add, [k.load_if(row < stop, partials.at(row, column), 0.0) for row in rows]))
+            share.set(
+                share + tree(operator.add, [k.load_if(row < stop, partials.at(row, column), 0.0) for row in rows])
+            )
         shares = k.shared(F32, (warps, WARP_SIZE))
         k.store(shares.at(k.warp_id, k.lane_id), share)
         k.barrier()
@@ -64,7 +66,9 @@ def _sum(k: Builder, values: Ptr[F32], count: U32) -> Any:
     with k.loop(k.thread_id.x * 4, count, _FLIGHT * 4 * MAX_THREADS) as first:
         places = [first + at * 4 * MAX_THREADS for at in range(_FLIGHT)]
         quads = [k.load_vec(values + k.minimum(place, count - 4), 4) for place in places]
-        sums = [k.select(place < count, tree(operator.add, quad), 0.0) for place, quad in zip(places, quads, strict=True)]
+        sums = [
+            k.select(place < count, tree(operator.add, quad), 0.0) for place, quad in zip(places, quads, strict=True)
+        ]
         total.set(total + tree(operator.add, sums))
     return reduce_block(k, operator.add, total.get())
 

@@ -5,6 +5,7 @@ the product needs nothing of that norm but one number for each token.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,41 @@ def reference(weights: NDArray[Any], gains: NDArray[Any], norms: NDArray[Any], d
     return np.where(rows[:, None] == NO_NORM, weights, weights * gains[rows % len(gains)]).astype(dtype)
 
 
+def _place(k: Builder, width: int) -> tuple[U32, U32]:
+    """This thread's band, and its first element's place in that."""
+    band, block = divmod(k.block_id.x, BAND * width // PER_BLOCK)
+    return band, block * PER_BLOCK + k.thread_id.x * _PER_THREAD
+
+
+def _own(k: Builder, array: Ptr[Any], width: int) -> Ptr[Any]:
+    band, within = _place(k, width)
+    return row_of(array, band, BAND * width) + within
+
+
+def _own_gains(k: Builder, gains: Ptr[F32], norms: Ptr[U32], width: int) -> list[F32]:
+    band, within = _place(k, width)
+    norm, own = k.load(norms + band), [k.var(F32, 1.0) for _ in range(_PER_THREAD)]
+    with k.if_(norm != NO_NORM):
+        for gain, value in zip(own, k.load_vec(gains + (norm * width + within % width), _PER_THREAD), strict=True):
+            gain.set(value)
+    return own
+
+
+def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: Sequence[F32], width: int) -> None:
+    k.store_vec(_own(k, copies, width), [(w * gain).to(copies.element) for w, gain in zip(weights, gains, strict=True)])
+
+
+@functools.cache
+def make_fold(half: Half, width: int) -> Kernel:
+    @kernel(threads=_THREADS)
+    def fold_gains(k: Builder, copies: Ptr[half], weights: Ptr[F32], gains: Ptr[F32], norms: Ptr[U32]) -> None:  # type: ignore[valid-type]
+        """The copies alone, for weights that were drawn or loaded."""
+        own = k.load_vec(_own(k, weights, width), _PER_THREAD)
+        _store_copies(k, copies, own, _own_gains(k, gains, norms, width), width)
+
+    return fold_gains
+
+
 @functools.cache
 def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> Kernel:
     @kernel(threads=_THREADS)
@@ -42,24 +78,16 @@ def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> K
         norms: Ptr[U32],
         factors: Ptr[F64],
     ) -> None:
-        """`factors` are AdamW's three and one for the gradient. If that is zero, only the copies are written."""
-        band, block = divmod(k.block_id.x, BAND * width // PER_BLOCK)
-        within = block * PER_BLOCK + k.thread_id.x * _PER_THREAD
-        places = [row_of(array, band, BAND * width) + within for array in (weights, means, variances, gradients)]
+        """`factors` are AdamW's three and one for the gradient. If that is zero, nothing is written."""
+        places = [_own(k, array, width) for array in (weights, means, variances, gradients)]
         old = [k.load_vec(place, _PER_THREAD, cache="evict_first") for place in places]
         *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
-        norm = k.load(norms + band)
-        gain = [k.var(F32, 1.0) for _ in range(_PER_THREAD)]
-        with k.if_(norm != NO_NORM):
-            for each, value in zip(gain, k.load_vec(gains + (norm * width + within % width), _PER_THREAD), strict=True):
-                each.set(value)
-
+        own_gains = _own_gains(k, gains, norms, width)
         stepped = [optimizer.stepped(w, m, v, g.to(F32) * multiplier, *common) for w, m, v, g in zip(*old, strict=True)]
-        new, applies = list(zip(*stepped, strict=True)), multiplier != 0
-        with k.if_(applies):
-            for place, values in zip(places, new, strict=False):
-                k.store_vec(place, values, cache="evict_first")
-        folded = [(k.select(applies, after, before) * g).to(half) for after, before, g in zip(new[0], old[0], gain, strict=True)]
-        k.store_vec(row_of(copies, band, BAND * width) + within, folded)
+        new = list(zip(*stepped, strict=True))
+        k.exit_if(multiplier == 0)
+        for place, values in zip(places, new, strict=False):
+            k.store_vec(place, values, cache="evict_first")
+        _store_copies(k, copies, new[0], own_gains, width)
 
     return update_weights
