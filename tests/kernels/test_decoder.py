@@ -25,9 +25,9 @@ def test_a_drawn_batch_is_windows_within_rows_of_the_text(device, width):
     tokens, targets = device.allocate((8, 8), np.uint32), device.allocate((8, 8), np.uint32)
     arrays = (x, squares, tokens, targets, device.upload(table), device.upload(text), words(device, 5))
     embedding.make_embed(BF16, width, embedding.drawn).launch(*arrays, 8, 0, 1, grid=64 // WARPS)
-    starts = tokens.read()[:, :1]
-    assert (tokens.read() == starts + np.arange(8)).all() and (targets.read() == tokens.read() + 1).all()
-    assert (starts % 30 < 22).all() and len(np.unique(starts // 30)) > 1
+    windows = embedding.reference_batch(text, 8, 1, 5, 8)
+    assert (tokens.read() == windows[:, :-1]).all() and (targets.read() == windows[:, 1:]).all()
+    assert len(np.unique(windows[:, 0] // 30)) > 1
     rows, sums = embedding.reference(table, tokens.read().ravel(), BFLOAT16)
     assert x.read().tobytes() == rows.tobytes()
     np.testing.assert_allclose(squares.read(), sums, rtol=1e-6)

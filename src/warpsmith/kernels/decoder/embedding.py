@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpsmith.blocks import random_bits, reduce_lanes
+from warpsmith.blocks.random import reference_bits
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Matrix, Ptr, kernel
 from warpsmith.kernels.decoder.rows import GROUP, RUN, THREADS, Half, dot, is_own, load_run, own_row, row_of, runs
 
@@ -30,6 +31,13 @@ def in_order(k: Builder, text: Matrix[U32], sequence: U32, done: U32, row: U32, 
 def latest(k: Builder, text: Matrix[U32], sequence: U32, length: U32, row: U32, seed: U64) -> tuple[U32, U32]:
     """For sampling: as many of the first `length` tokens as fit, from the end."""
     return row, k.maximum(length, sequence) - sequence
+
+
+def reference_batch(text: NDArray[Any], sequence: int, seed: int, step: int, rows: int) -> NDArray[Any]:
+    """What `drawn` draws: windows of `sequence` tokens and one more."""
+    draws = [divmod(reference_bits(seed, step, row), 2**32) for row in range(rows)]
+    starts = [(high * len(text) >> 32, low * (text.shape[1] - sequence) >> 32) for high, low in draws]
+    return np.stack([text[piece, start : start + sequence + 1] for piece, start in starts])
 
 
 def reference(table: NDArray[Any], tokens: NDArray[Any], dtype: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -21,7 +21,7 @@ from warpsmith.runtime import Buffer, Device, Plan
 
 
 class Coppelius:
-    """A `Trainable`. It draws its batches from within the rows of `tokens`, and validates on all those of `held_out`."""
+    """A `Trainable`. It draws batches from within the rows of `tokens`, and validates on all those of `held_out`."""
 
     def __init__(
         self, device: Device, shape: Shape, recipe: Recipe, tokens: Buffer, held_out: Buffer, replicas: Replicas = ALONE
@@ -58,6 +58,10 @@ class Coppelius:
     @property
     def logs(self) -> Mapping[str, Buffer]:
         return {"loss": self._optimizer.logs[0], "gradient_norm": self._optimizer.logs[1]}
+
+    def loss_scale(self) -> float:
+        """What the next step's loss, and so `gradient`, will be multiplied by. In bfloat16 it is always 1."""
+        return float(self._optimizer.loss_scale.read())
 
     def refresh(self) -> None:
         plan = Plan(self.device)

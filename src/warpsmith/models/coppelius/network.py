@@ -60,8 +60,8 @@ class Network:
             cut = self._sequences
             operands = (cut(squares), self.rotary[0], self.rotary[1])
             self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)))
-            out = (*self._heads(attended), self._by_head(log_totals))
-            launch_attention(self.plan.launch, self._empty, *self._heads(qkv), out=out, portable=self.portable)
+            (out,), lse = self._heads(attended), self._by_head(log_totals)
+            launch_attention(self.plan.launch, self._empty, *self._heads(qkv), out=out, lse=lse, portable=self.portable)
             self._product(attended, weights.out[layer].T, f.residual, x, out=(middle, squares))
             self._product(middle, weights.gate_up[layer].T, f.swiglu, squares, out=(gate_up, hidden, middle_scale))
             self._product(hidden, weights.down[layer].T, f.residual, middle, out=(result, squares))

@@ -26,7 +26,7 @@ def generate(
     top_k: int = 0,
     seed: int = 0,
 ) -> Iterator[int]:
-    """`count` tokens, each from the sequence before it. A temperature of 0 takes the likeliest; a `top_k` of 0 is all."""
+    """`count` tokens, each from the sequence before it. Temperature 0 takes the likeliest, and `top_k` 0 keeps all."""
     if not prompt or not 0 <= min(prompt) <= max(prompt) < shape.vocabulary:
         raise InputError(f"a prompt is one or more tokens from 0 to {shape.vocabulary - 1}")
     if not 0 <= temperature < math.inf or min(top_k, count) < 0:

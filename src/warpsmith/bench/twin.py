@@ -1,0 +1,105 @@
+"""Coppelius in PyTorch, set up as a careful user would for speed. It is the benchmark's peer and the tests' judge."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from warpsmith.models.coppelius import HEAD, NORM_EPSILON, ROPE_BASE, Shape
+from warpsmith.models.coppelius.optimizer import BETAS, EPSILON
+from warpsmith.models.coppelius.parameters import flat_shape, flattened, named, parts
+from warpsmith.models.coppelius.weights import DEVIATION
+from warpsmith.models.trainable import Arrays, Recipe
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    low, high = x.float().chunk(2, dim=-1)
+    return torch.cat((low * cos - high * sin, high * cos + low * sin), dim=-1).to(x.dtype)
+
+
+class _Norm(nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        # Equal dtypes select PyTorch's fused kernel.
+        return functional.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.attention_norm, self.mlp_norm = _Norm(width, NORM_EPSILON), _Norm(width, NORM_EPSILON)
+        self.qkv, self.out = nn.Linear(width, 3 * width, False), nn.Linear(width, width, False)
+        self.gate_up, self.down = nn.Linear(width, 2 * hidden, False), nn.Linear(hidden, width, False)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3, -1, HEAD)).unbind(2)
+        q, k, v = (each.transpose(1, 2) for each in (_rotated(q, cos, sin), _rotated(k, cos, sin), v))
+        x = x + self.out(functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, dim=-1)
+        return x + self.down(functional.silu(gate) * up)
+
+
+class Twin(nn.Module):
+    def __init__(self, shape: Shape, weights: Arrays | None = None, dtype: torch.dtype = torch.bfloat16) -> None:
+        """`dtype` is that of the products and activations. The weights are float32."""
+        super().__init__()
+        self.shape, self.dtype = shape, dtype
+        self.embedding = nn.Embedding(shape.vocabulary, shape.width)
+        self.blocks = nn.ModuleList(_Block(shape.width, shape.hidden) for _ in range(shape.layers))
+        self.norm = _Norm(shape.width, NORM_EPSILON)
+        angles = torch.outer(torch.arange(shape.sequence), ROPE_BASE ** (-torch.arange(0, HEAD, 2) / HEAD))[:, None]
+        self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
+        for weight in self.parameters():
+            if weight.ndim == 2:
+                nn.init.normal_(weight, std=DEVIATION)
+        if weights is not None:
+            for weight, place in self._places(flattened(shape, weights)):
+                weight.data.copy_(torch.from_numpy(place))
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        with torch.autocast(tokens.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False):
+            x = self.embedding(tokens).to(self.dtype)
+            for block in self.blocks:
+                x = block(x, self.cos[: tokens.shape[1]], self.sin[: tokens.shape[1]])
+            return functional.linear(self.norm(x), self.embedding.weight)
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(self.logits(tokens).flatten(0, 1).float(), targets.flatten())
+
+    def named(self, part: Callable[[Any], Tensor] = Tensor.detach) -> Arrays:
+        """The weights, or such a part of each as its gradient, as `Coppelius.weights` gives them."""
+        flat = np.zeros(flat_shape(self.shape), np.float32)
+        for weight, place in self._places(flat):
+            place[...] = part(weight).cpu().numpy()
+        return named(self.shape, flat)
+
+    def _places(self, flat: Any) -> list[tuple[Tensor, Any]]:
+        views = parts(self.shape, flat)
+        norms = [module.weight for module in self.modules() if isinstance(module, _Norm)]
+        places = [(self.embedding.weight, views.embedding[: self.shape.vocabulary])]
+        for name in ("qkv", "out", "gate_up", "down"):
+            places += zip([getattr(block, name).weight for block in self.blocks], getattr(views, name), strict=True)
+        return [*places, *zip(norms, views.gains, strict=False)]
+
+
+def training_step(model: Twin, recipe: Recipe, compiled: bool) -> tuple[Callable[[Tensor, Tensor], Tensor], Any]:
+    """A function that learns from one batch and returns its loss, and the optimiser, whose rate is the caller's."""
+    on_gpu = model.cos.is_cuda
+    settings = (recipe.learning_rate, BETAS, EPSILON, recipe.weight_decay)
+    optimizer = torch.optim.AdamW(model.parameters(), *settings, fused=True, capturable=on_gpu)
+    forward = torch.compile(model, dynamic=False) if compiled else model
+
+    def step(tokens: Tensor, targets: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if on_gpu else contextlib.nullcontext():
+            loss: Any = forward(tokens, targets)
+            loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
+        optimizer.step()
+        return loss.detach()  # type: ignore[no-any-return]
+
+    return step, optimizer
