@@ -168,5 +168,5 @@ def test_shapes_that_cannot_run_are_refused_with_the_nearest():
     with pytest.raises(ws.Error, match="the largest batch that fits is 20,"):
         require_fit(card, FULL, dataclasses.replace(RECIPE, batch=64))
     require_fit(card, FULL, dataclasses.replace(RECIPE, batch=20))
-    with pytest.raises(ws.Error, match="batch 1 and layers 4[0-9]"):
+    with pytest.raises(ws.Error, match=r"batch 1 and layers 4[0-9]"):
         require_fit(card, dataclasses.replace(FULL, layers=200), RECIPE)

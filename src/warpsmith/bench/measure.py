@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 CEILING = "copy"
 """The peer that only moves the same bytes. It is a limit, so a lead is never counted against it."""
+FLOOR = "floor"
+"""A limit too: the time that the work would take at the chip's peak rates."""
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Result:
     """The best peer's figure over ours."""
 
     def __post_init__(self) -> None:
-        rivals = [figure for name, figure in self.peers.items() if name != CEILING]
+        rivals = [figure for name, figure in self.peers.items() if name not in (CEILING, FLOOR)]
         self.lead = min(rivals) / self.ours if rivals and not self.fault else None
 
     @property

@@ -1,5 +1,6 @@
 """The list of benchmarks, and what each needs."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import platform
@@ -7,12 +8,22 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.bench import building, cross_entropy, emulator, linear_step, pointwise, training, transpose
+from warpsmith.bench import (
+    building,
+    coppelius,
+    cross_entropy,
+    emulator,
+    linear_step,
+    pointwise,
+    step_profile,
+    training,
+    transpose,
+)
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.fused_matmul import FUSED
 from warpsmith.bench.matmul import measure_matmul, measure_portable
 from warpsmith.bench.measure import Result
-from warpsmith.bench.warming import warm_inductor
+from warpsmith.bench.warming import compile_case, warm_inductor
 from warpsmith.errors import InputError
 from warpsmith.runtime import gpu_present, open_device
 
@@ -28,6 +39,8 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "build": Benchmark(building.measure_build),
     "launch": Benchmark(lambda: building.measure_launch(_operations()), needs_gpu=True),
     "bob": Benchmark(training.measure_bob),
+    "coppelius": Benchmark(coppelius.measure_coppelius, needs_gpu=True),
+    "coppelius-kernels": Benchmark(step_profile.measure_kernels, needs_gpu=True),
     "emulator": Benchmark(emulator.measure_emulator),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
@@ -82,7 +95,7 @@ def _results(names: Sequence[str], shapes: str, with_compile: bool) -> Iterator[
             cases += [(name, benchmark, case) for case in benchmark.named]
         if shapes != "named":
             cases += [(f"{name}, random", benchmark, case) for case in benchmark.random()]
-    with warm_inductor([(comparison, case) for _, comparison, case in cases if with_compile]):
+    with warm_inductor([functools.partial(compile_case, *case) for _, *case in cases if with_compile]):
         for name, comparison, case in cases:
             yield comparison.measure(name, case, with_compile)
 

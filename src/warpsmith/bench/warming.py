@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +16,8 @@ _MOST_WORKERS = 14  # each holds a CUDA context and one case's tensors
 
 
 @contextmanager
-def warm_inductor(cases: Sequence[tuple[Comparison[Any], Any]]) -> Iterator[None]:
-    """Inside, Inductor's cache holds the code for these cases, and no choice among its variants.
+def warm_inductor(cases: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Inside, Inductor's cache holds the code that these functions compile, and no choice among its variants.
 
     The workers share the GPU, so what their autotuning chose is thrown away. It is chosen again on an idle GPU.
     """
@@ -27,8 +27,8 @@ def warm_inductor(cases: Sequence[tuple[Comparison[Any], Any]]) -> Iterator[None
     ):
         workers = min(_MOST_WORKERS, os.cpu_count() or 1)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            for comparison, case in cases:
-                pool.submit(_compile, comparison, case)  # one that fails is compiled, and reported, when it is measured
+            for case in cases:
+                pool.submit(case)  # one that fails is compiled, and reported, when it is measured
             if cases:
                 _start_inductor()
         for choice in Path(cache).rglob("*.best_config"):
@@ -43,7 +43,7 @@ def _start_inductor() -> None:
     torch.compile(lambda x: x + 1)(torch.ones(1, device="cuda"))
 
 
-def _compile(comparison: Comparison[Any], case: Any) -> None:
+def compile_case(comparison: Comparison[Any], case: Any) -> None:
     import torch
 
     contest = comparison.contest(case)

@@ -48,7 +48,7 @@ def reference(table: NDArray[Any], tokens: NDArray[Any], dtype: Any) -> tuple[ND
 
 @functools.cache
 def make_embed(half: Half, width: int, window: Window) -> Kernel:
-    @kernel(threads=THREADS)
+    @kernel(threads=THREADS, dependent=True)
     def embed(
         k: Builder,
         x: Ptr[half],  # type: ignore[valid-type]
@@ -63,6 +63,7 @@ def make_embed(half: Half, width: int, window: Window) -> Kernel:
         seed: U64,
     ) -> None:
         """A warp for each token. One beyond the table counts as its last, so that no access can stray."""
+        k.wait_for_previous()
         at = own_row(k)
         row, position = divmod(at, sequence)
         piece, start = window(k, text, sequence, k.load(counter), first_row + row, seed)

@@ -44,7 +44,7 @@ def _per_lane(width: int) -> int:
 def make_embedding_gradient(half: Half, element: Element, width: int) -> Kernel:
     per_lane = _per_lane(width)
 
-    @kernel(threads=WARP_SIZE)
+    @kernel(threads=WARP_SIZE, dependent=True)
     def embedding_gradient(
         k: Builder,
         gradient: Ptr[element],  # type: ignore[valid-type]
@@ -54,6 +54,7 @@ def make_embedding_gradient(half: Half, element: Element, width: int) -> Kernel:
         count: U32,
     ) -> None:
         """`growth` gets what each warp has added to the gradient's sum of squares."""
+        k.wait_for_previous()
         owner, class_bits = k.block_id.x, (k.grid.x - 1).bit_length()
         column = (k.block_id.y * WARP_SIZE + k.lane_id) * per_lane
         sums, queue = k.shared(F32, (_ROWS, WARP_SIZE, per_lane)), k.shared(U32, _QUEUE)

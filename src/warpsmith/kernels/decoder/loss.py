@@ -49,7 +49,7 @@ def reference(logits: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any]
 
 @functools.cache
 def make_aim(half: Half, width: int) -> Kernel:
-    @kernel(threads=THREADS)
+    @kernel(threads=THREADS, dependent=True)
     def aim_at_targets(
         k: Builder,
         scales: Ptr[F32],
@@ -60,6 +60,7 @@ def make_aim(half: Half, width: int) -> Kernel:
         targets: Ptr[U32],
     ) -> None:
         """A warp for each token gives its inverse RMS, its target's logit, and the usual headroom."""
+        k.wait_for_previous()
         at = own_row(k)
         scale, logit = normalized_dot(k, row_of(x, at, width), row_of(table, k.load(targets + at), width), width)
         with k.if_(k.lane_id == 0):
@@ -85,9 +86,10 @@ def _totals(k: Builder, *partials: Matrix[F32]) -> list[F32]:
     return [reduce_lanes(k, operator.add, k.load(offers.at(at, k.warp_id, k.lane_id))) for at in range(len(partials))]
 
 
-@kernel(threads=THREADS)
+@kernel(threads=THREADS, dependent=True)
 def measure_loss(k: Builder, losses: Ptr[F32], headroom: Ptr[F32], sums: Matrix[F32]) -> None:
     """Each token's loss, and the headroom with which a second product's exponentials would suit float16."""
+    k.wait_for_previous()
     at, (total,) = own_row(k), _totals(k, sums)
     with k.if_(k.lane_id == 0):
         bits = maths.log2_approx(total) + k.load(headroom + at)
@@ -97,7 +99,7 @@ def measure_loss(k: Builder, losses: Ptr[F32], headroom: Ptr[F32], sums: Matrix[
 
 @functools.cache
 def make_start_backward(half: Half, width: int) -> Kernel:
-    @kernel(threads=THREADS)
+    @kernel(threads=THREADS, dependent=True)
     def start_backward(
         k: Builder,
         losses: Ptr[F32],
@@ -115,6 +117,7 @@ def make_start_backward(half: Half, width: int) -> Kernel:
         share: F32,
     ) -> None:
         """Each token's loss, weighted by `share` of the loss scale, and what the head's two gradients need.
+        k.wait_for_previous()
 
         With E the exponentials as this leaves them, and W the head's weights:
 

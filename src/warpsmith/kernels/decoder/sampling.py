@@ -21,7 +21,7 @@ def reference(logits: NDArray[Any], temperature: float, top_k: int) -> NDArray[A
 
 @functools.cache
 def make_last_logits(half: Half, width: int) -> Kernel:
-    @kernel(threads=THREADS)
+    @kernel(threads=THREADS, dependent=True)
     def last_logits(
         k: Builder,
         logits: Ptr[F32],
@@ -30,6 +30,7 @@ def make_last_logits(half: Half, width: int) -> Kernel:
         length: Ptr[U32],
     ) -> None:
         """A warp for each row of the table. `x` is the window that ends a text of this length."""
+        k.wait_for_previous()
         last = x.at(k.minimum(k.load(length), x.rows) - 1, 0)
         _, logit = normalized_dot(k, last, row_of(table, own_row(k), width), width)
         with k.if_(k.lane_id == 0):
@@ -44,7 +45,7 @@ def _rank(x: F32) -> U32:
     return bits ^ (-(bits >> 31) | 1 << 31)
 
 
-@kernel(threads=THREADS)
+@kernel(threads=THREADS, dependent=True)
 def append_token(
     k: Builder,
     text: Ptr[U32],
@@ -56,6 +57,7 @@ def append_token(
     seed: U64,
 ) -> None:
     """One block finds the `top_k`-th logit bit by bit, and takes the best above it after adding Gumbel noise."""
+    k.wait_for_previous()
     position, least = k.load(length), k.var(U32, 0)
     with k.loop(0, k.select(top_k < vocabulary, k.const(U32, 32), 0)) as bit:
         trial, above = least | (1 << 31) >> bit, k.var(U32, 0)

@@ -19,7 +19,7 @@ _FLIGHT = 8
 def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
     warps = MAX_THREADS // WARP_SIZE
 
-    @kernel(threads=MAX_THREADS, registers=32)
+    @kernel(threads=MAX_THREADS, registers=32, dependent=True)
     def gain_gradient(
         k: Builder,
         gradient: Matrix[element],  # type: ignore[valid-type]
@@ -28,6 +28,7 @@ def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
         spans: Ptr[U32],
     ) -> None:
         """gradient[n] = the sum of partials[start:stop], for (start, stop) = spans[n]. The grid is (strips, norms)."""
+        k.wait_for_previous()
         norm, column = k.block_id.y, k.block_id.x * WARP_SIZE + k.lane_id
         start, stop = k.load_vec(spans + 2 * norm, 2)
         share = k.var(F32, 0.0)
@@ -51,9 +52,10 @@ def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
     return gain_gradient
 
 
-@kernel(threads=THREADS)
+@kernel(threads=THREADS, dependent=True)
 def sum_squares(k: Builder, squares: Ptr[F32], gradient: Ptr[F32]) -> None:
     """For a gradient that has changed since the epilogues saw it. A block for each `SQUARED` elements."""
+    k.wait_for_previous()
     values = k.load_vec(row_of(gradient, k.block_id.x, SQUARED) + k.thread_id.x * 4, 4)
     total = reduce_block(k, operator.add, dot(k, values, values))
     with k.if_(k.thread_id.x == 0):
@@ -73,7 +75,7 @@ def _sum(k: Builder, values: Ptr[F32], count: U32) -> Any:
     return reduce_block(k, operator.add, total.get())
 
 
-@kernel(threads=MAX_THREADS)
+@kernel(threads=MAX_THREADS, dependent=True)
 def close_step(
     k: Builder,
     norm: Ptr[F64],
@@ -86,6 +88,7 @@ def close_step(
     parts: U32,
 ) -> None:
     """Gives the gradient's norm, logs it in a ring below the mean loss, and counts the step. Launch one block."""
+    k.wait_for_previous()
     slot, scale = k.load(step), k.load(loss_scale).to(F32)
     loss, total = _sum(k, losses, tokens), _sum(k, squares, parts)
     with k.if_(k.thread_id.x == 0):

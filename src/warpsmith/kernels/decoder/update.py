@@ -55,9 +55,10 @@ def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: S
 
 @functools.cache
 def make_fold(half: Half, width: int) -> Kernel:
-    @kernel(threads=_THREADS)
+    @kernel(threads=_THREADS, dependent=True)
     def fold_gains(k: Builder, copies: Ptr[half], weights: Ptr[F32], gains: Ptr[F32], norms: Ptr[U32]) -> None:  # type: ignore[valid-type]
         """The copies alone, for weights that were drawn or loaded."""
+        k.wait_for_previous()
         own = k.load_vec(_own(k, weights, width), _PER_THREAD)
         _store_copies(k, copies, own, _own_gains(k, gains, norms, width), width)
 
@@ -66,7 +67,7 @@ def make_fold(half: Half, width: int) -> Kernel:
 
 @functools.cache
 def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> Kernel:
-    @kernel(threads=_THREADS)
+    @kernel(threads=_THREADS, dependent=True)
     def update_weights(
         k: Builder,
         copies: Ptr[half],  # type: ignore[valid-type]
@@ -79,6 +80,7 @@ def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> K
         factors: Ptr[F64],
     ) -> None:
         """`factors` are AdamW's three and one for the gradient. If that is zero, nothing is written."""
+        k.wait_for_previous()
         places = [_own(k, array, width) for array in (weights, means, variances, gradients)]
         old = [k.load_vec(place, _PER_THREAD, cache="evict_first") for place in places]
         *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))

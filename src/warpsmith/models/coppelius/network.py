@@ -81,7 +81,7 @@ class Network:
             values, squares, gain_shares = (getattr(each, name) for each in gradient.parts)
             epilogue: Callable[..., Any] = weight_gradient if gain is None else gained_weight_gradient
             operands, more = ((), ()) if gain is None else ((gain, getattr(master, name)), (gain_shares,))
-            self._product(du.mT, inputs, epilogue, *operands, *[values] * adds, out=(values, squares, *more))
+            self._product(du.T, inputs, epilogue, *operands, *[values] * adds, out=(values, squares, *more))
 
         scale, _, headroom = aim = self._aim(x[last])
         if self.half is F16:  # its range is too narrow for an offset that is only a guess
@@ -175,10 +175,10 @@ class Network:
         split = rows.reshape(
             (self.batch, self.shape.sequence, rows.shape[-1] // self.shape.width, self.shape.heads, HEAD)
         )
-        return [split[:, :, part].transpose((0, 2, 1, 3)) for part in range(split.shape[2])]
+        return [split[:, :, part].permute(0, 2, 1, 3) for part in range(split.shape[2])]
 
     def _by_head(self, numbers: Buffer) -> Buffer:
-        return numbers.reshape((self.shape.heads, self.batch, self.shape.sequence)).transpose((1, 0, 2))
+        return numbers.reshape((self.shape.heads, self.batch, self.shape.sequence)).permute(1, 0, 2)
 
 
 def _turn(stack: Buffer, index: int) -> Buffer:

@@ -1,0 +1,111 @@
+"""A whole training step of Coppelius, beside its PyTorch twin with torch.compile in one CUDA graph."""
+
+import functools
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from warpsmith.bench.measure import Result
+from warpsmith.bench.warming import warm_inductor
+from warpsmith.models.coppelius import Coppelius, Shape
+from warpsmith.models.trainable import Recipe
+from warpsmith.runtime import Device, open_device
+
+CASES = {
+    "batch 1": (Shape(), 1),
+    "batch 8": (Shape(), 8),
+    "batch 32": (Shape(), 32),
+    "width 768, 12 layers, vocabulary 50304, batch 8": (Shape(12, 768, 2048, 50304), 8),
+    "width 256, 4 layers, sequence 512, batch 8": (Shape(4, 256, 704, sequence=512), 8),
+}
+_LARGER_BATCHES = (64, 128)
+_ROUNDS, _STEPS = 4, 50
+_TOKENS = 2**22
+
+
+def recipe_for(batch: int) -> Recipe:
+    """At a constant rate, like the peer's."""
+    return Recipe(1, batch, 3e-4, 3e-4, decay="cosine", weight_decay=0.01)
+
+
+def started(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, int]:
+    """A model that has taken a step on random tokens, and the bytes that it has allocated."""
+    text = device.upload(np.random.default_rng(0).integers(shape.vocabulary, size=(1, _TOKENS), dtype=np.uint32))
+    allocate, sizes = device.allocate, []
+
+    def counted(*args: Any) -> Any:
+        buffer = allocate(*args)
+        sizes.append(buffer.nbytes)
+        return buffer
+
+    with mock.patch.object(device, "allocate", counted):
+        model = Coppelius(device, shape, recipe_for(batch), text, text)
+        model.advance(1)
+    return model, sum(sizes)
+
+
+def step_ms(device: Device, rivals: dict[str, Callable[[], object]], steps: int = _STEPS) -> dict[str, float]:
+    """They take turns, to share the heat."""
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(_ROUNDS):
+        for name, step in rivals.items():
+            step()
+            device.synchronize()
+            start = time.perf_counter()
+            for _ in range(steps):
+                step()
+            device.synchronize()
+            times[name].append(1000 * (time.perf_counter() - start) / steps)
+    return {name: statistics.fmean(own) for name, own in times.items()}
+
+
+def measure_coppelius() -> Iterator[Result]:
+    device = open_device("cuda")
+    with warm_inductor([functools.partial(_compile_peer, *case) for case in CASES.values()]):
+        for label, case in CASES.items():
+            yield from _contest(device, label, *case)
+    for batch in _LARGER_BATCHES:
+        step = functools.partial(started(device, Shape(), batch)[0].advance, 1)
+        yield Result("coppelius", f"step, batch {batch}", "ms", step_ms(device, {"ours": step}, steps=10)["ours"])
+
+
+def _contest(device: Device, label: str, shape: Shape, batch: int) -> Iterator[Result]:
+    import torch
+
+    (model, ours_bytes), (peer, peer_bytes) = started(device, shape, batch), _peer(shape, batch)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        peer()
+    times = step_ms(device, {"ours": functools.partial(model.advance, 1), "torch.compile": graph.replay})
+    fault = None if np.isfinite(model.logs["gradient_norm"].read()).all() else "a step was skipped"
+    yield Result("coppelius", f"step, {label}", "ms", times.pop("ours"), times, fault=fault)
+    yield Result("coppelius", f"memory, {label}", "GiB", ours_bytes / 2**30, {"torch.compile": peer_bytes / 2**30})
+
+
+def _peer(shape: Shape, batch: int) -> tuple[Callable[[], object], int]:
+    """Its step, warm enough to capture, and the most that its tensors take once it is compiled."""
+    import torch
+
+    from warpsmith.bench.twin import Twin, training_step
+
+    torch.compiler.reset()
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()  # those of earlier cases would count against this one
+    learn, _ = training_step(Twin(shape).cuda(), recipe_for(batch), compiled=True)
+    step = functools.partial(learn, *torch.randint(shape.vocabulary, (2, batch, shape.sequence), device="cuda"))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        for _ in range(3):
+            torch.cuda.reset_peak_memory_stats()
+            step()
+    torch.cuda.synchronize()
+    return step, torch.cuda.max_memory_allocated()
+
+
+def _compile_peer(shape: Shape, batch: int) -> None:
+    _peer(shape, batch)

@@ -1,0 +1,94 @@
+"""Where a step of Coppelius spends its time, beside the least that its FLOPs and bytes allow."""
+
+import collections
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+from warpsmith.bench.coppelius import started
+from warpsmith.bench.measure import FLOOR, Result
+from warpsmith.models.coppelius import Coppelius, Shape, network
+from warpsmith.runtime import Buffer, Device, open_device
+
+FLOPS, BYTES = 989e12, 3.35e12
+"""A second's worth, by the H100's data sheet."""
+_REPLAYS = 5
+_BYTES_A_COLUMN = {"embed": 6, "aim_at_targets": 4, "start_backward": 4, "embedding_gradient": 2}
+"""Of each token, for the kernels that touch only a little of their arrays."""
+
+
+@dataclass
+class Row:
+    """All the launches that do one job, in every layer."""
+
+    calls: int = 0
+    seconds: float = 0.0
+    flops: float = 0.0
+    moved_bytes: float = 0.0
+
+    @property
+    def floor_seconds(self) -> float:
+        return max(self.flops / FLOPS, self.moved_bytes / BYTES)
+
+
+def measure_kernels() -> Iterator[Result]:
+    for batch in (1, 8, 32):
+        for label, row in profile(open_device("cuda"), Shape(), batch)[1].items():
+            case = f"batch {batch}, {row.calls} x {label}, {row.flops / row.seconds / 1e12:.0f} TFLOP/s"
+            floor, bandwidth = {FLOOR: 1e6 * row.floor_seconds}, row.moved_bytes / row.seconds / 1e12
+            yield Result("coppelius-kernels", case, "us", 1e6 * row.seconds, floor, bandwidth)
+
+
+def profile(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, dict[str, Row]]:
+    """Each launch is timed alone, so the rows add up to more than a step, in which launches overlap."""
+    rows: dict[str, Row] = collections.defaultdict(Row)
+    labels: dict[int, str] = {}
+    with _noting_jobs(rows, labels):
+        model, _ = started(device, shape, batch)
+    plan = model.step.learn
+    replays = zip(*[plan.profile() for _ in range(_REPLAYS)], strict=True)
+    for at, ((call, _), times) in enumerate(zip(plan.launches, replays, strict=True)):
+        row = rows[labels.get(at, call.program.name)]
+        row.seconds += statistics.median(each.seconds for each in times)
+        if at not in labels:
+            moved = sum(
+                each.view.size * each.view.dtype.itemsize * (each.param.reads + each.param.writes)
+                for each in call.accesses
+            )
+            row.calls += 1
+            row.moved_bytes += _BYTES_A_COLUMN.get(call.program.name, 0) * batch * shape.sequence * shape.width or moved
+    return model, dict(rows)
+
+
+@contextlib.contextmanager
+def _noting_jobs(rows: dict[str, Row], labels: dict[int, str]) -> Iterator[None]:
+    """Notes the work of each product and attention as it is recorded, and which launches do it."""
+
+    def noting(record: Callable[..., Any], describe: Callable[..., tuple[str, float]]) -> Callable[..., Any]:
+        def noted(launch: Any, empty: Any, *arrays: Any, **options: Any) -> None:
+            first = len(launch.__self__.launches)
+            record(launch, empty, *arrays, **options)
+            label, flops = describe(*arrays, **options)
+            labels.update(dict.fromkeys(range(first, len(launch.__self__.launches)), label))
+            results = options["out"] if isinstance(options["out"], tuple) else [options["out"]]
+            rows[label].calls += 1
+            rows[label].flops += flops
+            rows[label].moved_bytes += sum(each.nbytes for each in (*arrays, *results))
+
+        return noted
+
+    jobs: dict[str, Callable[..., tuple[str, float]]] = {
+        "launch_matmul": _product,
+        "launch_attention": lambda q, *_, **__: ("attention", 2 * q.size * q.shape[2]),
+        "launch_attention_backward": lambda q, *_, **__: ("attention backward", 5 * q.size * q.shape[2]),
+    }
+    with mock.patch.multiple(network, **{name: noting(getattr(network, name), job) for name, job in jobs.items()}):
+        yield
+
+
+def _product(a: Buffer, b: Buffer, *_: object, epilogue: Callable[..., Any], **__: object) -> tuple[str, float]:
+    depth, columns = b.shape[-2:]
+    return f"{epilogue.__name__} {a.size // depth} x {columns} x {depth}", 2 * a.size * columns
