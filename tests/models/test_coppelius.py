@@ -164,7 +164,7 @@ def test_greedy_sampling_takes_the_likeliest_token_as_the_window_fills_and_slide
 def test_shapes_that_cannot_run_are_refused_with_the_nearest():
     with pytest.raises(ws.Error, match=r"width must be a multiple of 64.*nearest that works is 512"):
         Shape(width=500)
-    card = SimpleNamespace(name="a card", free_bytes=2**32)
+    card = SimpleNamespace(name="a card", free_bytes=lambda: 2**32)
     with pytest.raises(ws.Error, match="the largest batch that fits is 20,"):
         require_fit(card, FULL, dataclasses.replace(RECIPE, batch=64))
     require_fit(card, FULL, dataclasses.replace(RECIPE, batch=20))

@@ -41,7 +41,7 @@ def require_fit(device: Device, shape: Shape, recipe: Recipe) -> None:
     half_named(recipe.dtype)
     if min(recipe.batch, recipe.accumulate) < 1:
         raise InputError(f"batch and accumulate must be at least 1, got {recipe.batch} and {recipe.accumulate}")
-    free = device.free_bytes
+    free = device.free_bytes()
 
     def fits(shape: Shape, batch: int) -> bool:
         enough = needed_bytes(shape, dataclasses.replace(recipe, batch=batch)) <= free
