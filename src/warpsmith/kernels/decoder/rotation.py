@@ -4,7 +4,7 @@ import operator
 
 from warpsmith.blocks.fragment import QUAD, Fragment
 from warpsmith.build import F32, Builder, Matrix, Ptr
-from warpsmith.kernels.attention.backward import GradientTile
+from warpsmith.kernels.attention.backward_frame import GradientTile
 from warpsmith.kernels.decoder.tables import HEAD
 
 

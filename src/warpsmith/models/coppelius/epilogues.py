@@ -11,13 +11,13 @@ Each sum along a row is left in parts by the kernel that has its terms, and fini
 import functools
 from dataclasses import dataclass
 
-from warpsmith import epilogue as ep
 from warpsmith.build import maths
 from warpsmith.kernels.decoder.loss import LOG2_E
 from warpsmith.kernels.decoder.rows import Half, inverse_rms
 from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.pointwise import Expr
+from warpsmith.pointwise import epilogue as ep
 
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
 
