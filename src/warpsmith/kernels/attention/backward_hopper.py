@@ -16,7 +16,7 @@ from warpsmith.kernels.attention.backward_task import Place, Side, Task
 from warpsmith.kernels.attention.online_softmax import Mask
 
 _STREAM_STAGES = {64: 8, 128: 4}
-OPT = dict(keys="A", queries="A", wide="B", regs=(24, 240))
+OPT = {"keys": "A", "queries": "A", "wide": "B", "regs": (24, 240)}
 
 
 class _Queue:
@@ -140,6 +140,7 @@ class _Worker(_Role):
             ring.release(previous)
             for variable, each in zip(factors, pack(slopes, weights), strict=True):
                 variable.set(each)
+            return factors
 
         mask = task.first_mask()
         factors = [each.variable() for each in step(mask, None)]
