@@ -165,8 +165,8 @@ def test_shapes_that_cannot_run_are_refused_with_the_nearest():
     with pytest.raises(ws.Error, match=r"width must be a multiple of 64.*nearest that works is 512"):
         Shape(width=500)
     card = SimpleNamespace(name="a card", free_bytes=lambda: 2**32)
-    with pytest.raises(ws.Error, match="the largest batch that fits is 20,"):
+    with pytest.raises(ws.Error, match="the largest batch that fits is 18,"):
         require_fit(card, FULL, dataclasses.replace(RECIPE, batch=64))
-    require_fit(card, FULL, dataclasses.replace(RECIPE, batch=20))
-    with pytest.raises(ws.Error, match=r"batch 1 and layers 4[0-9]"):
+    require_fit(card, FULL, dataclasses.replace(RECIPE, batch=18))
+    with pytest.raises(ws.Error, match=r"batch 1 and layers 4\d"):
         require_fit(card, dataclasses.replace(FULL, layers=200), RECIPE)

@@ -117,12 +117,12 @@ def make_start_backward(half: Half, width: int) -> Kernel:
         share: F32,
     ) -> None:
         """Each token's loss, weighted by `share` of the loss scale, and what the head's two gradients need.
-        k.wait_for_previous()
 
         With E the exponentials as this leaves them, and W the head's weights:
 
             dW = E.T @ scaled_x        dx = factors * (E @ W) - pulls * x
         """
+        k.wait_for_previous()
         at = own_row(k)
         scale, room, target = k.load(scales + at), k.load(headroom + at), k.load(targets + at)
         weight = k.load(loss_scale).to(F32) * share
