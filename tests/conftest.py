@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ["WARPSMITH_CACHE"] = "off"  # for subprocesses too; the cache's own tests choose a folder
 
 pytest_plugins = ["warpsmith.pytest_plugin", "pytester"]  # ours by name too, for a checkout that is not installed
 

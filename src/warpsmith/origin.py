@@ -5,9 +5,6 @@ from pathlib import Path
 from types import CodeType
 from typing import NamedTuple, TypeAlias
 
-Origin: TypeAlias = tuple[tuple[CodeType, int], ...]
-"""The `(f_code, f_lasti)` of each user frame, innermost first. Empty for code that a pass invented."""
-
 
 class SourceLine(NamedTuple):
     path: str
@@ -22,9 +19,16 @@ class SourceLine(NamedTuple):
         return f"{Path(self.path).name}:{self.number}"
 
 
+Origin: TypeAlias = tuple[tuple[CodeType | SourceLine, int], ...]
+"""The `(f_code, f_lasti)` of each user frame, innermost first. Empty for code that a pass invented.
+
+A kernel from the cache has lines in place of code objects.
+"""
+
+
 def source_lines(origin: Origin) -> list[SourceLine]:
     """The call stack of an origin, innermost first."""
-    return [SourceLine(code.co_filename, _line_number(code, at), code.co_name) for code, at in origin]
+    return [code if isinstance(code, SourceLine) else _line_of(code, at) for code, at in origin]
 
 
 def describe(origin: Origin) -> str:
@@ -36,5 +40,6 @@ def describe(origin: Origin) -> str:
     return f"{stack}\n    {lines[0].text}".rstrip()
 
 
-def _line_number(code: CodeType, at: int) -> int:
-    return next((line for start, end, line in code.co_lines() if start <= at < end and line), 0)
+def _line_of(code: CodeType, at: int) -> SourceLine:
+    number = next((line for start, end, line in code.co_lines() if start <= at < end and line), 0)
+    return SourceLine(code.co_filename, number, code.co_name)

@@ -8,8 +8,8 @@ from warpsmith.build.kernel import Kernel
 from warpsmith.cubin.reader import Cubin
 from warpsmith.edit.half_format import Code, HalfCounts, code_in_bfloat16, count_halves, with_code
 from warpsmith.errors import InputError
-from warpsmith.isa.chips import Chip, chip_named
-from warpsmith.runtime import Buffer, Launchable, Plan
+from warpsmith.isa.chips import Chip
+from warpsmith.runtime import Buffer, Launchable, Plan, Program
 from warpsmith.runtime.half_format import code_of_program, plan_in_bfloat16, program_in_bfloat16, programs_of
 
 
@@ -19,10 +19,16 @@ class _Bfloat16Kernel(Kernel):
         self._source = source
 
     def build(self, arch: str | Chip) -> Built:
-        chip = chip_named(arch)
+        chip = self._target(arch)
         if chip not in self._builds:
             self._builds[chip] = to_bfloat16(self._source.build(chip))
         return self._builds[chip]
+
+    def _through_cache(self, chip: Chip) -> Program:
+        return program_in_bfloat16(self._source.program(chip))
+
+    def awaits_building(self, chip: Chip) -> bool:
+        return self._source.awaits_building(chip)
 
 
 @overload

@@ -5,13 +5,15 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from warpsmith import store
+from warpsmith.build import cache
 from warpsmith.build.builder import Builder
 from warpsmith.build.built import Built
 from warpsmith.build.signature import Parameter, Signature, parameters_of
 from warpsmith.build.trace import Trace
-from warpsmith.cubin import cluster_problem
+from warpsmith.cubin import ParamSlot, cluster_problem
 from warpsmith.errors import BuildError
 from warpsmith.isa.chips import CHIPS, HOPPER, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
 from warpsmith.isa.families.fences import ACQBULK
@@ -20,7 +22,14 @@ from warpsmith.passes.allocate import OutOfRegisters
 from warpsmith.passes.ir import Function
 from warpsmith.passes.occupancy import registers_for_block
 from warpsmith.passes.pipeline import compile_function
-from warpsmith.runtime import Dims, Launcher, Program, emulate, launch
+from warpsmith.runtime import Dims, Launcher, Param, Program, emulate, launch
+
+
+class _Traced(NamedTuple):
+    function: Function
+    slots: tuple[ParamSlot, ...]
+    shared_bytes: int
+    contract: tuple[Param, ...]
 
 
 class Kernel:
@@ -50,6 +59,8 @@ class Kernel:
             raise BuildError(f"with these threads, registers must be from 3 to {most}; got {registers}")
         self._registers = registers or most
         self._builds: dict[Chip, Built] = {}
+        self._programs: dict[Chip, Program] = {}
+        self._keys: dict[Chip, bytes | None] = {}
         self._launcher = Launcher(self)
 
     def _alignments(self, align: int | Mapping[str, int] | None) -> Mapping[str, int]:
@@ -61,40 +72,75 @@ class Kernel:
         return by_name
 
     def build(self, arch: str | Chip) -> Built:
-        """Traces, compiles and checks, once for each target."""
-        chip = chip_named(arch)
-        if chip not in self.archs:  # a chip also runs its own `a` target
-            chip = next((each for each in self.archs if each.sm == chip.sm and each.accelerated), chip)
+        """Traces, compiles and checks, once for each target. It never reads the cache on disk."""
+        chip = self._target(arch)
         if chip not in self._builds:
-            if chip not in self.archs:
-                raise BuildError(f"kernel {self.name} is for {', '.join(map(str, self.archs))}, not {chip}")
-            with contextlib.suppress(OutOfRegisters):
-                self._builds[chip] = self._compile(chip, frugal=False)
-            if chip not in self._builds:
-                self._builds[chip] = self._compile(chip, frugal=True)
+            self._builds[chip] = self._compile(self._trace(chip))
         return self._builds[chip]
 
-    def _compile(self, chip: Chip, frugal: bool) -> Built:
+    def program(self, chip: Chip) -> Program:
+        """What launches run, from the cache on disk if it is there."""
+        if chip not in self._programs:
+            target = self._target(chip)
+            built = self._builds.get(target)
+            self._programs[chip] = built.program if built else self._through_cache(target)
+        return self._programs[chip]
+
+    def awaits_building(self, chip: Chip) -> bool:
+        """Whether a build in another process would save this one from tracing."""
+        target = self._target(chip)
+        key = None if chip in self._programs or target in self._builds else self._untraced_key(target)
+        return key is not None and store.fetch(key) is None
+
+    def _target(self, arch: str | Chip) -> Chip:
+        chip = chip_named(arch)
+        own = [each for each in self.archs if each.sm == chip.sm and each.accelerated]  # a chip runs its `a` target
+        if chip not in self.archs and not own:
+            raise BuildError(f"kernel {self.name} is for {', '.join(map(str, self.archs))}, not {chip}")
+        return chip if chip in self.archs else own[0]
+
+    def _untraced_key(self, chip: Chip) -> bytes | None:
+        """A library kernel is fixed by Warpsmith's source and the values that its function has captured."""
+        if chip not in self._keys:
+            options = (self.threads, self._align, self._registers, self.name, self.cluster, self.dependent)
+            self._keys[chip] = cache.key_for(chip, self.function, self._parameters, options)
+        return self._keys[chip]
+
+    def _through_cache(self, chip: Chip) -> Program:
+        traced, key = None, self._untraced_key(chip)
+        if key is None:
+            traced = self._trace(chip)
+            key = cache.key_for(traced, self.threads, self.name, self.cluster, self.dependent)
+        if key and (program := cache.load(key)):
+            return program
+        self._builds[chip] = built = self._compile(traced or self._trace(chip))
+        if key:
+            cache.save(key, built.program)
+        return built.program
+
+    def _trace(self, chip: Chip, frugal: bool = False) -> _Traced:
         if self.cluster and (problem := cluster_problem(self.cluster, chip)):
             raise BuildError(f"kernel {self.name}: {problem}")
         function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
-        k = Builder(Trace(function, Kernel._compile.__code__), self.threads)
+        k = Builder(Trace(function, Kernel._trace.__code__), self.threads)
         k.cluster = math.prod(self.cluster or ())
         signature = Signature(self._parameters, k)
         if self.function(k, *signature.arguments) is not None:
             raise BuildError(f"kernel {self.name} returns a value; store results through a pointer instead")
         k.trace.emit(EXIT())
         k.trace.block.scope.is_open = False
-        dependent = self.dependent and chip in HOPPER
-        if dependent and not any(node.variant.op is ACQBULK for node in function.nodes()):
+        if self.dependent and chip in HOPPER and not any(node.variant.op is ACQBULK for node in function.nodes()):
             raise BuildError(f"kernel {self.name} is dependent, so it must call k.wait_for_previous()")
-        compiled = compile_function(function, self.name, signature.slots, k.shared_bytes, self.threads)
-        image = replace(compiled.image, cluster=self.cluster)
-        program = Program(image, signature.contract(self._align), compiled.origins, dependent=dependent)
-        return Built(program, compiled.instructions)
+        return _Traced(function, signature.slots, k.shared_bytes, signature.contract(self._align))
 
-    def program(self, chip: Chip) -> Program:
-        return self.build(chip).program
+    def _compile(self, traced: _Traced) -> Built:
+        """If registers run out, it starts again frugally."""
+        function, slots, shared_bytes, contract = traced
+        with contextlib.nullcontext() if function.frugal else contextlib.suppress(OutOfRegisters):
+            compiled = compile_function(function, self.name, slots, shared_bytes, self.threads)
+            image, dependent = replace(compiled.image, cluster=self.cluster), self.dependent and function.chip in HOPPER
+            return Built(Program(image, contract, compiled.origins, dependent=dependent), compiled.instructions)
+        return self._compile(self._trace(function.chip, frugal=True))
 
     def launch(self, /, *args: Any, grid: Dims) -> None:
         """Runs where the arrays are: on their GPU and current stream, or for host arrays in the emulator."""

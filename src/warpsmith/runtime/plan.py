@@ -1,12 +1,15 @@
 """A whole step, recorded and checked once, then replayed with no work for the host."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from warpsmith.errors import InputError, LaunchError
+from warpsmith.runtime.ahead import build_ahead
 from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.binding import bind
 from warpsmith.runtime.buffer import Buffer, Scratch
@@ -50,6 +53,7 @@ class Plan:
         self._steps: list[_Step] = []
         self._needs: dict[object, Need] = {}
         self._written: dict[object, Coverage] = {}
+        self._waiting: list[tuple[Launchable, Callable[[], None]]] | None = None
         self._graph: _Graph | None = None
         self._traffic_before: Traffic | None = None
 
@@ -70,6 +74,11 @@ class Plan:
 
     def launch(self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device."""
+        if self._waiting is not None:
+            self._waiting.append(
+                (kernel, functools.partial(self.launch, kernel, *args, grid=grid, block=block, shared=shared))
+            )
+            return
         call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
         arrays = [arg for arg in args if library_of(arg)]
         buffers = [self._checked(call, *pair) for pair in zip(call.accesses, arrays, strict=True)]
@@ -80,6 +89,19 @@ class Plan:
                 self._use(buffer.owner, access)
         self._steps.append(_Step(call, buffers, args))
         self._graph = None
+
+    @contextlib.contextmanager
+    def building_together(self) -> Iterator[None]:
+        """The launches inside are checked and recorded at its end, once all cores have built their kernels."""
+        outer, waiting = self._waiting, []
+        self._waiting = waiting
+        try:
+            yield
+        finally:
+            self._waiting = outer
+        build_ahead([kernel for kernel, _ in waiting], self.device.chip)
+        for _, record in waiting:
+            record()
 
     def replay(self, times: int = 1) -> None:
         """Runs every launch, `times` over. On a GPU it returns at once, and a buffer's `read` waits."""
@@ -132,6 +154,8 @@ class Plan:
             self._written[storage].add(access.view)
 
     def _built(self) -> _Graph:
+        if self._waiting:
+            raise LaunchError("this plan has launches waiting to be recorded; leave building_together() first")
         if self._graph is None:
             places = place({storage: need for storage, need in self._needs.items() if need.steps})
             scratch = self.device.allocate(max((each.stop for each in places.values()), default=0), np.uint8)
