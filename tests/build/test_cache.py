@@ -165,10 +165,8 @@ def test_a_plan_has_other_processes_build_its_kernels(folder, compiled, monkeypa
     monkeypatch.setattr(ahead.os, "sched_getaffinity", lambda _: {0, 1})
     plan = ws.Plan(ws.open_device("emulator"))
     x, y, z = plan.device.upload(np.ones(4, np.float32)), plan.scratch("y", 4, np.float32), plan.buffer("z", 4, "f4")
-    with plan.building_together():
+    with ahead.building_together():
         ws.ops.pointwise(lambda x: x + 2).record(plan, x, out=y)
         ws.ops.pointwise(lambda x: x * 5).record(plan, y, out=z)
-        with pytest.raises(ws.LaunchError, match="waiting to be recorded"):
-            plan.replay()
-    plan.replay()
+        plan.replay()
     assert (z.read().tolist(), compiled, len(entries(folder))) == ([15] * 4, [], 2)

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import sys
 import time
+import typing
 from collections.abc import Iterable
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
@@ -74,6 +75,8 @@ class _Walk:
             return f"{_name(kind)}{array.dtype}{array.shape}{array.tobytes().hex()}"
         if isinstance(value, tuple) and not hasattr(value, "__dict__"):
             return _name(kind) + self._all(value)
+        if origin := typing.get_origin(value):
+            return f"hint{self._all([origin, *typing.get_args(value)])}"
         if isinstance(value, type | BuiltinFunctionType):
             return _name(value)
         if isinstance(value, enum.Enum | np.dtype):
@@ -112,6 +115,12 @@ class _Walk:
         return [*slots, getattr(value, "__dict__", None)]
 
 
+def _is_data(value: Any) -> bool:
+    if type(value) is dict:
+        value = tuple(value.items())
+    return all(map(_is_data, value)) if type(value) in (tuple, list) else type(value) in _PLAIN or type(value) is float
+
+
 def _is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == _PACKAGE.name
 
@@ -135,7 +144,5 @@ def _function_contents(function: FunctionType) -> list[object]:
     except ValueError:  # a variable that is yet to be assigned
         raise Opaque from None
     # Someone who tunes a kernel may change its module's constants while it runs.
-    constants = {
-        name: value for name, value in function.__globals__.items() if name.isupper() and type(value) in _PLAIN
-    }
+    constants = {name: value for name, value in function.__globals__.items() if name.isupper() and _is_data(value)}
     return [code, captured, function.__defaults__, function.__kwdefaults__, constants]

@@ -1,5 +1,6 @@
 """Runs kernels: one device interface over the CUDA driver and the emulator, launches, and plans."""
 
+from warpsmith.runtime.ahead import building_together
 from warpsmith.runtime.arrays import device_of, empty_like, view_of, window
 from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.contract import MatrixParam, Param, Pointer, Scalar
@@ -38,6 +39,7 @@ __all__ = [
     "TensorMapParam",
     "Traffic",
     "Window",
+    "building_together",
     "device_of",
     "empty_like",
     "emulate",

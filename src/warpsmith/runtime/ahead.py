@@ -1,10 +1,12 @@
 """Builds many kernels at once, in forked processes that leave their results in the kernel cache."""
 
+import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from warpsmith import store
 from warpsmith.isa.chips import Chip
@@ -18,18 +20,54 @@ class Cached(Launchable, Protocol):
     def awaits_building(self, chip: Chip) -> bool: ...
 
 
-def build_ahead(kernels: Iterable[Launchable], chip: Chip) -> None:
-    """A failed build is left for `program` to do again, as is any kernel that does not reach the cache."""
+class _Waiting(NamedTuple):
+    kernel: Launchable
+    chip: Chip
+    record: Callable[[], None]
+
+
+_waiting: ContextVar[list[_Waiting] | None] = ContextVar("launches that plans have yet to record", default=None)
+
+
+@contextlib.contextmanager
+def building_together() -> Iterator[None]:
+    """Inside, plans put off checking their launches until one is used, and then all cores build the kernels."""
+    catch_up()
+    token = _waiting.set([])
+    try:
+        yield
+        catch_up()
+    finally:
+        _waiting.reset(token)
+
+
+def once_built(kernel: Launchable, chip: Chip, record: Callable[[], None]) -> None:
+    if (waiting := _waiting.get()) is None:
+        record()
+    else:
+        waiting.append(_Waiting(kernel, chip, record))
+
+
+def catch_up() -> None:
+    if waiting := _waiting.get():
+        due, waiting[:] = waiting[:], []
+        _build(dict.fromkeys((kernel, chip) for kernel, chip, _ in due))
+        for each in due:
+            each.record()
+
+
+def _build(wanted: Iterable[tuple[Launchable, Chip]]) -> None:
+    """A kernel that fails, or does not reach the cache, is left for this process to build when it is asked for."""
     if sys.platform != "linux" or not store.writable():
         return
-    missing = [each for each in dict.fromkeys(kernels) if isinstance(each, Cached) and each.awaits_building(chip)]
+    missing = [(kernel, chip) for kernel, chip in wanted if isinstance(kernel, Cached) and kernel.awaits_building(chip)]
     count = min(len(missing), len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-    children = [_start(missing[at::count], chip) for at in range(count)] if count > 1 else []
+    children = [_start(missing[at::count]) for at in range(count)] if count > 1 else []
     for child in filter(None, children):
         os.waitpid(child, 0)
 
 
-def _start(kernels: Sequence[Launchable], chip: Chip) -> int | None:
+def _start(share: Sequence[tuple[Launchable, Chip]]) -> int | None:
     """Kernels are closures, which only a fork can hand over."""
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # a build takes no lock
@@ -40,7 +78,7 @@ def _start(kernels: Sequence[Launchable], chip: Chip) -> int | None:
         return child
     try:
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # or a parent that is killed would leave its locks held
-        for kernel in kernels:
+        for kernel, chip in share:
             kernel.program(chip)
     finally:
         os._exit(0)

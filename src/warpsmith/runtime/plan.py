@@ -1,15 +1,13 @@
 """A whole step, recorded and checked once, then replayed with no work for the host."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from warpsmith.errors import InputError, LaunchError
-from warpsmith.runtime.ahead import build_ahead
+from warpsmith.runtime import ahead
 from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.binding import bind
 from warpsmith.runtime.buffer import Buffer, Scratch
@@ -53,7 +51,6 @@ class Plan:
         self._steps: list[_Step] = []
         self._needs: dict[object, Need] = {}
         self._written: dict[object, Coverage] = {}
-        self._waiting: list[tuple[Launchable, Callable[[], None]]] | None = None
         self._graph: _Graph | None = None
         self._traffic_before: Traffic | None = None
 
@@ -74,11 +71,11 @@ class Plan:
 
     def launch(self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device."""
-        if self._waiting is not None:
-            self._waiting.append(
-                (kernel, functools.partial(self.launch, kernel, *args, grid=grid, block=block, shared=shared))
-            )
-            return
+        ahead.once_built(kernel, self.device.chip, lambda: self._record(kernel, args, grid, block, shared))
+
+    def _record(
+        self, kernel: Launchable, args: tuple[object, ...], grid: Dims, block: Dims | None, shared: int
+    ) -> None:
         call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
         arrays = [arg for arg in args if library_of(arg)]
         buffers = [self._checked(call, *pair) for pair in zip(call.accesses, arrays, strict=True)]
@@ -89,19 +86,6 @@ class Plan:
                 self._use(buffer.owner, access)
         self._steps.append(_Step(call, buffers, args))
         self._graph = None
-
-    @contextlib.contextmanager
-    def building_together(self) -> Iterator[None]:
-        """The launches inside are checked and recorded at its end, once all cores have built their kernels."""
-        outer, waiting = self._waiting, []
-        self._waiting = waiting
-        try:
-            yield
-        finally:
-            self._waiting = outer
-        build_ahead([kernel for kernel, _ in waiting], self.device.chip)
-        for _, record in waiting:
-            record()
 
     def replay(self, times: int = 1) -> None:
         """Runs every launch, `times` over. On a GPU it returns at once, and a buffer's `read` waits."""
@@ -122,6 +106,7 @@ class Plan:
     @property
     def launches(self) -> list[tuple[Call, tuple[object, ...]]]:
         """Each recorded launch, with the arguments that it was given."""
+        ahead.catch_up()
         return [(step.call, step.args) for step in self._steps]
 
     @property
@@ -154,8 +139,7 @@ class Plan:
             self._written[storage].add(access.view)
 
     def _built(self) -> _Graph:
-        if self._waiting:
-            raise LaunchError("this plan has launches waiting to be recorded; leave building_together() first")
+        ahead.catch_up()
         if self._graph is None:
             places = place({storage: need for storage, need in self._needs.items() if need.steps})
             scratch = self.device.allocate(max((each.stop for each in places.values()), default=0), np.uint8)

@@ -17,12 +17,13 @@ from warpsmith.models.coppelius.optimizer import Optimizer
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.coppelius.weights import Weights
 from warpsmith.models.trainable import ALONE, Arrays, Recipe, Replicas, Step
-from warpsmith.runtime import Buffer, Device, Plan
+from warpsmith.runtime import Buffer, Device, Plan, building_together
 
 
 class Coppelius:
     """A `Trainable`. It draws batches from within the rows of `tokens`, and validates on all those of `held_out`."""
 
+    @building_together()
     def __init__(
         self, device: Device, shape: Shape, recipe: Recipe, tokens: Buffer, held_out: Buffer, replicas: Replicas = ALONE
     ) -> None:
@@ -79,6 +80,7 @@ class Coppelius:
         return math.fsum(shares.read().tolist())
 
     @functools.cached_property
+    @building_together()
     def _validation(self) -> tuple[list[tuple[Plan, int]], Buffer, Buffer]:
         """A plan for whole batches and one for the rest, which count batches and log each one's share of the mean."""
         rows, batch, sequence = self._held_out.shape[0], validation_batch(self._recipe), self.shape.sequence
