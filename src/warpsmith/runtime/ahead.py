@@ -12,7 +12,7 @@ from warpsmith import store
 from warpsmith.isa.chips import Chip
 from warpsmith.runtime.program import Launchable
 
-_MOST_PROCESSES = 12
+_MOST_PROCESSES, _MOST_KERNELS = 12, 256
 
 
 @runtime_checkable
@@ -62,13 +62,19 @@ def _build(wanted: Iterable[tuple[Launchable, Chip]]) -> None:
         return
     missing = [(kernel, chip) for kernel, chip in wanted if isinstance(kernel, Cached) and kernel.awaits_building(chip)]
     count = min(len(missing), len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-    children = [_start(missing[at::count]) for at in range(count)] if count > 1 else []
+    if count < 2:
+        return
+    tickets, feed = os.pipe()
+    os.write(feed, bytes(range(min(len(missing), _MOST_KERNELS))))
+    os.close(feed)
+    children = [_start(missing, tickets) for _ in range(count)]
+    os.close(tickets)
     for child in filter(None, children):
         os.waitpid(child, 0)
 
 
-def _start(share: Sequence[tuple[Launchable, Chip]]) -> int | None:
-    """Kernels are closures, which only a fork can hand over."""
+def _start(kernels: Sequence[tuple[Launchable, Chip]], tickets: int) -> int | None:
+    """The child builds the kernels whose numbers it can take from a pipe. They are closures, so it must be a fork."""
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # a build takes no lock
             child = os.fork()
@@ -77,8 +83,10 @@ def _start(share: Sequence[tuple[Launchable, Chip]]) -> int | None:
     if child:
         return child
     try:
+        os.dup2(tickets, 0)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # or a parent that is killed would leave its locks held
-        for kernel, chip in share:
+        while ticket := os.read(0, 1):
+            kernel, chip = kernels[ticket[0]]
             kernel.program(chip)
     finally:
         os._exit(0)
