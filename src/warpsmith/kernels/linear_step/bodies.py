@@ -93,8 +93,9 @@ def loss_tree(step: Step, blocks: int = 1) -> None:
         k.store(step.loss + block, 0.5 * total)
 
 
-@kernel(threads=SHARES, name="linear_step_add_shares")
+@kernel(threads=SHARES, name="linear_step_add_shares", dependent=True)
 def add_shares(k: Builder, loss: Ptr[F32], shares: Ptr[F32]) -> None:
+    k.wait_for_previous()
     total = reduce_block(k, operator.add, k.load(shares + k.thread_id.x))
     with k.if_(k.thread_id.x == 0):
         k.store(loss, total)

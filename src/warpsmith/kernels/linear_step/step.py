@@ -90,7 +90,7 @@ def padded(k: Builder, present: Bool, padding: Sequence[float], load: Callable[[
 def make_kernel(threads: int, layout: Layout, body: Callable[..., None], *settings: object) -> Kernel:
     """The kernel that runs `body(step, *settings)`."""
 
-    @kernel(threads=threads, name=f"linear_step_{body.__name__}")
+    @kernel(threads=threads, name=f"linear_step_{body.__name__}", dependent=True)
     def part(
         k: Builder,
         y: Ptr[F32],
@@ -108,6 +108,7 @@ def make_kernel(threads: int, layout: Layout, body: Callable[..., None], *settin
         x_stride: I64,
         t_stride: I64,
     ) -> None:
+        k.wait_for_previous()
         strides = row_stride, column_stride, x_stride, t_stride
         body(Step(k, layout, y, loss, dw, updated, w, x, t, eta, rows, columns, *strides), *settings)
 

@@ -22,13 +22,14 @@ def make_kernel(program: Program, elements: Sequence[Element], layout: Layout) -
     parameters += [Parameter(name, None, element, ()) for name, element in scalars]
 
     def pointwise(k: Builder, *arguments: Any) -> None:
+        k.wait_for_previous()
         thread = Thread(k, program, elements, layout, arguments)
         if layout.side:
             _Square(k, thread).run()
         else:
             _in_a_line(k, thread)
 
-    return Kernel(pointwise, THREADS, None, None, None, program.name, parameters)
+    return Kernel(pointwise, THREADS, None, None, None, program.name, parameters, dependent=True)
 
 
 def _in_a_line(k: Builder, thread: Thread) -> None:

@@ -23,6 +23,7 @@ def make_fold(source: Element, target: Element) -> Kernel:
     """out[r, i] = the sum over j of terms[r, i + j * width], in rows of `width` and of `length` elements."""
 
     def fold(k: Builder, out: Ptr[Any], terms: Ptr[Any], count: Any, length: Any, *width: Any) -> None:
+        k.wait_for_previous()
         position = k.block_id.x.to(I64) * THREADS + k.thread_id.x.to(I64)
         k.exit_if(position >= count)
         divisor = Divisor(*width)
@@ -36,7 +37,7 @@ def make_fold(source: Element, target: Element) -> Kernel:
     arrays = [Parameter("out", Ptr, target, ()), Parameter("terms", Ptr, source, ())]
     sizes = [("count", I64), ("length", I64), *Divisor.parameters("width", is_wide=True)]
     numbers = [Parameter(name, None, kind, ()) for name, kind in sizes]
-    return Kernel(fold, THREADS, None, None, None, None, parameters=arrays + numbers)
+    return Kernel(fold, THREADS, None, None, None, None, parameters=arrays + numbers, dependent=True)
 
 
 def launch_sum(

@@ -71,13 +71,14 @@ def _make(dtype: np.dtype[Any], tile: Tile, batched: bool) -> Kernel:
     # Each group of rows starts at the bank where the lanes that read the one above leave off.
     pad = max(tile.load, width, WARP_SIZE * _BANK_BYTES // (lanes_down * item))
 
-    @kernel(threads=threads)
+    @kernel(threads=threads, dependent=True)
     def transpose_cached(
         k: Builder,
         out: Annotated[Ptr[bits], Holding(dtype)],  # type: ignore[valid-type]
         source: Annotated[Ptr[bits], Holding(dtype), Strided],  # type: ignore[valid-type]
         sizes: _Sizes,
     ) -> None:
+        k.wait_for_previous()
         shared = k.shared(bits, (groups, tile.store * tile.columns), pad=pad).at(0, 0)
         top = k.minimum(k.block_id.x * tile.rows, sizes.last_top)
         left = k.minimum(k.block_id.y * tile.columns, sizes.last_left)

@@ -21,7 +21,7 @@ from warpsmith.kernels.transpose.walk import Step, ceil_div
 _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
 _SECTOR_BYTES = 32
-_SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES = 64, 2048
+_SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES = 64, 4000
 
 _FEWEST_TILED_BYTES, _SMALL_BYTES, _MOSTLY_CACHED_BYTES = 2**16, 3 * 2**20, 20 * 2**20
 # The rows, columns and threads of a cached tile, by element size: for a small array, and for a larger one.

@@ -67,13 +67,14 @@ def _hint(offset: OffsetType, carries: int) -> Any:
 def _make(dtype: np.dtype[Any], patch: Patch, offset: OffsetType, carries: int, dense: bool) -> Kernel:
     bits, span = BITS[dtype.itemsize], patch.threads // patch.across
 
-    @kernel(threads=patch.threads, align={"source": dtype.itemsize})
+    @kernel(threads=patch.threads, align={"source": dtype.itemsize}, dependent=True)
     def transpose_direct(
         k: Builder,
         out: Annotated[Ptr[bits], Holding(dtype)],  # type: ignore[valid-type]
         source: Annotated[Ptr[bits], Holding(dtype), Strided],  # type: ignore[valid-type]
         sizes: _hint(offset, carries),  # type: ignore[valid-type]
     ) -> None:
+        k.wait_for_previous()
         count, starts, steps, carried, (row_stride, column_stride, out_stride) = sizes
         own, lane = divmod(k.thread_id.x, patch.across)
         numbers = [k.block_id.x * (span * patch.depth) + own + at * span for at in range(patch.depth)]

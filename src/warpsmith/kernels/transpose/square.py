@@ -37,7 +37,7 @@ def _sizes(walk: Walk) -> Any:
 def _make(dtype: np.dtype[Any], tile: Square, walk: Walk) -> Kernel:
     bits, offset = BITS[dtype.itemsize], walk.offset
 
-    @kernel(threads=tile.threads)
+    @kernel(threads=tile.threads, dependent=True)
     def transpose_square(
         k: Builder,
         out: Annotated[Ptr[bits], Holding(dtype)],  # type: ignore[valid-type]
@@ -45,6 +45,7 @@ def _make(dtype: np.dtype[Any], tile: Square, walk: Walk) -> Kernel:
         sizes: _sizes(walk),  # type: ignore[valid-type]
         order: walk.hint,  # type: ignore[name-defined]
     ) -> None:
+        k.wait_for_previous()
         rows, columns, row_stride, column_stride, out_stride = sizes
         shared = k.shared(bits, (tile.rows, tile.columns), pad=max(1, 4 // dtype.itemsize))
         place = walk.locate(order, k.block_id.x)

@@ -75,7 +75,7 @@ def _make(dtype: np.dtype[Any], form: Form, walk: Walk, tile_bytes: int, threads
     bits = BITS[dtype.itemsize]
     assert tile_bytes // dtype.itemsize <= 2**_TILE_BITS
 
-    @kernel(threads=threads, align={"source": dtype.itemsize})
+    @kernel(threads=threads, align={"source": dtype.itemsize}, dependent=True)
     def transpose_staged(
         k: Builder,
         out: Annotated[Ptr[bits], Holding(dtype)],  # type: ignore[valid-type]
@@ -83,6 +83,7 @@ def _make(dtype: np.dtype[Any], form: Form, walk: Walk, tile_bytes: int, threads
         sizes: _Sizes,
         order: walk.hint,  # type: ignore[name-defined]
     ) -> None:
+        k.wait_for_previous()
         tile = _Tile(k, form, sizes, walk.locate(order, k.block_id.x), tile_bytes, source, out)
         tile.stage()
         k.commit_copies()
