@@ -7,9 +7,13 @@ import pytest
 
 import warpsmith as ws
 from support.edits import NOP, compiled, printed, triangle
+from support.vendor import nvcc
 from warpsmith.cubin import read_cubin
+from warpsmith.cubin.image import barriers_needed, registers_needed
 from warpsmith.edit.files import read_kernels
-from warpsmith.isa.codec import words_of
+from warpsmith.edit.sample import telling_instructions
+from warpsmith.errors import ListingWarning
+from warpsmith.isa.codec import decode_all, words_of
 from warpsmith.isa.control import CONTROL_MASK
 
 pytestmark = pytest.mark.filterwarnings("ignore::warpsmith.errors.ListingWarning")
@@ -193,3 +197,23 @@ def test_kernels_are_read_from_a_cubin_or_a_listing_that_has_control_codes():
     assert (image.name, len(image.code), image.registers) == ("load", 32, 255)
     with pytest.raises(ws.InputError, match="leaves out control codes of kernel"):
         read_kernels("EXIT", "sm_90")
+
+
+def test_the_cluster_size_is_kept_or_else_asked_for():
+    cubin = nvcc('__global__ void __cluster_dims__(2, 3, 1) pair() { asm("barrier.cluster.arrive;"); }', "sm_90")
+    assert read_cubin(ws.assemble_cubin(printed(cubin, "nvdisasm", "-hex")))[0].cluster == (2, 3, 1)
+    with pytest.warns(ListingWarning, match="state `.cluster"):
+        ws.assemble_cubin(printed(cubin, "cuobjdump", "-sass"))
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
+def test_a_sample_of_the_code_needs_what_all_of_it_does(arch):
+    skipped = 0
+    for image in read_cubin(compiled(arch)):
+        every, sample = decode_all(image.code, image.chip), telling_instructions(image.code, image.chip)
+        assert registers_needed("", sample) == registers_needed("", every)
+        assert barriers_needed(sample) == barriers_needed(every)
+        for used in (lambda each: [each.variant], lambda each: each.reads(), lambda each: each.writes()):
+            assert set().union(*map(used, sample)) == set().union(*map(used, every))
+        skipped += len({(each.variant, each.operands, each.guard) for each in every}) - len(sample)
+    assert skipped

@@ -21,9 +21,10 @@ _LONGEST_STATEMENT = 400  # far beyond any instruction; it bounds the time that 
 _PREFIX = re.compile(r"\[(?:([R-]{4}):)?B([0-][1-][2-][3-][4-][5-]):R([\d-]):W([\d-]):([Y-]):S(\d\d)\]")
 _RAW = re.compile(r"\.RAW\s+0X([0-9A-F]{32})")
 _PREFIX_LENGTH = len(str(Ctl()))
-_Body = tuple[int, Reading | None, str]
-"""A word without its control bits and its target, its form, and the text of the target if it has one."""
-_UNUSUAL = 0, None, ""
+_Body = tuple[int, bool, tuple[Reading, str] | None]
+"""A word without its control bits and its target, whether it may set a write scoreboard, and its form with the text
+of the target if it has one. Most hold no object, so the garbage collector forgets them."""
+_UNUSUAL = 0, False, None
 """For a line that `_word` must take: a raw word, an older prefix or a mistake."""
 
 
@@ -32,20 +33,21 @@ def assemble(text: str, arch: str | Chip) -> bytes:
     chip = chip_named(arch)
     if not isinstance(text, str):
         raise InputError(f"expected SASS text as a str, got {type(text).__name__}")
-    statements, labels = _statements(text)
+    numbers, statements, labels = _statements(text)
     bodies, prefixes = _bodies(chip), _PREFIXES
     words: list[int] = []
 
     def target_of(text: str) -> Target:
         return _target(labels, (len(words) + 1) * WORD_BYTES, text)
 
-    for line, statement in statements:
+    for line, statement in zip(numbers, statements, strict=True):
         control, sets_write = prefixes[statement[:_PREFIX_LENGTH]]
-        word, reading, last = bodies[statement[_PREFIX_LENGTH:]] if control else _UNUSUAL
+        word, takes_write, target = bodies[statement[_PREFIX_LENGTH:]] if control else _UNUSUAL
         try:
-            if reading is None or sets_write > reading.variant.takes_write_scoreboard:
+            if not word or sets_write > takes_write:
                 words.append(_word(_tidied(statement), chip, target_of))
-            elif last:
+            elif target:
+                reading, last = target
                 words.append(word | control | reading.target_bits(last, target_of))
             else:
                 words.append(word | control)
@@ -88,14 +90,15 @@ def _bodies(chip: Chip) -> Memo[str, _Body]:
         layout = reading.layout
         if layout.tied or (layout.clash and word & layout.clash == layout.clash):
             return _UNUSUAL
-        return word, reading, (texts[-1] or " ") if reading.has_target else ""
+        return word, reading.variant.takes_write_scoreboard, (reading, texts[-1]) if reading.has_target else None
 
     return Memo(body, 1 << 17)
 
 
-def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
-    """Each instruction's line number and text, and the offset of each label."""
-    statements: list[tuple[int, str]] = []
+def _statements(text: str) -> tuple[list[int], list[str], dict[str, int]]:
+    """The instructions' line numbers and texts, and the offset of each label."""
+    numbers: list[int] = []
+    statements: list[str] = []
     labels: dict[str, int] = {}
     for number, line in enumerate(map(str.strip, _without_comments(text).replace("\t", " ").split("\n")), 1):
         while line[:1] != "[" and (label := _LABEL.match(line)):
@@ -104,8 +107,9 @@ def _statements(text: str) -> tuple[list[tuple[int, str]], dict[str, int]]:
             labels[label[1]] = len(statements) * WORD_BYTES
             line = line[label.end() :]
         if line:
-            statements.append((number, line))
-    return statements, labels
+            numbers.append(number)
+            statements.append(line)
+    return numbers, statements, labels
 
 
 def _without_comments(text: str) -> str:

@@ -5,6 +5,7 @@ so one reader takes them all. A line that none of them explains counts as an ins
 """
 
 import re
+import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,8 +19,8 @@ DECLARATIONS = (".reg", ".pred", ".ureg", ".upred")
 LABEL = r"(?!\d)[\w.$]+"
 _LONGEST_LINE = 1 << 16
 
-_USUAL = re.compile(r" *(\[B[-:\w]{18}\]) /\*([0-9a-f]{3,15}0)\*/ ([@A-Z](?:[^\s;/#(]+ ?)*+);")
-"""The line that `warpsmith disasm` writes, which is read twice as fast this way."""
+_USUAL = re.compile(r" *(\[B[-:0-9A-Z]{18}\]) (?:/\*([0-9a-f]{3,15}0)\*/ )?([@A-Z][ !$-'*-.0-:<-~]*+);")
+"""The line that `warpsmith disasm` writes, with or without its offset, which is read twice as fast this way."""
 _COMMENT = re.compile(r"(/\*.*?(?:\*/|$)|\(\*(?!\)).*?(?:\*\)|$)|//.*|#.*)")
 _OFFSET = re.compile(r"/\*([0-9a-f]{3,15}0)\*/", re.IGNORECASE)
 _HALF_WORD = re.compile(r"/\*\s*0x([0-9a-f]{16})\s*\*/", re.IGNORECASE)
@@ -112,8 +113,10 @@ class _Reader:
         if len(line) > _LONGEST_LINE:
             raise EncodingError(f"{len(line)} characters are too many for one line")
         if self.routine and self.low_half is None and not self.comment_end and (usual := _USUAL.fullmatch(line)):
-            self.routine.add(self.number, usual[3].rstrip(), usual[1], int(usual[2], 16))
-            return
+            prefix, offset, text = usual.groups()
+            if "  " not in text:
+                self.routine.add(self.number, text.rstrip(), sys.intern(prefix), int(offset, 16) if offset else None)
+                return
         if self.comment_end:
             _, closed, line = line.partition(self.comment_end)
             self.comment_end *= not closed

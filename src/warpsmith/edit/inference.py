@@ -12,7 +12,8 @@ from warpsmith.cubin.image import MAX_PARAM_BYTES, KernelImage, ParamSlot
 from warpsmith.cubin.reader import with_attributes
 from warpsmith.cubin.records import Info, Records
 from warpsmith.edit.encoding import has_symbols
-from warpsmith.edit.replace import distinct_instructions, with_needs
+from warpsmith.edit.replace import with_needs
+from warpsmith.edit.sample import telling_instructions
 from warpsmith.edit.settings import format_params
 from warpsmith.errors import EncodingError, ListingWarning
 from warpsmith.isa.chips import MAX_REGISTERS, Chip
@@ -62,7 +63,7 @@ class DataSections:
 
     def stated(self, name: str) -> set[str]:
         """The directives that these sections make needless for a kernel."""
-        sections = {".NV.INFO.": (".params", ".stack", ".registers"), ".NV.SHARED.": (".shared",)}
+        sections = {".NV.INFO.": (".params", ".stack", ".registers", ".cluster"), ".NV.SHARED.": (".shared",)}
         return {each for start, given in sections.items() if start + name.upper() in self.sections for each in given}
 
     def applied_to(self, image: KernelImage) -> KernelImage:
@@ -78,7 +79,7 @@ class DataSections:
 
 def completed(image: KernelImage, routine: Routine, sections: DataSections) -> KernelImage:
     """The image for a new cubin, with likely parameters if it states none. Warns of all that it will lack."""
-    instructions = distinct_instructions(image.code, image.chip)
+    instructions = telling_instructions(image.code, image.chip)
     stated = {each.name for each in routine.directives} | sections.stated(image.name)
     if ".params" not in stated:
         image = replace(image, params=_likely_params(instructions, image.chip))
@@ -106,6 +107,8 @@ def _unstated(image: KernelImage, instructions: Sequence[Instruction]) -> Iterat
         yield ".shared", "it uses shared memory, and gets only what its launch asks for; state `.shared BYTES`"
     if "STL" in names:
         yield ".stack", "it uses local memory; state `.stack BYTES`"
+    if "UCGABAR_ARV" in names:
+        yield ".cluster", "it synchronises a cluster, and gets one of a single block; state `.cluster X, Y, Z`"
     if "USETMAXREG" in names:
         yield ".registers", "its warps trade registers; state how many each thread starts with, as `.registers N`"
 

@@ -12,10 +12,8 @@ from warpsmith.cubin.records import Info
 from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.cubin.writer import whole_fetches
 from warpsmith.edit.addresses import calls_pointers, follow_addresses
+from warpsmith.edit.sample import telling_instructions
 from warpsmith.errors import EditError
-from warpsmith.isa.chips import Chip
-from warpsmith.isa.codec import decode, words_of
-from warpsmith.isa.control import CONTROL_MASK, Ctl
 from warpsmith.isa.instruction import Instruction
 
 
@@ -38,7 +36,7 @@ def change_to(cubin: Cubin, image: KernelImage, moves: Moves) -> Change:
     """The change that gives one of the cubin's functions this image, whose addresses have followed `moves`."""
     name, declared = image.name, image.registers
     image = replace(image, code=whole_fetches(image.code, image.chip))
-    image = with_needs(image, distinct_instructions(image.code, image.chip))
+    image = with_needs(image, telling_instructions(image.code, image.chip))
     if not cubin.functions[name].is_kernel and image.registers > declared > 0:
         raise EditError(
             f"the device function {name} now needs {image.registers} registers; "
@@ -69,10 +67,3 @@ def with_needs(image: KernelImage, instructions: Sequence[Instruction]) -> Kerne
         registers = image.registers
     barriers = max(image.barriers, barriers_needed(instructions))
     return fitting(replace(image, registers=max(image.registers, registers), barriers=barriers))
-
-
-def distinct_instructions(code: bytes, chip: Chip) -> list[Instruction]:
-    """Each known instruction once, whatever its control words."""
-    plain = Ctl().bits
-    bodies = dict.fromkeys([word & ~CONTROL_MASK for word in words_of(code)])
-    return [instruction for body in bodies if (instruction := decode(body | plain, chip))]
