@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
 
 def integer_words(trace: Trace, number: Any, dtype: np.dtype[Any], name: str) -> list[int]:
     least, most = limits_of(dtype)
-    if not isinstance(number, Integral):
+    if type(number) is not int and not isinstance(number, Integral):
         raise trace.error(f"expected {name}, got {number!r}", "convert the other operand with .to(...).")
     if not least <= int(number) <= most:
         raise trace.error(f"{number} does not fit {name}, which holds {least} to {most}")
@@ -59,8 +59,10 @@ class Integer(Ordered):
 
     def _wrapped(self, other: Self | int) -> Self:
         """For operations that are the same signed or not, where `x & -4` or `x + -1` is plain to read."""
+        if type(other) is type(self):
+            return other
         bits = 8 * self.dtype.itemsize
-        if isinstance(other, Integral) and -(2 ** (bits - 1)) <= other < 2**bits:
+        if (type(other) is int or isinstance(other, Integral)) and -(2 ** (bits - 1)) <= other < 2**bits:
             return self.made_of(*[int(other) >> shift & WORD_MASK for shift in range(0, bits, 32)])
         return self.like(other)
 
@@ -123,6 +125,8 @@ def negative(word: Word, sign: str = "-") -> Word:
 class Int32(Integer):
     def _add(self, other: Self, subtract: bool) -> Self:
         a, b = self.word(), other.word()
+        if b == 0:
+            return self.made_of(a)
         return self.made_of(self.trace.compute(IADD3(), a=a, b=negative(b) if subtract else b, c=0))
 
     def _multiply(self, other: Self) -> Self:
@@ -163,10 +167,14 @@ class Int32(Integer):
         return division.by_constant(self.get(), int(divisor))
 
     def __floordiv__(self, divisor: Self | int) -> Self:
-        return divmod(self, divisor)[0]
+        return self >> divisor.bit_length() - 1 if self._is_power_of_two(divisor) else divmod(self, divisor)[0]
 
     def __mod__(self, divisor: Self | int) -> Self:
-        return divmod(self, divisor)[1]
+        return self & divisor - 1 if self._is_power_of_two(divisor) else divmod(self, divisor)[1]
+
+    @staticmethod
+    def _is_power_of_two(divisor: object) -> TypeGuard[int]:
+        return type(divisor) is int and 0 < divisor < 2**31 and divisor.bit_count() == 1
 
     def __rfloordiv__(self, other: int) -> Self:
         return self.like(other) // self

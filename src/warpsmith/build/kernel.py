@@ -1,9 +1,11 @@
 """`@ws.kernel`: a Python function that builds and launches as a GPU kernel."""
 
 import contextlib
+import gc
+import inspect
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,6 +32,18 @@ class _Traced(NamedTuple):
     slots: tuple[ParamSlot, ...]
     shared_bytes: int
     contract: tuple[Param, ...]
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A build makes many objects and little garbage, so looking for cycles would only add a fifth to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Kernel:
@@ -118,21 +132,23 @@ class Kernel:
             cache.save(key, built.program)
         return built.program
 
+    @_without_collection()
     def _trace(self, chip: Chip, frugal: bool = False) -> _Traced:
         if self.cluster and (problem := cluster_problem(self.cluster, chip)):
             raise BuildError(f"kernel {self.name}: {problem}")
         function = Function(chip, [], self._registers - RESERVED_REGISTERS, frugal)
-        k = Builder(Trace(function, Kernel._trace.__code__), self.threads)
+        k = Builder(Trace(function, inspect.unwrap(Kernel._trace).__code__), self.threads)
         k.cluster = math.prod(self.cluster or ())
         signature = Signature(self._parameters, k)
         if self.function(k, *signature.arguments) is not None:
             raise BuildError(f"kernel {self.name} returns a value; store results through a pointer instead")
         k.trace.emit(EXIT())
-        k.trace.block.scope.is_open = False
+        k.trace.close()
         if self.dependent and chip in HOPPER and not any(node.variant.op is ACQBULK for node in function.nodes()):
             raise BuildError(f"kernel {self.name} is dependent, so it must call k.wait_for_previous()")
         return _Traced(function, signature.slots, k.shared_bytes, signature.contract(self._align))
 
+    @_without_collection()
     def _compile(self, traced: _Traced) -> Built:
         """If registers run out, it starts again frugally."""
         function, slots, shared_bytes, contract = traced

@@ -1,6 +1,7 @@
 """The IR under construction, and the Python line that each instruction comes from."""
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
@@ -9,7 +10,7 @@ from warpsmith.errors import BuildError
 from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import UR, R, Reg
 from warpsmith.origin import Origin, describe
-from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, copy, fresh
+from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, arguments_of, copy, fresh, ref_to
 
 _BUILDER = (__package__, f"{__package__}.maths")
 _PLUMBING = ("contextlib", "functools")
@@ -23,19 +24,35 @@ class Trace:
         """Origins stop at `root`, which calls the kernel. Holding its frame would keep its callers' arrays alive."""
         self.function, self._root = function, root
         self.chip = function.chip
+        self._callers: dict[FrameType, Origin] = {}
+        """The stack above each frame, which stays the same until that frame returns."""
         self._entry = Block(Scope())
         self._prologue, self.block = Block(self._entry.scope), Block(self._entry.scope)
         function.blocks += [self._entry, self._prologue, self.block]
 
     def origin(self) -> Origin:
-        stack = []
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code is not self._root:
-            names = frame.f_globals
-            if names.get("__package__") not in _BUILDER and names.get("__name__") not in _PLUMBING:
-                stack.append((frame.f_code, frame.f_lasti))
+        while frame is not None and frame.f_globals.get("__package__") in _BUILDER and frame.f_code is not self._root:
             frame = frame.f_back
-        return tuple(stack)
+        return self._stack_from(frame)
+
+    def _stack_from(self, frame: FrameType | None) -> Origin:
+        if frame is None or frame.f_code is self._root:
+            return ()
+        callers = self._callers.get(frame)
+        if callers is None:
+            callers = self._stack_from(frame.f_back)
+            if not frame.f_code.co_flags & inspect.CO_GENERATOR:  # which may be resumed from anywhere
+                self._callers[frame] = callers
+        names = frame.f_globals
+        if names.get("__package__") in _BUILDER or names.get("__name__") in _PLUMBING:
+            return callers
+        return (frame.f_code, frame.f_lasti), *callers
+
+    def close(self) -> None:
+        """Lets go of the frames, and with them of whatever the kernel's function held."""
+        self.block.scope.is_open = False
+        self._callers.clear()
 
     def error(self, problem: str, fix: str = "") -> BuildError:
         return BuildError(f"{problem}\n  {describe(self.origin())}" + (f"\n  Fix: {fix}" if fix else ""))
@@ -47,12 +64,12 @@ class Trace:
         return node
 
     def emit(self, variant: Variant, guard: Ref | Reg | None = None, /, **args: Arg) -> Node:
-        return self.append(Node.of(variant, self.origin(), guard, **args))
+        return self.append(Node(variant, arguments_of(variant, args), self.origin(), guard))
 
     def compute(self, variant: Variant, /, **sources: Arg) -> Ref:
         """Emits an instruction whose result `d` is a new value."""
-        result = fresh(R, variant.slots[variant.position["d"]].width)
-        self.emit(variant, d=result, **sources)
+        sources["d"] = result = fresh(R, variant.slots[variant.position["d"]].width)
+        self.append(Node(variant, arguments_of(variant, sources), self.origin()))
         return result
 
     def move(self, to: Virtual, word: Word) -> None:
@@ -103,4 +120,4 @@ class Trace:
 
 
 def split(ref: Ref) -> tuple[Ref, ...]:
-    return tuple([Ref((virtual,)) for virtual in ref.values])
+    return tuple([ref_to((virtual,)) for virtual in ref.values])

@@ -130,7 +130,7 @@ class Op:
 
     def __call__(self, **mods: Setting) -> Variant:
         """This opcode with these modifiers, and the defaults of the others."""
-        key = tuple(mods.items())
+        key = tuple(mods.items()) if mods else ()
         if key not in self._variants:
             complete = self._complete(mods)
             canonical = tuple(complete.items())

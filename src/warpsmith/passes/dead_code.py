@@ -1,9 +1,10 @@
 """Removes blocks that nothing reaches and instructions whose results nothing needs."""
 
+import functools
 from collections import defaultdict
 
 from warpsmith.isa.families.integer import MOV
-from warpsmith.isa.op import Effect
+from warpsmith.isa.op import Effect, Variant
 from warpsmith.isa.operands import PT, P
 from warpsmith.passes.ir import Function, Node, Ref, Virtual
 from warpsmith.passes.liveness import live_sets
@@ -17,19 +18,21 @@ def remove_dead_code(function: Function) -> None:
         for node in block.nodes:
             for virtual in node.defs:
                 writers[virtual].append(node)
-            if block.exact or _acts(node):
+            if block.exact or _acts(node.variant):
                 work.append(node)
     needed, read = set(work), set()
     while work:
         for virtual in work.pop().uses:
             if virtual not in read:
                 read.add(virtual)
-                work += writers[virtual]
-                needed.update(writers[virtual])
+                for writer in writers[virtual]:
+                    if writer not in needed:
+                        needed.add(writer)
+                        work.append(writer)
     for block in function.blocks:
         block.nodes = [node for node in block.nodes if node in needed]
         for node in block.nodes if not block.exact else ():
-            if len(node.defs) > 1:
+            if len(node.defs) > 1 and node.variant.results > 1:
                 _discard_predicates(node, read)
 
 
@@ -48,9 +51,10 @@ def remove_dead_writes(function: Function) -> None:
         block.nodes = block.nodes if block.exact else kept[::-1]
 
 
-def _acts(node: Node) -> bool:
-    op = node.variant.op
-    prefetches = op.loads is not None and not node.variant.results
+@functools.cache
+def _acts(variant: Variant) -> bool:
+    op = variant.op
+    prefetches = op.loads is not None and not variant.results
     return prefetches or op.stores is not None or op.effect not in (Effect.NONE, Effect.LANES)
 
 

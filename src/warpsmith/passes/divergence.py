@@ -23,14 +23,18 @@ def find_divergence(function: Function) -> None:
                     readers[virtual].append(node)
             if block.exact or _differs_by_lane(node):
                 work += node.defs
-            variables[block.scope] += [virtual for virtual in node.defs if virtual.variable]
+        variables[block.scope] += [virtual for node in block.nodes for virtual in node.defs if virtual.variable]
     scopes = list(function.spans())
     decides = {branch: scope for scope in scopes for branch in scope.branches}
     varying: set[Virtual] = set()
+    reached: set[Node] = set()
     while work:
         if (virtual := work.pop()) not in varying:
             varying.add(virtual)
             for node in readers[virtual]:
+                if node in reached:
+                    continue
+                reached.add(node)
                 work += node.defs
                 if (split := decides.get(node)) and not split.splits:
                     split.splits = True

@@ -57,6 +57,8 @@ def best_fit(node: Node, chip: Chip) -> Fit:
 @functools.cache
 def _best_order(variant: Variant, have: tuple[str, ...], chip: Chip) -> tuple[str, _Form]:
     """The names of two sources to swap, if that is cheaper, and the form that then fits."""
+    if have in variant.on(chip).layouts:
+        return "", (have, ())
     options = [("", *_closest_form(variant, have, chip))]
     for first, second in _swaps(variant):
         swapped, one, other = list(have), variant.position[first], variant.position[second]

@@ -7,7 +7,7 @@ that loop state and accumulators are allocated in place.
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -58,11 +58,25 @@ class Ref(NamedTuple):
         return Ref(self.values, "" if self.sign else sign, self.abs, self.halves)
 
 
+_new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own
+
+
+def ref_to(values: tuple[Virtual, ...]) -> Ref:
+    return _new_tuple(Ref, (values, "", False, "", False))
+
+
 def fresh(file: File, width: int = 1) -> Ref:
-    return Ref((Virtual(file),) if width == 1 else tuple([Virtual(file) for _ in range(width)]))
+    return ref_to((Virtual(file),) if width == 1 else tuple([Virtual(file) for _ in range(width)]))
 
 
-_is_variable = operator.attrgetter("variable")
+@functools.cache
+def _names_and_defaults(variant: Variant) -> tuple[list[str], list[Any]]:
+    return [slot.name for slot in variant.slots], [slot.default for slot in variant.slots]
+
+
+def arguments_of(variant: Variant, named: Mapping[str, Arg]) -> list[Arg]:
+    """In the order of its slots, with the defaults of those not named."""
+    return list(map(named.get, *_names_and_defaults(variant)))
 
 
 class Node:
@@ -87,18 +101,20 @@ class Node:
     @classmethod
     def of(cls, variant: Variant, origin: Origin, guard: Ref | Reg | None = None, /, **args: Arg) -> Node:
         """By slot name; the others take their defaults."""
-        named: dict[str, Any] = args
-        given: list[Any] = [named.get(slot.name, slot.default) for slot in variant.slots]
-        return cls(variant, given, origin, guard)
+        return cls(variant, arguments_of(variant, args), origin, guard)
 
     def refresh(self) -> None:
         """Works out `defs` and `uses` again, after a change to the operands."""
         defs: list[Virtual] = []
         uses: list[Virtual] = []
         results = self.variant.results
-        for at, arg in enumerate(self.args):
+        for arg in self.args:
+            results -= 1
             if type(arg) is Ref:
-                (defs if at < results else uses).extend(arg.values)
+                if results < 0:
+                    uses += arg[0]
+                else:
+                    defs += arg[0]
             elif type(arg) is Mem:
                 for part in (arg.base, arg.uniform, arg.descriptor):
                     if type(part) is Ref:
@@ -139,9 +155,9 @@ class Node:
 
     def rename(self, names: Mapping[Virtual, Virtual]) -> None:
         def renamed(ref: Ref, written: bool) -> Ref:
-            if names.keys().isdisjoint(ref.values):
-                return ref
-            return Ref(tuple([names.get(virtual, virtual) for virtual in ref.values]), *ref[1:])
+            old = ref.values
+            new = tuple(map(names.get, old, old))
+            return ref if new == old else _new_tuple(Ref, (new, *ref[1:]))
 
         self.map_refs(renamed)
 
@@ -150,7 +166,10 @@ class Node:
         """Whether it gives the same SSA results wherever its sources are defined."""
         if not self.variant.op.pure or self.guard is not None or self.chosen:
             return False
-        return not any(map(_is_variable, self.defs + self.uses))
+        for virtual in self.defs + self.uses:  # noqa: SIM110  (any() takes twice as long)
+            if virtual.variable:
+                return False
+        return True
 
     @property
     def is_copy(self) -> bool:
@@ -159,7 +178,7 @@ class Node:
 
 
 def copy(to: Virtual, source: Arg, origin: Origin) -> Node:
-    return Node(UMOV() if to.file is UR else MOV(), [Ref((to,)), source], origin)
+    return Node(UMOV() if to.file is UR else MOV(), [ref_to((to,)), source], origin)
 
 
 @dataclass(eq=False, slots=True)

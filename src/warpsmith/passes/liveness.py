@@ -15,11 +15,11 @@ def live_sets(function: Function) -> tuple[dict[Block, set[Virtual]], dict[Block
     killed: dict[Block, set[Virtual]] = {}
     for block in function.blocks:
         live, dead = live_in.setdefault(block, set()), killed.setdefault(block, set())
-        for node in reversed(block.nodes):
+        for node in block.nodes:
+            if not dead.issuperset(node.uses):
+                live.update(set(node.uses) - dead)
             if not node.merges:
-                live.difference_update(node.defs)
                 dead.update(node.defs)
-            live.update(node.uses)
     successors = function.successors()
     live_out: dict[Block, set[Virtual]] = {block: set() for block in function.blocks}
     changed = True
@@ -28,8 +28,9 @@ def live_sets(function: Function) -> tuple[dict[Block, set[Virtual]], dict[Block
         for block in reversed(function.blocks):
             for successor in successors[block]:
                 if not live_in[successor] <= live_out[block]:
-                    live_out[block] |= live_in[successor]
-                    live_in[block] |= live_out[block] - killed[block]
+                    added = live_in[successor] - live_out[block]
+                    live_out[block] |= added
+                    live_in[block] |= added - killed[block]
                     changed = True
     return live_in, live_out
 
