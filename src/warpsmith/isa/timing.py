@@ -267,7 +267,7 @@ _HOPPER = Timing(
         **dict.fromkeys((_U.F16, _U.F16_OTHER, _U.F16_MMA), 2),
         **dict.fromkeys((_U.WIDE, _U.SHARED, _U.GLOBAL), 4),
         **dict.fromkeys((_U.XU, _U.MMA_TINY, _U.MMA_SHORT), 8),
-        _U.MMA: 16,
+        _U.MMA: 4,
     },
     # Spacing the queued units too, as ptxas does, was no faster on an H100.
     spacing={
@@ -296,6 +296,7 @@ _HOPPER = Timing(
 _AMPERE = replace(
     _HOPPER,
     completions={**_LATE, _U.F64: Completion.IN_ORDER, _U.R2UR: Completion.SCOREBOARD},
+    issue_cycles={**_HOPPER.issue_cycles, _U.MMA: 16},
     spacing={
         **_HOPPER.spacing,
         **dict.fromkeys((_U.F64, _U.GLOBAL, _U.SHARED, _U.SHUFFLE, _U.SPECIAL), 4),
