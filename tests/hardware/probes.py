@@ -42,7 +42,14 @@ _POOLS = {
     kinds.BF16X2: "bfloat16",
 }
 _FLOAT_POOLS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-_UNREPEATABLE = (Special.CLOCKLO, Special.GLOBALTIMERLO, Special.SWINHI, Special.LMEMHIOFF)
+_UNREPEATABLE = (
+    Special.CLOCKLO,
+    Special.GLOBALTIMERLO,
+    Special.SWINHI,
+    Special.LMEMHIOFF,
+    Special.VIRTID,
+    Special.VIRTUALSMID,
+)
 _PER_WARP = (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z, Special.CgaCtaId, Special.Z)
 _ELSEWHERE = (
     *(tensor.DMMA, memory.QSPC, memory.LDG_PREDICATED, atomics.ATOMS_COUNT),
@@ -57,22 +64,6 @@ _FORMS_IN_TURN = (
 """They have so many variants that each gets just one form."""
 _NAMESAKES = ("signs", "immediate", "masked")
 """Entries of these kinds print as another does."""
-_RECORDED_SAMPLES = {
-    "PRMT": 32,
-    "FMUL": 4,
-    "HFMA2": 18,
-    "HFMA2.MMA": 18,
-    "HMNMX2": 16,
-    "I2F": 8,
-    "I2F.F64": 32,
-    "F2I": 4,
-    "FRND": 8,
-    "F2F": 8,
-    "F2FP": 32,
-    "REDG.float": 28,
-    "LDGSTS": 5,
-}
-"""These entries were recorded when they had fewer variants. Recording everything again makes this needless."""
 
 PROBED = [
     op
@@ -93,7 +84,7 @@ def cases(op):
         layouts = {variant: [forms[at % len(forms)]] for at, (variant, forms) in enumerate(layouts.items())}
     # Cache hints change no answer, so they do not thin the samples of the other variants.
     count = sum(len(forms) for variant, forms in layouts.items() if variant.mods.get("evict", "EN") == "EN")
-    samples = _RECORDED_SAMPLES.get(op.name) or min(max(3, 256 // count), 32)
+    samples = min(max(3, 256 // count), 32)
     tag = f" {kind}" if (kind := op.name.rpartition(".")[2]).startswith(_NAMESAKES) else ""
     return {
         variant.on(CHIP).mnemonic + tag: [

@@ -104,6 +104,27 @@ _PROGRAMS = {
         LDS R10, [R8+0x4]
         IMAD R20, R9, 0x3, R10
     """,
+    "branches on a vote": """
+        MOV R20, RZ
+        IMAD R8, R1, 0x5, RZ
+        LOP3.LUT P0, RZ, R8, 0x300, RZ, 0xc0, !PT
+        @P0 BRA.U.ANY any
+        IADD3 R20, R20, 0x1, RZ
+        any: NOP
+        @P0 BRA.U all
+        IADD3 R20, R20, 0x2, RZ
+        all: VOTE.ANY R8, PT, PT
+        IADD3 R20, R20, R8, RZ
+    """,
+    "lanes that differ from the first": """
+        LOP3.LUT R8, R0, 0x22, RZ, 0xc0, !PT
+        LOP3.LUT R9, R0, 0x48, RZ, 0xc0, !PT
+        R2UR P0, UR8, R8
+        R2UR.OR P0, UR9, R9
+        SEL R20, RZ, 0x1000, P0
+        IADD3 R20, R20, UR8, RZ
+        IADD3 R20, R20, UR9, RZ
+    """,
     "fences": "".join(f"MEMBAR.{order}.{scope}\n" for order in ("SC", "ALL") for scope in ("CTA", "SM", "GPU", "SYS"))
     + "MOV R20, R1",
 }
@@ -133,6 +154,37 @@ def _coordinates():
     return replace(writer.finish(), grid=(4, 3, 2), block=(5, 4, 3))
 
 
+def _mbarrier(variant):
+    """Each warp has an mbarrier of 100 arrivals, at which one lane and then several arrive. Its state is reported."""
+    writer = Writer("integer", threads=256)
+    writer.emit("""
+        SHF.R.U32.HI R8, RZ, 0x5, R0
+        LEA R8, R8, 0x400, 0x3
+        R2UR UR8, R8
+        UMOV UR10, 0x1fff38
+        UMOV UR11, 0x7ffce000
+        FENCE.VIEW.ASYNC.S
+        SYNCS.EXCH.64 URZ, [UR8], UR10
+        BAR.SYNC.DEFER_BLOCKING 0x0
+        MOV R9, 0x14
+    """)
+    for lanes in (0x1F, 0x7):
+        writer.emit(f"""
+            LOP3.LUT P0, RZ, R0, {lanes:#x}, RZ, 0xc0, !PT
+            @!P0 SYNCS.ARRIVE.TRANS64{variant} RZ, [R8+URZ], {"R9" if variant.endswith(("R", "X", "RT0")) else "RZ"}
+            LOP3.LUT P0, RZ, R0, 0x1f, RZ, 0xc0, !PT
+            CS2R R20, SRZ
+            @!P0 SYNCS.ARRIVE.TRANS64.A0TR R20, [R8+URZ], RZ
+            SYNCS.PHASECHK.TRANS64 P1, [R8+URZ], RZ
+            SEL R22, RZ, 0x1, P1
+        """)
+        for register in ("R20", "R21", "R22"):
+            writer.answer(register)
+    return writer.finish()
+
+
 def cases():
     written = {name: [functools.partial(_program, text)] for name, text in _PROGRAMS.items()}
+    arrivals = [".A1T0", ".ART0", ".A0T1", ".A0TR", ".A0TX", ".RED.A1T0", ".RED.A0TR", ".OPTOUT.A1T0", ".OPTOUT.ART0"]
+    written["mbarrier states"] = [functools.partial(_mbarrier, each) for each in arrivals]
     return {**written, "coordinates": [_coordinates]}

@@ -78,7 +78,7 @@ def test_registers(text, writes, reads):
         "VIADD.16x2 R4, R0, -R0",
         "HFMA2 R4, R0, R0.H0_NH1, R0",
         "MOV R4, cx[UR4][0x0]",
-        "S2R R4, SR_VIRTID",
+        "S2R R4, SR_VIRTCFG",
         "BAR.SCAN 0x0, 0x20, P0",
     ],
 )

@@ -40,11 +40,11 @@ def _grid(descriptor: Descriptor, cell_bytes: int) -> tuple[list[Array], Array]:
     return axes, np.dot((size, *descriptor.strides_bytes), axes)
 
 
-def box_at(descriptor: Descriptor, corner: Sequence[int]) -> Box:
-    """A cell is 16 bytes, unless the tensor's edge cuts through one: then it is an element."""
+def box_at(descriptor: Descriptor, corner: Sequence[int], is_exact: bool) -> Box:
+    """Where the tensor's edge cuts through 16 bytes, they count as inside, or if it `is_exact` cells are elements."""
     size, sides, box = descriptor.element.size_bytes, descriptor.sides, descriptor.box
     is_cut = corner[0] < sides[0] < corner[0] + box[0] and sides[0] * size % GRANULE_BYTES
-    cell_bytes = size if is_cut else GRANULE_BYTES
+    cell_bytes = size if is_cut and is_exact else GRANULE_BYTES
     axes, offsets = _grid(descriptor, cell_bytes)
     tests = [
         (along >= -first) & (along < side - first)
@@ -57,11 +57,11 @@ def box_at(descriptor: Descriptor, corner: Sequence[int]) -> Box:
 
 
 @functools.lru_cache(maxsize=256)
-def tile_cells(descriptor: Descriptor, phase_bytes: int, cell_bytes: int) -> Array:
-    """The number of each cell in shared memory, counted from a tile that starts so far into 1,024 bytes."""
+def tile_cells(descriptor: Descriptor, phase_bytes: int) -> Array:
+    """The number of each 16 bytes in shared memory, counted from a tile that starts so far into 1,024 bytes."""
     row_bytes, width = descriptor.box[0] * descriptor.element.size_bytes, descriptor.swizzle_bytes
-    rows, along = np.ogrid[: math.prod(_counts(descriptor)[1:]), :row_bytes:cell_bytes]
+    rows, along = np.ogrid[: math.prod(_counts(descriptor)[1:]), :row_bytes:GRANULE_BYTES]
     address = phase_bytes + rows * max(row_bytes, width) + along
     swizzled = address ^ (address >> 7 & max(width // GRANULE_BYTES - 1, 0)) << 4
-    cells: Array = (swizzled.ravel() - phase_bytes) // cell_bytes
+    cells: Array = (swizzled.ravel() - phase_bytes) // GRANULE_BYTES
     return cells

@@ -43,27 +43,31 @@ class BulkCopies:
     ) -> None:
         operands = tensor_map, to, barrier, _NO_RECEIVERS if receivers is None else receivers
         for caller, (map_at, at, barrier_at, ranks, *first) in self._wave.callers(*operands, *_signed(corner)):
-            descriptor, box = self._box(caller, map_at, first)
+            descriptor = self._descriptor(caller, map_at, first)
+            box = box_at(descriptor, first, is_exact=True)
             targets = self._targets(caller, at, barrier_at, ranks)
             data = np.full(box.size_bytes // 2, _NAN_FILL * descriptor.fills_nan, np.uint16)
             cells: Array = data.view(CELL_TYPES[box.cell_bytes])
             cells[box.inside] = self._read(caller, self._global(caller, box, Verb.LOAD), targets[0][1])
             if descriptor.rounds_to_tf32:
-                data = canonical(round_to(data.view(F32).astype(float), "TF32", "RN"))
+                data = canonical(round_to(data.view(F32).astype(float), "TF32", "RN")).view(np.uint32) & 0xFFFFE000
             for address, signal in targets:
-                piece = self._tile(caller, Space.CLUSTER, descriptor, address, GRANULE_BYTES)
+                piece = self._tile(caller, Space.CLUSTER, descriptor, address)
                 self._deliver(caller, piece, data.view(piece.cells.dtype), signal, None)
 
     def store_tile(self, tensor_map: Array, corner: Sequence[Array], source: Array, operation: str) -> None:
         for caller, (map_at, at, *first) in self._wave.callers(tensor_map, source, *_signed(corner)):
-            descriptor, box = self._box(caller, map_at, first)
+            descriptor = self._descriptor(caller, map_at, first)
+            box = box_at(descriptor, first, is_exact=False)  # an H100 writes past the end of a ragged row
             if min(first) < 0:
                 self._refuse(caller, f"a tile cannot be stored at negative coordinates, {tuple(first)}")
             type = _REDUCED_AS[descriptor.element]
             if operation and not type:
                 self._refuse(caller, f"elements of {descriptor.element.name} cannot be reduced")
-            piece = self._tile(caller, Space.SHARED, descriptor, at, box.cell_bytes)
+            piece = self._tile(caller, Space.SHARED, descriptor, at)
             values = self._read(caller, [piece._replace(places=piece.places[box.inside])], Queue.STORES)
+            if descriptor.sides[0] * descriptor.element.size_bytes % GRANULE_BYTES:
+                box, values = self._within_buffer(descriptor, box, values)
             combine = combiner(operation, type) if operation else None
             self._write(caller, self._global(caller, box, Verb.STORE), values, Queue.STORES, combine)
 
@@ -100,7 +104,7 @@ class BulkCopies:
             for monitor in wave.monitors:
                 monitor.committed(wave, Queue.STORES, board)
 
-    def _box(self, caller: Caller, address: int, corner: Sequence[int]) -> tuple[Descriptor, Box]:
+    def _descriptor(self, caller: Caller, address: int, corner: Sequence[int]) -> Descriptor:
         if address % TENSOR_MAP_ALIGNMENT:
             self._refuse(caller, f"a tensor map at {address:#x} is not aligned to {TENSOR_MAP_ALIGNMENT} bytes")
         pieces = self._global(caller, _run(address, TENSOR_MAP_BYTES), Verb.LOAD, "the load of a tensor map")
@@ -114,7 +118,15 @@ class BulkCopies:
             self._refuse(caller, f"{len(corner)} coordinates are given for a tensor map of rank {descriptor.rank}")
         if corner[0] * descriptor.element.size_bytes % GRANULE_BYTES:
             self._refuse(caller, f"a tile starts {corner[0]} elements into its rows, which is no multiple of 16 bytes")
-        return descriptor, box_at(descriptor, corner)
+        return descriptor
+
+    def _within_buffer(self, descriptor: Descriptor, box: Box, values: Array) -> tuple[Box, Array]:
+        """Leaves out the padding after a ragged tensor's last row, which is no part of the array that was passed."""
+        size, buffer = descriptor.element.size_bytes, self._wave.context.memory.nearest(descriptor.address)
+        addresses = (box.addresses[:, None] + np.arange(0, GRANULE_BYTES, size, np.uint64)).ravel()
+        end = buffer.end if buffer else 0
+        kept = (addresses < end) | (addresses >= end + -end % GRANULE_BYTES)
+        return box._replace(cell_bytes=size, addresses=addresses[kept]), values.view(CELL_TYPES[size])[kept]
 
     def _targets(self, caller: Caller, address: int, barrier: int, ranks: int) -> list[tuple[int, Mbarrier]]:
         """Where the data goes in each block that receives it, the caller's own first, and the mbarrier there."""
@@ -143,13 +155,12 @@ class BulkCopies:
         first = wave.shared_offset(caller.thread, space, address, size, f"a copy of {size} bytes", cell_bytes)
         return self._piece(np.arange(first // cell_bytes, (first + size) // cell_bytes), cell_bytes)
 
-    def _tile(self, caller: Caller, space: Space, descriptor: Descriptor, address: int, cell_bytes: int) -> Piece:
-        cells = tile_cells(descriptor, address % _SWIZZLE_PERIOD_BYTES, cell_bytes)
-        size = (int(cells.max()) + 1) * cell_bytes
-        first = self._wave.shared_offset(
-            caller.thread, space, address, size, f"a tile of {size} bytes", _TILE_ALIGNMENT
-        )
-        return self._piece(cells + first // cell_bytes, cell_bytes)
+    def _tile(self, caller: Caller, space: Space, descriptor: Descriptor, address: int) -> Piece:
+        cells = tile_cells(descriptor, address % _SWIZZLE_PERIOD_BYTES)
+        size = (int(cells.max()) + 1) * GRANULE_BYTES
+        what = f"a tile of {size} bytes"
+        first = self._wave.shared_offset(caller.thread, space, address, size, what, _TILE_ALIGNMENT)
+        return self._piece(cells + first // GRANULE_BYTES, GRANULE_BYTES)
 
     def _piece(self, places: Array, cell_bytes: int) -> Piece:
         shared = self._wave.shared

@@ -27,6 +27,7 @@ _USER_CONSTANTS_OFFSETS = {**dict.fromkeys(chips.AMPERE, 0x50), **dict.fromkeys(
 _DESCRIPTOR = 0
 SM_COUNT = 132
 _SM_COUNT_OFFSET = 0x10C
+_BANK_ADDRESS_OFFSET = 0x40  # on Ampere alone
 # On Hopper alone.
 _RESERVED_SHARED_OFFSET, _CLUSTERS_OFFSET, _CLUSTER_SIZE_OFFSET = 0x114, 0x140, 0x188
 
@@ -84,6 +85,7 @@ def block_layout(block: Dim3) -> BlockLayout:
         Special.LEMASK: own - 1 | own,
         Special.GTMASK: (own - 1 | own) ^ EVERY_LANE,
         Special.GEMASK: own - 1 ^ EVERY_LANE,
+        Special.VIRTID: thread[:, :1] // WARP_SIZE << 8,  # the one field that PTX reads, for %warpid
         Special.Z: zero,
         Special.SWINHI: zero + (WINDOWS[Space.SHARED] >> 32),
     }
@@ -103,7 +105,11 @@ def constant_bank(chip: Chip, params: bytes, clusters: Clusters, block: Dim3, dy
         (_USER_CONSTANTS_OFFSETS[chip], struct.pack("<Q", USER_CONSTANTS)),
         (chip.descriptor_offset, struct.pack("<Q", _DESCRIPTOR)),
         (chip.param_offset, params),
-        *(_hopper_constants(chip, clusters) if chip in chips.HOPPER else ()),
+        *(
+            _hopper_constants(chip, clusters)
+            if chip in chips.HOPPER
+            else [(_BANK_ADDRESS_OFFSET, struct.pack("<Q", PARAMETERS))]
+        ),
     ):
         bank.data[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
     return bank

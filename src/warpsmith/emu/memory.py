@@ -118,7 +118,7 @@ class Memory:
             if not piece.cells.flags.writeable:
                 bad = np.zeros(len(addresses), bool)
                 bad[piece.which] = True
-                raise _refuse(bad, addresses, lambda address: f"is in read-only {self._nearest(address)}")
+                raise _refuse(bad, addresses, lambda address: f"is in read-only {self.nearest(address)}")
         return pieces
 
     def _scattered(self, addresses: Array, size_bytes: int) -> list[Piece]:
@@ -131,12 +131,12 @@ class Memory:
         return [self._buffers[n - 1].piece(owners == n, addresses, size_bytes) for n in np.unique(owners)]
 
     def _explain_stray(self, address: int) -> str:
-        buffer = self._nearest(address)
+        buffer = self.nearest(address)
         if buffer is None or not buffer.start - _GAP_BYTES < address < buffer.end + _GAP_BYTES:
             return "is outside every buffer"
         return f"is outside every buffer: offset {address - buffer.start} from the start of {buffer}"
 
-    def _nearest(self, address: int) -> Region | None:
+    def nearest(self, address: int) -> Region | None:
         return min(self._buffers, key=lambda b: max(b.start - address, address + 1 - b.end), default=None)
 
     def _overlapping(self, start: int, end: int) -> Region | None:

@@ -132,6 +132,8 @@ def _plumbing(instruction: Instruction) -> tuple[list[tuple[str, Reader]], list[
                 sources.append((slot.name, file_reader(predicates)))
         elif slot.writes and slot.kind is not kinds.SYMBOL and isinstance(operand, Reg):
             writers.append(None if operand.is_constant else writer(slot, operand))
+            if (name := f"{slot.name}_before") in variant.needs:
+                sources.append((name, reader(slot, operand)))
         elif slot.name in variant.needs:
             sources.append((slot.name, reader_of(slot, operand)))
     return sources, writers

@@ -12,7 +12,7 @@ from warpsmith.emu.bulk import BulkCopies
 from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
 from warpsmith.emu.flow import Flow
-from warpsmith.emu.grid import BLOCK_AXES, CLOCKS
+from warpsmith.emu.grid import BLOCK_AXES, CLOCKS, SM_COUNT
 from warpsmith.emu.hooks import Access, Monitor, Verb, space_name
 from warpsmith.emu.mbarriers import Mbarriers
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
@@ -75,6 +75,16 @@ class Wave(Flow):
         size = self.context.stack_bytes
         return Banks("the thread's local memory", self.warp_count * WARP_SIZE, spaces.STACK_TOP - size, size)
 
+    @cached_property
+    def _return_addresses(self) -> Array:
+        return np.zeros((2, self.warp_count, WARP_SIZE), np.uint32)
+
+    def return_address(self, half: int, new: Array | None = None) -> Array:
+        old: Array = self._return_addresses[half, self.rows].copy()
+        if new is not None:
+            self._return_addresses[half, self.rows] = np.where(self.active, new, old)
+        return old
+
     def special(self, register: Special) -> Array:
         if register is Special.LMEMHIOFF:
             return np.full((1, 1), spaces.STACK_TOP - self.context.stack_bytes, np.uint32)
@@ -82,8 +92,10 @@ class Wave(Flow):
             return self.executed()[:, None].astype(np.uint32)
         if register is Special.CgaCtaId:
             return self._ranks.astype(np.uint32)
-        if register in BLOCK_AXES:
+        if register in BLOCK_AXES or register is Special.VIRTUALSMID:
             blocks = self.blocks.start + self.warps[:, None] // self.warps_per_block
+            if register is Special.VIRTUALSMID:
+                return (blocks % SM_COUNT).astype(np.uint32)
             return np.asarray(self.context.clusters.block_id(blocks)[BLOCK_AXES[register]], np.uint32)
         return self.layout.specials[register].take(self.warps % self.warps_per_block, axis=0)
 
@@ -251,12 +263,12 @@ class Wave(Flow):
             self._blame(error, mask, f"a {size_bytes}-byte {space_name(space)} {verb.value}")
 
     def _owners(self, space: Space, blocks: Array | int, addresses: Array) -> Array:
-        """The blocks whose shared memory these addresses name. An access to a block's own may leave out its rank."""
+        """The blocks whose shared memory these addresses name."""
         size, ranks = self.context.clusters.size, (addresses >> spaces.RANK_SHIFT).astype(np.int64)
         owners: Array = blocks - blocks % size + ranks
         flaws: dict[str, Array]
         if space is Space.SHARED:
-            flaws, owners = {"belongs to another block": (owners != blocks) & (ranks != 0)}, owners * 0 + blocks
+            flaws = {"does not have the block's own rank in its top byte": owners != blocks}
         elif (ranks >= size).any():
             flaws = {f"names a rank beyond the cluster's {size} blocks": ranks >= size}
         else:

@@ -112,6 +112,9 @@ class Machine(Protocol):
 
     def special(self, register: Special) -> Array: ...
 
+    def return_address(self, half: int, new: Array | None = None) -> Array:
+        """Reads, and may replace, a word of a register that compilers use as scratch space."""
+
     def load(self, space: Space, address: Array, size_bytes: int) -> Sequence[Array]:
         """One array of 32-bit words for each register; narrower data is zero-extended."""
 

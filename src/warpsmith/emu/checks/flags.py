@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from warpsmith.emu.program import Program
 from warpsmith.isa.chips import WORD_BYTES
+from warpsmith.isa.families.atomics import ATOMS_ARRIVE
+from warpsmith.isa.families.mbarriers import ARRIVES
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import Mem, Reg, Target
@@ -24,6 +26,8 @@ def flag_accesses(program: Program) -> frozenset[int]:
 
 def _is_strong(instruction: Instruction) -> bool:
     op, mods = instruction.variant.op, instruction.variant.mods
+    if op in (ATOMS_ARRIVE, ARRIVES) or mods.get("operation") == "ARRIVE":  # at one of Ampere's mbarriers
+        return True
     if op.stores and ("operation" in mods or op.loads is op.stores):
         return bool(instruction.writes())
     return "STRONG" in str(mods.get("order"))

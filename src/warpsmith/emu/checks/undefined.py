@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from warpsmith.emu import transfer
+from warpsmith.emu.checks.products import undefined_sums
 from warpsmith.emu.checks.shadow import NO_DOUBT, WHOLE, Cause, Doubt, Shadow
 from warpsmith.emu.checks.trials import Bench, settled_results, undefined_results
 from warpsmith.emu.checks.uses import Role, Uses, uses_in
@@ -34,6 +35,8 @@ class Undefined(Monitor):
         self._cohort: tuple[Array | None, int] = (None, 0)
         self._has_undefined_data = False
         self._undefined_load: tuple[Access, Array] | None = None
+        self._factors: list[Array] = []
+        """The shadows of what the running product has read."""
 
     def around(self, step: Step) -> Step:
         table, are_defined = self._uses, self._registers.keys().isdisjoint
@@ -66,6 +69,8 @@ class Undefined(Monitor):
         step(wave)
         if self._undefined_load:
             doubts, self._undefined_load = self._loaded(wave, uses, *self._undefined_load), None
+        elif self._factors:
+            doubts, self._factors = self._multiplied(wave, uses, active, doubtful), []
         if not (doubts or by_guard) and registers.keys().isdisjoint(uses.results):
             return
         for at, register in enumerate(uses.results):
@@ -133,6 +138,8 @@ class Undefined(Monitor):
             return
         if access.verb is Verb.STORE:
             cells[access.piece.places] = 0
+        elif access.by is Queue.PRODUCTS:
+            self._factors.append(cells.take(access.piece.places))
         elif access.by is Queue.STORES and (found := cells.take(access.piece.places).view(np.uint8)).any():
             place = int(access.piece.places[(found != 0).argmax() // access.size_bytes])
             message = (
@@ -169,6 +176,16 @@ class Undefined(Monitor):
         bench.words = transfer.to_words(cells)
         cause = Cause(wave.pc, f"{space_name(access.space)} memory that holds no defined value")
         return [Doubt.of(each, cause) for each in bench.run(uses)]
+
+    def _multiplied(self, wave: Wave, uses: Uses, active: int, doubtful: int) -> list[Doubt] | None:
+        if any([np.count_nonzero(each.view(np.uint64)) for each in self._factors]):
+            cause = Cause(wave.pc, "shared memory that holds no defined value")
+        elif doubtful:
+            cause = self._cause(wave, uses.data, doubtful)
+        else:
+            return None
+        lanes = self._registers.lanes(active)[wave.rows]
+        return [Doubt.of(each, cause) for each in undefined_sums(wave, uses, self._registers, lanes, self._factors)]
 
     def _cause(self, wave: Wave, among: Sequence[int], threads: int) -> Cause:
         register = self._registers.first(among, threads)

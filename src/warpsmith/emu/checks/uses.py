@@ -68,13 +68,15 @@ def _uses(instruction: Instruction) -> Uses:
     data: list[int] = []
     spans = variant.op.spans(instruction) if variant.op.spans else {}
     for slot, operand in zip(variant.slots, instruction.operands, strict=True):
-        if slot.name in spans:
+        if "[" in slot.text and isinstance(operand, Reg):  # uniform registers that say where a copy or a factor is
+            addresses += [each for group in spans.get(slot.name, [(operand, slot.width)]) for each in _ids(*group)]
+        elif slot.name in spans:
             data += [] if slot.writes else [each for group in spans[slot.name] for each in _ids(*group)]
         elif isinstance(operand, Mem):
             addresses += _ids(operand.base, base_width(operand.suffix, slot)) + _ids(operand.uniform, slot.width)
         elif isinstance(operand, Const):
             addresses += _ids(operand.index) + _ids(operand.handle, 2)
-        elif isinstance(operand, Reg) and not slot.writes:
+        elif isinstance(operand, Reg) and (not slot.writes or f"{slot.name}_before" in variant.needs):
             if role is Role.MEMORY and slot.kind is kinds.PRED:
                 conditions += _ids(operand)
                 conditions_hold.append(predicate_reader(operand))

@@ -168,7 +168,7 @@ ATOM_COUNT = replace(
         choice("operation", 87, {"ARRIVE": 10, "POPC.INC": 11}, chips=HOPPER), EVICT,
         choice("type", 73, {"32": 0, "64": 2}), _ORDER,
     ],
-    run=None,
+    run=atomics.count_generic,
     examples=["ATOM.E.POPC.INC.32.STRONG.GPU PT, R4, [R8.64+URZ]"],
 )
 ATOMS = Op(
@@ -200,7 +200,7 @@ ATOMS_ARRIVE = replace(
     ATOMS_COUNT, name="ATOMS.ARRIVE.64", summary="Ampere's arrival at an mbarrier; d = its state before", chips=AMPERE,
     forms=[Form(9 << 87 | 2 << 73, _INDEXED)],
     slots=[_old("64"), SHARED],
-    run=None,
+    run=atomics.arrive,
     examples=["ATOMS.ARRIVE.64 R2, [R0+URZ]"],
 )
 LDGMC = Op(

@@ -144,11 +144,12 @@ RPCMOV_READ = Op(
     "RPCMOV.32.read", "d = half of the address at which this lane resumes",
     opcode=0x353, unit=Unit.CLOCK, effect=Effect.FENCE,
     slots=[dst(BITS), _RETURN_ADDRESS],
-    run=None,
+    run=flow.read_return_address,
     examples=["RPCMOV.32 R9, Rpc.HI"],
 )
 RPCMOV_WRITE = replace(
     RPCMOV_READ, name="RPCMOV.32.write", summary="half of the address at which this lane resumes = b", opcode=0x352,
     slots=[replace(_RETURN_ADDRESS, writes=True), src("b", BITS)],
+    run=flow.write_return_address,
     examples=["RPCMOV.32 Rpc.LO, R8"],
 )

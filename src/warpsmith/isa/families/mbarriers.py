@@ -25,7 +25,7 @@ SYNCS_ARRIVE = Op(
     loads=Space.SHARED, stores=Space.SHARED, effect=Effect.FENCE,
     slots=[_STATE, SHARED, register("count", R, 32)],
     mods=[
-        unmodelled(choice("result", 73, ["STATE", "TMASK", "RED"], "STATE"), but=["RED"]), flag("optout", 75),
+        choice("result", 73, ["STATE", "TMASK", "RED"], "STATE"), flag("optout", 75),
         choice("amounts", 84, ["A1TR", "A1T0", "A0T1", "A0TR", "A0TX", "ART0"], "A1TR"),
     ],
     run=mbarriers.arrive,
@@ -79,7 +79,6 @@ ARRIVES = Op(
     opcode=0x9B0 | 5 << 73, unit=Unit.GLOBAL, forms=_FORMS, stores=Space.SHARED, effect=Effect.FENCE,
     slots=[SHARED],
     mods=[choice("count", 70, ["LEGACY", "ARVCNT", "TRANSCNT"], "LEGACY", chips=HOPPER)],
-    covers=lambda count: count != "LEGACY",
     run=mbarriers.arrive_after_copies,
     examples=["ARRIVES.LDGSTSBAR.64 [UR4]"],
 )

@@ -56,7 +56,7 @@ R2UR_CHECKED = replace(
     R2UR, name="R2UR.checked", summary="uniform d = one lane's a; p = whether this lane's differs, or p for .OR",
     opcode=0,
     slots=[pred_dst("p"), _UNIFORM_RESULT, late_src("a", BITS)],
-    mods=[unmodelled(flag("accumulate", 84, "OR"))],
+    mods=[flag("accumulate", 84, "OR")],
     run=warp.first_to_uniform,
     examples=["R2UR P0, UR4, R0", "R2UR.OR P0, UR5, R1"],
 )

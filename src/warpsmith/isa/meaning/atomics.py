@@ -111,5 +111,22 @@ def swap(space: Space) -> Callable[..., Results]:
     return run
 
 
-def count(m: Machine, address: Array) -> Results:
-    yield _update(m, Space.SHARED, address, np.ones((1, 1), U32), "ADD", "U32")
+def count(m: Machine, address: Array, space: Space = Space.SHARED) -> Results:
+    yield _update(m, space, address, np.ones((1, 1), U32), "ADD", "U32")
+
+
+def _arrived(state: Array, _: Array) -> Array:
+    """Ampere's mbarrier counts up to a carry into its top bit, the phase. Its low word says where to start again."""
+    state = state + U64(1 << 32)
+    is_complete = state >> 32 & 0x7FFFFFFF == 0
+    return np.where(is_complete, state | (state + 0x40000000 & 0x7FFFFFFF) << 32, state)
+
+
+def arrive(m: Machine, address: Array, space: Space = Space.SHARED) -> Results:
+    yield m.atomic(space, address, [[np.zeros((1, 1), U32)] * 2], _arrived)
+
+
+def count_generic(m: Machine, address: Array, operation: str) -> Results:
+    (old,) = (arrive if operation == "ARRIVE" else count)(m, address, Space.GENERIC)
+    yield from _predicate(Space.GENERIC)
+    yield old

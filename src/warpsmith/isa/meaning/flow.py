@@ -7,7 +7,7 @@ from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Fence, Machine
 from warpsmith.isa.meaning import Results
 from warpsmith.isa.meaning.warp import ballot
-from warpsmith.isa.operands import Reg, Target
+from warpsmith.isa.operands import Name, Reg, Target
 
 _EVERY_LANE = np.full((1, 1), 0xFFFFFFFF, np.uint32)
 _NO_BASE = np.zeros((1, 1), np.uint64)
@@ -49,6 +49,14 @@ def jump_absolute(m: Machine, q: Array, address: int, base: Array = _NO_BASE) ->
 
 def locate(m: Machine, target: Target = _HERE) -> Results:
     yield np.full((1, 1), m.address_of(target) % 2**64, np.uint64)
+
+
+def read_return_address(m: Machine, half: Name) -> Results:
+    yield m.return_address(int(half.text == "Rpc.HI"))
+
+
+def write_return_address(m: Machine, half: Name, b: Array) -> None:
+    m.return_address(int(half.text == "Rpc.HI"), b)
 
 
 def trap(m: Machine) -> None:

@@ -15,7 +15,7 @@ SPECIALS = frozenset(
     for name in (
         *("LANEID", "TID_X", "TID_Y", "TID_Z", "CTAID_X", "CTAID_Y", "CTAID_Z", "CgaCtaId"),
         *("EQMASK", "LTMASK", "LEMASK", "GTMASK", "GEMASK", "CLOCKLO", "GLOBALTIMERLO", "Z"),
-        *("SWINHI", "LMEMHIOFF"),
+        *("SWINHI", "LMEMHIOFF", "VIRTID", "VIRTUALSMID"),
     )
 )
 """Those that a machine can give."""
@@ -120,9 +120,9 @@ def elect_among(m: Machine, members: Array) -> Results:
     return elect(m, members >> LANES.view(np.uint32) & 1 != 0)
 
 
-def first_to_uniform(m: Machine, a: Array) -> Results:
+def first_to_uniform(m: Machine, a: Array, p_before: Array, accumulate: bool) -> Results:
     first = _of_first_lane(m, a)
-    yield a != first
+    yield (a != first) | p_before & accumulate
     yield first
 
 

@@ -15,6 +15,7 @@ from warpsmith.isa.operands import Name
 
 _ROWS, _WARPS = 64, 4
 _DEPTH_BYTES, _CELL_BYTES = 32, 16
+_QUAD = np.complex128  # any type of four words
 _SWIZZLES = (_CELL_BYTES, 128, 64, 32)
 _ELEMENTS: dict[str, type] = {
     "F16": np.float16,
@@ -55,15 +56,19 @@ def _from_shared(m: Machine, descriptor: Sequence[Array], rows: int, transposed:
 
 
 def _matrix(m: Machine, registers: Sequence[Array], run: int) -> Array:
-    """`(warpgroups, 64, words)`. A lane holds `run` neighbouring words of a row, then those of the row 8 below."""
-    words = np.broadcast_to(registers, (len(registers), *m.active.shape)).reshape(-1, 2, run, len(m.active), 8, 4)
-    return np.ascontiguousarray(words.transpose(3, 1, 4, 0, 5, 2)).reshape(len(m.active) // _WARPS, _ROWS, -1)
+    """`(warpgroups, 64, words)`. A lane holds `run` words of a row, then those of the row 8 below.
+
+    The words of four lanes stay side by side and move as one, which is fast. With a `run` of 2 that mixes the columns.
+    """
+    words = np.broadcast_to(np.asarray(registers), (len(registers), *m.active.shape))
+    quads = np.ascontiguousarray(words).view(_QUAD).reshape(-1, 2, run, len(m.active), 8)
+    return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(len(m.active) // _WARPS, _ROWS, -1)
 
 
 def _registers(matrix: Array, run: int) -> Array:
     """Undoes `_matrix`."""
-    warps = len(matrix) * _WARPS
-    return matrix.view(U32).reshape(warps, 2, 8, -1, 4, run).transpose(3, 1, 5, 0, 2, 4).reshape(-1, warps, 32)
+    quads = matrix.view(_QUAD).reshape(len(matrix) * _WARPS, 2, 8, -1, run)
+    return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(-1, len(quads), 32)
 
 
 def _product(
@@ -87,6 +92,8 @@ def _product(
     else:
         rows = _matrix(m, np.broadcast_arrays(*a), 1).view(np.uint8)
     columns = _from_shared(m, descriptors[2:], len(c) * 4 // run, "tnspB" in marks, is_a=False)
+    mixed = columns.view(_QUAD).reshape(-1, 4, run, 2).swapaxes(1, 2)
+    columns = np.ascontiguousarray(mixed).view(np.uint8).reshape(columns.shape)
     addends = _matrix(m, c if enabled.all() else np.asarray(c) * enabled, run)
     m.warpgroups.start(closes=group.text == "gsb0")
     yield _registers(accumulate(rows, columns, addends), run)
