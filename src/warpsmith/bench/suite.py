@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from warpsmith.bench import (
+    attention,
     building,
     coppelius,
     cross_entropy,
@@ -42,6 +43,7 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "coppelius": Benchmark(coppelius.measure_coppelius, needs_gpu=True),
     "coppelius-kernels": Benchmark(step_profile.measure_kernels, needs_gpu=True),
     "emulator": Benchmark(emulator.measure_emulator),
+    "attention": Benchmark(attention.measure_attention, needs_gpu=True),
     "cross-entropy": cross_entropy.COMPARISON,
     "linear-step": linear_step.COMPARISON,
     "matmul": Benchmark(measure_matmul, needs_gpu=True),

@@ -1,20 +1,22 @@
 """Checks the arrays, picks the forward kernel for their shape and chip, and launches or records it."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from warpsmith.build import F32
+from warpsmith.isa.chips import HOPPER
+from warpsmith.kernels.attention.hopper import Variant, make_hopper
 from warpsmith.kernels.attention.portable import BLOCK_QUERIES, make_portable
 from warpsmith.kernels.attention.problem import problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
+from warpsmith.kernels.attention.schedule import divide
 from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.runtime import view_of
 
 
 def launch_attention(
     launch: Launch,
-    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    empty: Empty,
     q: Any,
     k: Any,
     v: Any,
@@ -35,6 +37,14 @@ def launch_attention(
     lse = empty(shape[:3], F32.dtype) if lse is None else lse
     require_rows(out, "out", shape, dtype)
     require(lse, "lse", shape[:3], F32.dtype)
+    if 0 in shape:
+        return out, lse
+    device = view_of(q).device
+    if device.chip in HOPPER and not portable:
+        runs, splits, schedule, grid = divide(problem, device.sm_count)
+        kernel = make_hopper(Variant(problem.element, problem.size, problem.causal, runs, splits))
+        launch(kernel, q, k, v, out, *with_strides(lse), schedule, problem.scale(scale), grid=grid)
+        return out, lse
     sizes = (problem.heads, problem.group, problem.queries, problem.keys)
     kernel = make_portable(problem.element, problem.size, problem.causal)
     grid = problem.batch * problem.heads * -(-problem.queries // BLOCK_QUERIES)

@@ -8,11 +8,13 @@ weights add up to too much. That leaves 3.5 instructions a score, none of which 
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from warpsmith.blocks.fragment import QUAD, Fragment, Layout
+from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.reduce import reduce_lanes, tree
+from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.blocks.softmax import LOWEST
 from warpsmith.build import BF16, F16, F32, I32, U32, maths
 from warpsmith.build.matrices import PAIRS
@@ -27,6 +29,7 @@ class Sums(Protocol):
 
     layout: Layout
 
+    def mma(self, a: Factor, b: SharedTile[Any], accumulate: bool = True) -> None: ...
     def wait(self) -> None: ...
     def finish(self) -> Fragment[F32]: ...
     def set(self, sums: Fragment[F32]) -> None: ...
@@ -49,27 +52,33 @@ class OnlineSoftmax:
         bases = [k.maximum(old, peak) for old, peak in zip(self.bases, scaled.reduce_rows(k.maximum), strict=True)]
         weights, totals = self._exponentials(scaled, lambda score, row: score - bases[row])
         if not first:
-            shrink = [maths.exp2_approx(old - new) for old, new in zip(self.bases, bases, strict=True)]
-            self.output.set(self.output.finish().map(operator.mul, self.output.layout.by_row(shrink)))
-            totals = [k.fma(*each) for each in zip(self.totals, shrink, totals, strict=True)]
-        for variable, value in zip(self.bases + self.totals, bases + totals, strict=True):
-            variable.set(value)
+            self._raise_to(bases)
+            totals = [old + more for old, more in zip(self.totals, totals, strict=True)]
+        _set(self.bases + self.totals, bases + totals)
         return weights
 
     def weights(self, scores: Fragment[F32]) -> Fragment[Any]:
-        """The weights of a tile with no mask, once every row has a base. It ends by waiting for all products."""
+        """The weights of a tile with no mask, once every row has a base."""
         k, bases = self.k, [-base for base in self.bases]
         weights, sums = self._exponentials(scores, lambda score, row: k.fma(score, self.factor, bases[row]))
         weights, sums = weights.variable(), [k.var(each) for each in sums]
-        too_large = k.any(tree(k.maximum, sums) > _MOST_WEIGHT[self.element])
-        self.output.wait()
-        with k.if_(too_large):
+        with k.if_(k.any(tree(k.maximum, sums) > _MOST_WEIGHT[self.element])):
             weights.set(self.rebased(scores))
-            for counted in sums:
-                counted.set(0.0)
-        for total, more in zip(self.totals, sums, strict=True):
-            total.set(total + more)
+            _set(sums, [0.0] * len(sums))
+        _set(self.totals, [old + more for old, more in zip(self.totals, sums, strict=True)])
         return weights
+
+    def state(self) -> list[F32]:
+        return [*self.bases, *self.totals, *self.output.finish().values]
+
+    def absorb(self, state: list[F32]) -> None:
+        """Takes in the `state` of a softmax over other keys of the same rows."""
+        k, layout, rows = self.k, self.output.layout, len(self.bases)
+        bases = [k.maximum(mine, theirs) for mine, theirs in zip(self.bases, state[:rows], strict=True)]
+        shrink = _shrinking(state[:rows], bases)
+        self._raise_to(bases)
+        self.output.set(Fragment(layout, state[2 * rows :]).map(k.fma, layout.by_row(shrink), self.output.finish()))
+        _set(self.bases + self.totals, bases + list(map(k.fma, state[rows : 2 * rows], shrink, self.totals)))
 
     def finish(self) -> tuple[Fragment[F32], list[F32]]:
         """The output, and for each row the natural logarithm of the sum of exp(scaled score)."""
@@ -77,6 +86,11 @@ class OnlineSoftmax:
         inverses = self.output.layout.by_row([maths.reciprocal_approx(total) for total in totals])
         logs = [(maths.log2_approx(total) + base) * math.log(2) for total, base in zip(totals, self.bases, strict=True)]
         return self.output.finish().map(operator.mul, inverses), logs
+
+    def _raise_to(self, bases: list[F32]) -> None:
+        shrink = _shrinking(self.bases, bases)
+        self.output.set(self.output.finish().map(operator.mul, self.output.layout.by_row(shrink)))
+        _set(self.totals, list(map(operator.mul, self.totals, shrink)))
 
     def _exponentials(
         self, scores: Fragment[F32], exponent: Callable[[F32, int], F32]
@@ -90,23 +104,23 @@ class OnlineSoftmax:
         return Fragment(scores.layout, pairs), list(sums.values())
 
 
-def hiding(top: U32, left: U32, keys: U32, causal: bool, clear_columns: int = 0) -> Mask:
-    """Hides keys past the last and, if causal, past each query, in the tile with this corner.
+def _shrinking(bases: list[F32], raised: list[F32]) -> list[F32]:
+    return [maths.exp2_approx(old - new) for old, new in zip(bases, raised, strict=True)]
 
-    The first `clear_columns` are known to be seen by every row.
-    """
+
+def _set(variables: list[F32], values: Sequence[F32 | float]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.set(value)
+
+
+def hiding(top: U32, left: U32, keys: U32, causal: bool) -> Mask:
+    """Hides keys past the last and, if causal, past each query, in the tile with this corner."""
 
     def mask(scores: Fragment[F32]) -> Fragment[F32]:
         layout, k = scores.layout, scores.layout.k
         ends = [k.minimum(top + row + 1, keys) if causal else keys for row in layout.rows()]
-        seen = [(end - left - layout.corner[1]).bitcast(I32) for end in ends]
-        columns = layout.column_offsets
-        return Fragment(
-            layout,
-            [
-                score if columns[column] < clear_columns else k.select(seen[row] > columns[column], score, -math.inf)
-                for score, (row, column) in zip(scores.values, layout.places, strict=True)
-            ],
-        )
+        seen = layout.by_row([(end - left - layout.corner[1]).bitcast(I32) for end in ends])
+        columns = layout.by_column([k.const(I32, each) for each in layout.column_offsets])
+        return scores.map(lambda score, count, column: k.select(count > column, score, -math.inf), seen, columns)
 
     return mask

@@ -1,0 +1,110 @@
+"""Which block of the Hopper kernel's persistent launch takes which queries.
+
+A run is 64 queries of one head, and a task is as many neighbouring runs as a block has warpgroups. Rank 0 is a head's
+last task, which has the most keys if causal. Tasks are numbered section by section, a section being heads whose keys
+fit the L2 cache together, and within it rank by rank. Blocks take them in rounds that go back and forth, so that a long
+task is followed by a short one.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpsmith.blocks.divisor import Divisor
+from warpsmith.build import U32, Bool, Builder, Record
+from warpsmith.kernels.attention.problem import Problem
+
+RUN = 64
+_CACHED_BYTES = 24 << 20
+_MOST_SPLIT_RUNS = 132
+"""A constant, and not the count of SMs, because splitting changes the order of the sums."""
+_MOST_ROUNDS_TRIED = 32  # after so many, the last one hardly matters
+_SETUP_STEPS = 2  # what a run costs besides its steps of 64 keys
+_STEP_COSTS = {64: {1: 1.75, 2: 1.11, 3: 1.0}, 128: {1: 1.5, 2: 1.0}}
+"""By head size, and by how many warpgroups hide each other's waits."""
+
+
+class Task(NamedTuple):
+    batch: U32
+    head: U32
+    key_head: U32
+    rank: U32
+    is_last: Bool
+
+
+class Schedule(NamedTuple):
+    """A kernel parameter."""
+
+    tasks: U32
+    section_tasks: Divisor
+    section_heads: Divisor
+    heads: Divisor
+    group: Divisor
+
+    def for_own_tasks(self, k: Builder, work: Callable[[Task], None]) -> None:
+        """A loop over this block's tasks, of which it has at least one."""
+        number, stride = k.var(k.block_id.x), k.var(2 * (k.grid.x - k.block_id.x) - 1)
+
+        def take() -> Bool:
+            section, within = self.section_tasks.split(number.get())
+            rank, place = self.section_heads.split(within)
+            batch, head = self.heads.split(section * self.section_heads.value + place)
+            number.set(number + stride)
+            stride.set(2 * k.grid.x - stride)
+            work(Task(batch, head, self.group.quotient(head), rank, number >= self.tasks))
+            return number >= self.tasks
+
+        k.repeat_until(take)
+
+
+class Division(NamedTuple):
+    """How the work is shared out."""
+
+    runs: int
+    """In a task."""
+    splits: int
+    """How many warpgroups share the keys of a run. Nothing else here changes a result."""
+    schedule: bytes
+    grid: int
+
+    @classmethod
+    def of(cls, problem: Problem, runs: int, section: int, most_blocks: int, splits: int = 1) -> "Division":
+        ranks = -(-problem.queries // (runs * RUN))
+        tasks = problem.batch * problem.heads * ranks
+        divisors = map(Divisor.of, (section * ranks, section, problem.heads, problem.group))
+        return cls(runs, splits, Record(Schedule).pack([tasks, *divisors]), min(tasks, most_blocks))
+
+
+@functools.lru_cache(maxsize=1024)
+def divide(problem: Problem, sm_count: int) -> Division:
+    heads, runs = problem.batch * problem.heads, -(-problem.queries // RUN)
+    if problem.size == 64 and heads * runs <= _MOST_SPLIT_RUNS and problem.keys > 4 * RUN:
+        return Division.of(problem, 1, 1, heads * runs, splits=2)
+    return Division.of(problem, *min(_choices(problem, sm_count))[1:])
+
+
+def _choices(problem: Problem, sm_count: int) -> Iterator[tuple[float, int, int, int]]:
+    """The cost of the busiest block, the runs in a task, the heads in a section, and the grid."""
+    heads, runs = problem.batch * problem.heads, -(-problem.queries // RUN)
+    step_costs, key_steps = _STEP_COSTS[problem.size], -(-problem.keys // RUN)
+    if heads * runs > _MOST_ROUNDS_TRIED * sm_count * max(step_costs):
+        yield 0, max(step_costs), 1, sm_count
+        return
+    steps = np.arange(runs, 0, -1).clip(max=key_steps) if problem.causal else np.full(runs, key_steps)
+    cached = _CACHED_BYTES * problem.group // (4 * problem.keys * problem.size)
+    for together, step_cost in step_costs.items():
+        alone = (steps[::together] + _SETUP_STEPS) * step_costs[1]
+        costs = np.maximum(alone, np.add.reduceat(steps + _SETUP_STEPS, range(0, runs, together)) * step_cost)
+        # With whole heads in each round, every task is followed by its complement.
+        grids = {min(heads * len(costs), each) for each in (sm_count, sm_count - sm_count % len(costs) or sm_count)}
+        for section in [each for each in range(1, min(heads, max(cached, 1)) + 1) if heads % each == 0]:
+            for grid in grids:
+                yield _busiest(np.tile(costs.repeat(section), heads // section), grid), together, section, grid
+
+
+def _busiest(costs: NDArray[np.float64], blocks: int) -> float:
+    rounds = np.pad(costs, (0, -len(costs) % blocks)).reshape(-1, blocks)
+    return round(float((rounds[::2].sum(axis=0) + rounds[1::2, ::-1].sum(axis=0)).max()), 2)

@@ -1,0 +1,84 @@
+"""`ws.ops.attention`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+from warpsmith.kernels.attention import launch_attention, launch_attention_backward
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, problem_of
+from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.ops.operation import Operation, Output
+from warpsmith.runtime import Replayer, window
+from warpsmith.runtime.arrays import is_tensor
+
+Array = TypeVar("Array")
+
+
+def _stored(shape: Sequence[int], interleaved: bool) -> tuple[int, ...]:
+    """Heads that are `interleaved` lie in memory as (batch, sequence, heads, head size)."""
+    return (shape[0], shape[2], shape[1], shape[3]) if interleaved else tuple(shape)
+
+
+def _by_heads(array: Any, interleaved: bool) -> Any:
+    return window(array).permute(0, 2, 1, 3) if interleaved else array
+
+
+def _forward(launch: Launch, empty: Empty, q: Any, k: Any, v: Any, causal: bool, scale: Any, interleaved: bool) -> Any:
+    problem = problem_of(q, k, v, causal)
+    out = empty(_stored(problem.query_shape, interleaved), problem.element.dtype)
+    return out, launch_attention(launch, empty, q, k, v, causal, scale, out=_by_heads(out, interleaved))[1]
+
+
+def _backward(launch: Launch, empty: Empty, *args: Any) -> Any:
+    q, k, v, o, lse, upstream, causal, scale, interleaved = args
+    problem = problem_of(q, k, v, causal)
+    shapes = (problem.query_shape, problem.key_shape, problem.key_shape)
+    made = tuple([empty(_stored(shape, interleaved), problem.element.dtype) for shape in shapes])
+    o, upstream, *out = [_by_heads(each, interleaved) for each in (o, upstream, *made)]
+    launch_attention_backward(launch, empty, q, k, v, o, lse, upstream, causal=causal, scale=scale, out=out)
+    return made
+
+
+def _like(array: Any, interleaved: bool) -> Output:
+    return _stored(array.shape, interleaved), array.dtype
+
+
+def _gradients(upstream: Any, *saved: Any) -> Any:
+    given, step = upstream[0], ROW_ALIGNMENT // upstream[0].element_size()
+    if given.stride(3) != 1 or any([each % step for each in (*given.stride()[:3], given.storage_offset())]):
+        given = given.clone() if given.is_contiguous() else given.contiguous()
+    gradients = _BACKWARD.call(*saved[:5], given, *saved[5:])
+    return tuple([each.transpose(1, 2) for each in gradients]) if saved[-1] else gradients
+
+
+_BACKWARD = Operation(
+    "attention_backward",
+    Replayer(_backward).run,
+    outputs=lambda *args: [_like(each, args[-1]) for each in args[:3]],
+)
+_ATTENTION = Operation(
+    "attention",
+    Replayer(_forward).run,
+    outputs=lambda q, *rest: [_like(q, rest[-1]), (q.shape[:3], "float32")],
+    backward=_gradients,
+    saved=lambda results, q, k, v, *settings: (q, k, v, *results, *settings),
+    needs_zeros=False,
+    constant_results=[1],
+)
+
+
+def attention(q: Array, k: Array, v: Array, causal: bool = True, scale: float | None = None) -> Array:
+    """`softmax(scale * q @ k.T) @ v` for each head, which autograd can differentiate.
+
+    q: bfloat16 or float16, (batch, heads, sequence, head size). The head size is 64 or 128.
+    k, v: the same, but they may have another length, and fewer heads if those divide q's.
+    causal: whether query i sees only keys 0 to i.
+    scale: by default, one over the root of the head size.
+
+    Arrays may be strided views whose rows are contiguous and start at multiples of 16 bytes.
+    """
+    tensor: Any = q
+    # As in PyTorch, a tensor whose heads are interleaved gets a result like it, so merging its heads copies nothing.
+    interleaved = is_tensor(q) and tensor.dim() == 4 and bool(tensor.stride(1) < tensor.stride(2))
+    out = _ATTENTION.call(q, k, v, causal, scale, interleaved)[0]
+    return cast(Array, out.transpose(1, 2) if interleaved else out)

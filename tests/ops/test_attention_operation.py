@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import warpsmith as ws
+from support.tensors import close, compiled, randn, torch
+from warpsmith.kernels.attention import reference
+
+
+def by_pytorch(q, k, v):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.1, enable_gqa=True)
+
+
+def layer(attend, packed, interleaved):
+    """Two query heads and one of keys and values, as a projection leaves them."""
+    q, k, v = (each if interleaved else each.contiguous() for each in packed.transpose(1, 2).split([2, 1, 1], dim=1))
+    return attend(q, k, v)
+
+
+@pytest.mark.parametrize(("mode", "interleaved"), [(lambda f: f, True), (lambda f: f, False), (compiled, True)])
+def test_results_and_gradients_agree_with_pytorch(mode, interleaved):
+    torch.manual_seed(0)
+    ours = mode(lambda packed: layer(lambda *qkv: ws.ops.attention(*qkv, scale=0.1), packed, interleaved))
+    for upstream in (randn(1, 2, 20, 64).half(), randn(1).half().expand(1, 2, 20, 64)):
+        packed = randn(1, 20, 4, 64).half().requires_grad_()
+        out, expected = ours(packed), layer(by_pytorch, packed.float(), interleaved)
+        assert (out.transpose(1, 2) if interleaved else out).is_contiguous()
+        close(out.float(), expected, rtol=2e-3, atol=2e-3)
+        gradients = torch.autograd.grad(out, packed, upstream), torch.autograd.grad(expected, packed, upstream.float())
+        close(*gradients, rtol=4e-3, atol=4e-3)
+
+
+def test_numpy_arrays_are_causal_by_default():
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 1, 20, 64)).astype(np.float16)
+    np.testing.assert_allclose(ws.ops.attention(q, k, v), reference(q, k, v)[0], rtol=2e-3, atol=2e-3)
