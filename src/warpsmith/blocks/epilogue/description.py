@@ -10,7 +10,7 @@ from warpsmith.blocks.epilogue.arrays import Small
 from warpsmith.build import F64, U32
 from warpsmith.build.signature import Parameter
 from warpsmith.pointwise import Element, Node, Program
-from warpsmith.pointwise.spread import Move, Spread, spreads_of, whole
+from warpsmith.pointwise.spread import WITHIN, Move, Spread, spreads_of, whole
 
 
 class Tile(NamedTuple):
@@ -54,6 +54,15 @@ class Epilogue:
         """Whether it treats all columns alike, so that a chunk may start anywhere and be narrower than 64."""
         moves = {node.name for node in self.program.nodes if isinstance(node.name, Move)}
         return moves <= {Move.TOTAL, Move.ROW} and not any(each.spread.columns for each in self.small)
+
+    @cached_property
+    def registers(self) -> int:
+        """About how many it needs beside the sums, for one band of one chunk. Results take the place of operands."""
+        tiles = [sum(8 * element.dtype.itemsize for element in each) for each in (self.tiles_in, self.tiles_out)]
+        by_column = [each.spread for each in self.small if each.spread.columns & WITHIN]
+        held = sum(16 * each.sides if each.chunks else (1 + each.rows) * (each.columns + 1) // 4 for each in by_column)
+        rows = sum(4 + each.partials // 2 for each in self.small)
+        return max(tiles) + held + rows + 2 * self.sides * self.program.registers
 
     @cached_property
     def parameters(self) -> list[Parameter]:

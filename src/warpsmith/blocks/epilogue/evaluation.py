@@ -24,6 +24,8 @@ from warpsmith.pointwise.spread import CHUNK, SIDE, WITHIN, Move
 
 _COLUMNS = [left + right for left in range(0, CHUNK, 8) for right in (0, 1)]
 _ALONG_ROWS = (Move.ROW_SUMS, Move.ROW_MAXIMA)
+_Wanted = tuple[Node, Element, int, list[Value]]
+"""One side of a tile output: its value, its type, its first column, and what has been computed of it."""
 
 
 class Evaluation:
@@ -44,7 +46,7 @@ class Evaluation:
         self._numbers = {program.inputs[at]: next(given) for at in program.numbers}
         self._tiled = [program.inputs[0], *[node for node, each in read if isinstance(each, Tile)]]
         self._by_row = {node: each.load_rows() for node, each in self._sources.items() if not each.small.spread.columns}
-        self._running = [node for node in program.nodes if node.name in _ALONG_ROWS]
+        self._running = [node for node in program.nodes if node.name in (*_ALONG_ROWS, Move.COLUMN_SUMS)]
         self._known: tuple[dict[object, Any], dict[object, Any]] = ({}, {})
         """Of the tile, and of the present chunk."""
         self._fragments: dict[Node, list[Fragment[Any]]] = {}
@@ -74,7 +76,7 @@ class Evaluation:
         self._chunk, self._known = U32.coerce(self.k.trace, column), (self._known[0], {})
         sides = [self.epilogue.sides, *[self._spreads[node].sides for node in self._tiled[1:]]]
         self._fragments = {node: [next(given) for _ in range(n)] for node, n in zip(self._tiled, sides, strict=True)}
-        wanted = [
+        wanted: list[_Wanted] = [
             (node, each.element, side * SIDE, [])
             for node, each in self.epilogue.outputs
             if isinstance(each, Tile)
@@ -87,7 +89,7 @@ class Evaluation:
                 self._write(node, target, side)
         return [Fragment(layout, values) for *_, values in wanted]
 
-    def _advance(self, row: int, column: int, wanted: Sequence[tuple[Node, Element, int, list[Value]]]) -> None:
+    def _advance(self, row: int, column: int, wanted: Sequence[_Wanted]) -> None:
         """All the work on two neighbouring columns, so that nothing of theirs need be kept."""
         for node, element, side, values in wanted:
             if element in PAIRS:
@@ -96,7 +98,11 @@ class Evaluation:
                 values += [self.converted(node, element, row, side + column + step) for step in (0, 1)]
         for node in self._running:
             for side in range(self._spreads[node].sides):
-                self._so_far(node, row, side * SIDE + column + 1)
+                if node.name in _ALONG_ROWS:
+                    self._so_far(node, row, side * SIDE + column + 1)
+                elif self._spreads[node].columns & WITHIN:
+                    for step in (0, 1):
+                        self._down_band(node, row, side * SIDE + column + step)
 
     def _rounded_pair(self, node: Node, element: Element, row: int, column: int) -> HalfPair:
         """One instruction rounds two columns, whether for an output or for a cast."""
@@ -115,14 +121,21 @@ class Evaluation:
             target.store_rows(values, self._chunk, side)
             return
         for band in range(frame.layout.bands):
-            sums = []
-            for column in _COLUMNS if target.small.spread.columns & WITHIN else [0]:
-                total = None
-                for row in (2 * band, 2 * band + 1):
-                    inside = frame.own_rows[row] < frame.rows if self.epilogue.has_ragged_rows else None
-                    total = self._with_term(node, total, row, side * SIDE + column, inside)
-                sums.append(total)
-            target.store_band(band, sums, self._chunk, side)  # type: ignore[arg-type]
+            columns = _COLUMNS if target.small.spread.columns & WITHIN else [0]
+            sums = [self._down_band(node, 2 * band + 1, side * SIDE + column) for column in columns]
+            target.store_band(band, sums, self._chunk, side)
+
+    def _down_band(self, node: Node, row: int, column: int) -> F32:
+        """A column's sum over this thread's rows of a band, up to this one."""
+
+        def added(node: Node, row: int, column: int) -> F32:
+            inside = self._frame.own_rows[row] < self._frame.rows if self.epilogue.has_ragged_rows else None
+            return self._with_term(
+                node, self._down_band(node, row - 1, column) if row % 2 else None, row, column, inside
+            )
+
+        result: F32 = self._once(node, "so far", row, column, added)
+        return result
 
     def value(self, node: Node, row: int, column: int) -> Any:
         return self._once(node, None, row, column, self._compute)
@@ -138,7 +151,7 @@ class Evaluation:
             known[key] = make(node, row, column)
         return known[key]
 
-    def _compute(self, node: Node, row: int, column: int) -> Value:
+    def _compute(self, node: Node, row: int, column: int) -> Any:
         if node.name == INPUT:
             return self._input(node, row, column)
         if node.name == CAST and node.element in PAIRS and self._spreads[node].columns & 1:
@@ -163,8 +176,7 @@ class Evaluation:
             case Move.ROW_SUMS | Move.ROW_MAXIMA:
                 combine: Any = operator.add if node.name == Move.ROW_SUMS else maths.maximum
                 return reduce_lanes(self.k, combine, self._so_far(node, row, column + _COLUMNS[-1]), QUAD)
-        moved: Value = self.converted(operands[0], F32, row, column)
-        return moved
+        return self.converted(operands[0], F32, row, column)
 
     def _input(self, node: Node, row: int, column: int) -> Any:
         if node in self._numbers:

@@ -116,7 +116,7 @@ class Call:
         if max(self.rows, self.depth, self.columns) > _LARGEST:
             raise LaunchError(f"matmul: no side may be longer than {_LARGEST}; got {a.shape} and {b.shape}")
         elements = [each and element_of(each.dtype, f"operand {at + 1}") for at, each in enumerate(operands)]
-        self.program = program = program_of(function, tuple(elements))
+        self.program = program = program_of(function, tuple(elements))  # type: ignore[arg-type]  # a class is hashable
         self.whole = whole(program)
         self.width = self.columns // self.whole.sides
         """Of one side."""

@@ -30,7 +30,7 @@ from warpsmith.kernels.pointwise.gradients import ZERO
 from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise.epilogue import split
 from warpsmith.pointwise.spread import WITHIN, Spread
-from warpsmith.runtime import device_of, view_of, window
+from warpsmith.runtime import device_of, view_of
 
 
 def launch_matmul(
@@ -77,7 +77,7 @@ def _run(launch: Launch, empty: Empty, work: Work, loop: ModuleType) -> None:
     problem, piece, shares = work.problem, ALIGNMENT // F32.dtype.itemsize, []
     if splits:
         shape = (work.batch * splits, work.rows, -(-work.columns // piece) * piece)
-        shares = [window(empty(shape, F32.dtype))[..., : work.columns] for _ in work.bs]
+        shares = [empty(shape, F32.dtype) for _ in work.bs]
         plain = Problem(problem.element, problem.a_transposed, problem.b_transposed, _unfinished(len(work.bs)))
         loop.launch(launch, work._replace(problem=plain, tiles_in=[], tiles_out=shares, small=work.small[:2]), splits)
     launch_finish(launch, work, shares, splits)

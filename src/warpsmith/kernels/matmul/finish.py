@@ -13,7 +13,7 @@ from warpsmith.build import BF16, F32, U32, Builder, Kernel, Record
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.matmul.problem import ALIGNMENT, Work
+from warpsmith.kernels.matmul.problem import Work
 from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
 from warpsmith.pointwise.spread import CHUNK
 
@@ -28,7 +28,7 @@ def _width(epilogue: Epilogue) -> int:
 
 
 @functools.cache
-def make_finish(epilogue: Epilogue, together: int, is_ragged: bool) -> Kernel:
+def make_finish(epilogue: Epilogue, together: int) -> Kernel:
     """It loads `together` shares at once. With none, the sums are zero."""
     width, sides = _width(epilogue), epilogue.sides * bool(together)
     parameters = [Parameter("sizes", None, _SIZES, ()), *Matrices.parameters("shares", [F32] * sides)]
@@ -43,7 +43,7 @@ def make_finish(epilogue: Epilogue, together: int, is_ragged: bool) -> Kernel:
         batch, part = parts.split(warp)
         down, right = across.split(part)
         layout = Layout(k, 1, width, down * BAND_ROWS, right * width)
-        window = Window(layout, rows, columns, is_ragged)
+        window = Window(layout, rows, columns)
         k.wait_for_previous()
         evaluation = Evaluation(epilogue, list(given), batch, layout)
         loaded = [window.load(each, batch) for each in tiles]
@@ -70,7 +70,7 @@ def launch_finish(launch: Launch, work: Work, shares: Sequence[Any], splits: int
     together = max([each for each in range(1, most + 1) if splits % each == 0], default=0)
     across = -(-work.columns // _width(epilogue))
     parts = -(-work.rows // BAND_ROWS) * across
-    kernel = make_finish(epilogue, together, work.columns % (ALIGNMENT // 2) != 0)
+    kernel = make_finish(epilogue, together)
     sizes = (work.rows, work.columns, splits, work.batch * parts, Divisor.of(parts), Divisor.of(across))
     arrays = Matrices.arguments([*shares, *work.tiles_in, *work.tiles_out])
     launch(kernel, _SIZES.pack(sizes), *arrays, *work.small, grid=-(-work.batch * parts // _WARPS))

@@ -86,16 +86,9 @@ class Sizes(NamedTuple):
 _SIZES = Record(Sizes)
 
 
-class Ragged(NamedTuple):
-    """Whose lines in memory end within a piece of 16 bytes."""
-
-    a: bool
-    b: bool
-    results: bool
-
-
 @functools.cache
-def make_portable(problem: Problem, tiling: Tiling, ragged: Ragged) -> Kernel:
+def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bool) -> Kernel:
+    """A factor is ragged if its lines in memory end within a piece of 16 bytes."""
     epilogue, element = problem.epilogue, problem.element
     parameters = [Parameter("sizes", None, _SIZES, ())]
     parameters += Matrices.parameters("a", [element]) + Matrices.parameters("b", [element] * epilogue.sides)
@@ -111,10 +104,10 @@ def make_portable(problem: Problem, tiling: Tiling, ragged: Ragged) -> Kernel:
 
         memory = k.shared(element, tiling.stages * tiling.stage_elements(epilogue.sides), align=1024).pointer
         factors = [Factor(k, memory, tiling, tiling.rows, not problem.a_transposed)]
-        factors[0].aim(a, batch, top, rows, start, ragged.a)
+        factors[0].aim(a, batch, top, rows, start, a_ragged)
         for b in bs:
             factors.append(Factor(k, factors[-1].end, tiling, tiling.columns, problem.b_transposed))
-            factors[-1].aim(b, batch, left, columns, start, ragged.b)
+            factors[-1].aim(b, batch, left, columns, start, b_ragged)
         sums = [mma.Accumulator(k, F32, (tiling.rows, tiling.columns), tiling.warps) for _ in bs]
         k.wait_for_previous()
         _multiply(k, tiling, factors, sums, k.minimum(sizes.share, sizes.depth - start))
@@ -123,7 +116,7 @@ def make_portable(problem: Problem, tiling: Tiling, ragged: Ragged) -> Kernel:
         staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // 32, over=memory)[k.warp_id]
         for band in range(layout.bands):  # one at a time, which leaves registers for the operands
             own = layout.band(band)
-            window, evaluation = Window(own, rows, columns, ragged.results), Evaluation(epilogue, small, batch, own)
+            window, evaluation = Window(own, rows, columns), Evaluation(epilogue, small, batch, own)
             loaded = [window.load(each, batch) for each in tiles]
             results = evaluation.apply(own.first_column, [Fragment(own, each.band(band)) for each in finished], loaded)
             for matrices, result in zip(outs, results, strict=True):
@@ -137,11 +130,10 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     problem, tiling = work.problem, tiling_for(work)
     down, across = tiling.counts(work)
     lines = (work.depth, work.rows)[problem.a_transposed], (work.columns, work.depth)[problem.b_transposed]
-    ragged = Ragged(*[length % (ALIGNMENT // 2) != 0 for length in (*lines, work.columns)])
     divisors = [Divisor.of(each) for each in (splits, down * across, _GROUP * across)]
     last_group = (down - 1) // _GROUP, Divisor.of((down - 1) % _GROUP + 1)
     launch(
-        make_portable(problem, tiling, ragged),
+        make_portable(problem, tiling, *[length % (ALIGNMENT // 2) != 0 for length in lines]),
         _SIZES.pack([work.rows, work.columns, work.depth, work.share(splits), *divisors, *last_group]),
         *Matrices.arguments([work.a], problem.a_transposed),
         *Matrices.arguments(work.bs, problem.b_transposed),

@@ -9,6 +9,7 @@ from warpsmith.kernels.matmul.problem import Work
 _BLOCKS = 128
 """About as many as fill a GPU. It is no real count of SMs, on which no result may depend."""
 _LEAST_SHARE = 512  # below this depth, a split costs more than it saves
+_SPARE_REGISTERS = 104  # beside the sums of a large tile
 
 
 class Tiling(NamedTuple):
@@ -45,11 +46,12 @@ def fitted(tiling: Tiling, sides: int, chip: Chip) -> Tiling:
 
 
 def tiling_for(work: Work) -> Tiling:
-    """Large tiles, if with their splits they fill the GPU and are not mostly beyond the edges."""
+    """Large tiles, if with their splits they fill the GPU are not mostly beyond the edges, and leave room."""
     sides = work.problem.epilogue.sides
     large = LARGE[sides]
     is_worth = min(work.rows, work.columns * sides) > 64 and _blocks(large, work) * _splits(large, work) >= _BLOCKS
-    return fitted(large if is_worth else SMALL, sides, work.chip)
+    has_room = work.problem.epilogue.registers <= _SPARE_REGISTERS
+    return fitted(large if is_worth and has_room else SMALL, sides, work.chip)
 
 
 def splits(work: Work) -> int:

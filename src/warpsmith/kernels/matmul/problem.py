@@ -46,7 +46,10 @@ class Work(NamedTuple):
     """One for each of the epilogue's sides."""
     tiles_in: list[Any]
     tiles_out: list[Any]
-    """Their columns run through memory. If the depth is split, they have a matrix for each share of each product."""
+    """Their rows are contiguous, and `columns` rounded up to whole pieces of 16 bytes long.
+
+    If the depth is split, they have a matrix for each share of each product.
+    """
     small: list[Any]
     """The arguments for the epilogue's own parameters."""
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.matmul.problem import ALIGNMENT
 from warpsmith.kernels.pointwise.dispatch import COPY, Empty, launch_pointwise
+from warpsmith.kernels.pointwise.gradients import ZERO
 from warpsmith.runtime import view_of, window
 from warpsmith.runtime.view import dense_strides, merged_axes
 
@@ -78,10 +79,19 @@ class Stager:
         self._pending: list[tuple[Stack, Stack]] = []
 
     def factor(self, stack: Stack, transposed: bool) -> Any:
-        return self._tile(stack.T, is_written=False).T.view if transposed else self.tile(stack)
+        lines = stack.T if transposed else stack
+        flat = self._rows(lines, lines.has_fit_rows, is_written=False)
+        return (flat.T if transposed else flat).view
 
     def tile(self, stack: Stack, is_written: bool = False) -> Any:
-        return self._tile(stack, is_written).view
+        """Kernels move whole pieces of 16 bytes, so a row that ends within one needs padding of our own."""
+        columns = stack.shape[-1]
+        padding = -columns % _piece(stack.array)
+        flat = self._rows(stack, stack.has_fit_rows and not padding, is_written)
+        whole = flat._replace(shape=(*flat.shape[:2], columns + padding)).view
+        if padding and not is_written:
+            launch_pointwise(self._launch, self._empty, ZERO, [], outs=[window(flat.array)[..., columns:]])
+        return whole
 
     def small(self, stack: Stack, is_written: bool = False) -> Stack:
         return (stack.span < _WIDEST_SPAN and stack.merged(2)) or self._stand_in(stack, 1, is_written)
@@ -91,9 +101,9 @@ class Stager:
         for stand_in, stack in self._pending:
             self._copy(stand_in, stack)
 
-    def _tile(self, stack: Stack, is_written: bool) -> Stack:
+    def _rows(self, stack: Stack, fits: bool, is_written: bool) -> Stack:
         piece = _piece(stack.array)
-        flat = (stack.has_fit_rows and stack.merged(2)) or self._stand_in(stack, piece, is_written)
+        flat = (fits and stack.merged(2)) or self._stand_in(stack, piece, is_written)
         (batch_stride, stride, _), least = flat.strides, -(-flat.shape[2] // piece) * piece
         return flat._replace(strides=(batch_stride, stride or least, 1))
 

@@ -54,54 +54,46 @@ def tile_parameters(epilogue: Epilogue) -> list[Parameter]:
 
 
 class Window:
-    """A warp's rectangle of the product. Unless `is_ragged`, the rows are whole pieces of 16 bytes."""
+    """A warp's rectangle of the product. Its accesses may go on to the end of a row's last 16 bytes."""
 
-    def __init__(self, layout: Layout, rows: U32, columns: U32, is_ragged: bool) -> None:
-        self.k, self.layout, self._rows, self._columns, self._is_ragged = layout.k, layout, rows, columns, is_ragged
-        self._run = 1 if is_ragged else 2
+    def __init__(self, layout: Layout, rows: U32, columns: U32) -> None:
+        self.k, self.layout, self._rows, self._columns = layout.k, layout, rows, columns
 
     def load(self, matrices: Matrices, batch: U32) -> Fragment[Any]:
         """Beyond an edge, it has zeros."""
         k, element = self.k, matrices.pointer.element
-        kind = element if self._is_ragged else PAIRS.get(element, element)
+        kind, count = (PAIRS[element], 1) if element in PAIRS else (element, 2)
         values: list[Any] = []
-        for pointer, is_inside in self._runs(matrices, batch):
-            run = [k.var(kind, 0.0) for _ in range(self._run * element.dtype.itemsize // kind.dtype.itemsize)]
+        for pointer, is_inside in self._pairs(matrices, batch):
+            pair = [k.var(kind, 0.0) for _ in range(count)]
             with k.if_(is_inside):
-                for variable, value in zip(run, k.load_vec(pointer.cast(kind), len(run)), strict=True):
+                for variable, value in zip(pair, k.load_vec(pointer.cast(kind), count), strict=True):
                     variable.set(value)
-            values += [variable.get() for variable in run]
-        if kind in PAIRS:
-            values = [PAIRS[kind](k.trace, kind.packed(values[at : at + 2])) for at in range(0, len(values), 2)]
+            values += [variable.get() for variable in pair]
         return Fragment(self.layout, values)
 
     def store(self, matrices: Matrices, batch: U32, fragment: Fragment[Any], staging: SharedTile[Any]) -> None:
         """`staging` is the warp's own, through which 16-bit results go so that they leave in whole lines."""
-        k, layout, element = self.k, self.layout, matrices.pointer.element
-        if self._is_ragged or not fragment.is_packed:
-            self._store_directly(matrices, batch, fragment)
+        k, layout = self.k, self.layout
+        if not fragment.is_packed:
+            for at, (pointer, is_inside) in enumerate(self._pairs(matrices, batch)):
+                with k.if_(is_inside):
+                    k.store_vec(pointer, fragment.values[2 * at : 2 * at + 2])
             return
         top, left = (U32.coerce(k.trace, each) for each in (layout.first_row, layout.first_column))
-        staging = replace(staging, pointer=staging.pointer.cast(element))
+        staging = replace(staging, pointer=staging.pointer.cast(matrices.pointer.element))
         k.sync_warp()
         Fragment(replace(layout, first_row=0, first_column=0), fragment.values).store(staging)
         k.sync_warp()
-        edges = {"rows": self._rows - top, "columns": self._columns - left}
-        store_tile(k, matrices.at(batch, top, left), matrices.stride, staging, threads=WARP_SIZE, **edges)
+        rows, columns = self._rows - top, self._columns - left
+        corner = matrices.at(batch, top, left)
+        store_tile(k, corner, matrices.stride, staging, rows=rows, columns=columns, threads=WARP_SIZE)
 
-    def _store_directly(self, matrices: Matrices, batch: U32, fragment: Fragment[Any]) -> None:
-        k, values = self.k, fragment.values
-        if fragment.is_packed:
-            values = [pair.element.within(k.trace, pair.word(), byte) for pair in values for byte in (0, 2)]
-        for at, (pointer, is_inside) in enumerate(self._runs(matrices, batch)):
-            with k.if_(is_inside):
-                k.store_vec(pointer, values[at * self._run : (at + 1) * self._run])
-
-    def _runs(self, matrices: Matrices, batch: U32) -> Iterator[tuple[Ptr[Any], Bool]]:
-        """For each access in the order of a fragment's values: where it goes, and whether that is inside."""
+    def _pairs(self, matrices: Matrices, batch: U32) -> Iterator[tuple[Ptr[Any], Bool]]:
+        """For each two of a fragment's values: where they lie, and whether that is inside."""
         layout, left = self.layout, self.layout.corner[1]
         pointers = [matrices.at(batch, row, left) for row in layout.rows()]
         room = [self.k.select(row < self._rows, (self._columns - left).bitcast(I32), 0) for row in layout.rows()]
         offsets = layout.column_offsets
-        for row, column in layout.places[:: self._run]:
+        for row, column in layout.places[::2]:
             yield pointers[row] + offsets[column], room[row] > offsets[column]

@@ -42,7 +42,7 @@ def work_for(call: Call, stager: Stager, given: Sequence[Any], outputs: Sequence
         has_ragged_columns=bool(names & {Move.ROW_SUMS, Move.ROW_MAXIMA}) and call.width % CHUNK != 0,
     )
     a, a_transposed, bs, b_transposed = (
-        _factors(stager, *stacks[:2], epilogue.sides) if call.depth else (None, False, [], False)
+        _factors(stager, stacks[0], stacks[1], epilogue.sides) if call.depth else (None, False, [], False)
     )
     small = [rows, call.width, *parts.small, *[given[1 + at] for at in program.numbers]]
     problem, chip = Problem(call.element, a_transposed, b_transposed, epilogue), view_of(given[0]).device.chip
