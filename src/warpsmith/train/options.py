@@ -52,7 +52,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**64 - 1),
     "warmup": (0, 10**7),
     "checkpoint_every": (1, 10**9),
-    "vocabulary": (257, 2**24),
+    "vocabulary": (2, 2**24),
     "tokens": (0, 2**24),
     "top_k": (0, 2**24),
     "learning_rate": (0.0, 100.0),

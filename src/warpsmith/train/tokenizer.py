@@ -48,6 +48,8 @@ class Tokenizer:
     @classmethod
     def learn(cls, texts: Iterable[str], vocabulary: int) -> Self:
         """Byte-level BPE with at most this many tokens."""
+        if vocabulary <= len(_LETTERS):
+            raise InputError(f"--vocabulary must be at least 257, for the bytes and the end of text; got {vocabulary}")
         inner = tokenizers.Tokenizer(models.BPE())
         inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         inner.decoder = decoders.ByteLevel()
