@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from warpsmith.runtime import CudaDevice, emulator
+from warpsmith.runtime.view import dense_strides
 
 _BEFORE_BYTES = 256
 
@@ -16,6 +17,8 @@ def across_4_gib(device, values, monkeypatch):
         return device.upload(values)
     arena = device.allocate(2**32 + values.nbytes, np.uint8)
     address = arena.address + -(arena.address + _BEFORE_BYTES) % 2**32
-    buffer = replace(arena, shape=values.shape, dtype=values.dtype, address=address)
+    buffer = replace(
+        arena, shape=values.shape, strides=dense_strides(values.shape), dtype=values.dtype, address=address
+    )
     buffer.write(values)
     return buffer
