@@ -54,6 +54,7 @@ def size(request, tuned):
 
 
 def as_if_large(tuned):
+    tuned(choice, "_CACHED_ELEMENTS", 0)
     tuned(choice, "_CACHED_BYTES", 0)
     tuned(choice, "_MOSTLY_CACHED_BYTES", 0)
 
@@ -96,7 +97,7 @@ def test_shapes(device, size, dtype, shape):
 
 @pytest.mark.parametrize("dtype", WIDTHS)
 @pytest.mark.parametrize(
-    ("shape", "form"), [((395, 301), Form.GENERAL), ((33, 1501), Form.WIDE), ((1501, 67), Form.TALL)]
+    ("shape", "form"), [((275, 501), Form.GENERAL), ((33, 1501), Form.WIDE), ((1501, 67), Form.TALL)]
 )
 def test_several_staged_tiles_with_ragged_edges(device, tuned, dtype, shape, form):
     as_if_large(tuned)
@@ -106,13 +107,19 @@ def test_several_staged_tiles_with_ragged_edges(device, tuned, dtype, shape, for
     check(device, noise(shape, dtype))
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [("u2", (4099, 5)), ("u4", (5501, 3)), ("u8", (2, 2100, 4))])
+def test_narrow_squares(device, dtype, shape):
+    assert kernel_for(shape, dtype) == "transpose_square"
+    check(device, noise(shape, dtype))
+
+
 @pytest.mark.parametrize(("dtype", "shape"), [("u1", (330, 40, 64)), ("u2", (160, 36, 48)), ("u4", (2, 36, 3648))])
 def test_square_patches(device, dtype, shape):
     assert kernel_for(shape, dtype) == "transpose_direct"
     check(device, noise(shape, dtype))
 
 
-@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("dtype", WIDTHS[:3])
 @pytest.mark.parametrize("small_bytes", [0, 2**20])
 @pytest.mark.parametrize("shape", [(240, 176), (2, 238, 122), (251, 119), (244, 119), (53, 1002), (1007, 32)])
 def test_cached_tiles_of_every_alignment_overlap_at_the_edges(device, tuned, dtype, small_bytes, shape):
@@ -128,7 +135,7 @@ def test_large_aligned_tiles_overlap_at_the_edges(device, tuned, dtype):
     check(device, noise((2, 240, 248), dtype))
 
 
-@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("dtype", WIDTHS[:3])
 def test_cached_tiles_follow_the_strides_and_address_of_a_view(dtype):
     base = noise((2, 128, 160), dtype)
     for x in (

@@ -55,7 +55,8 @@ class Segment:
             yield _Piece(column, at * tiling.lanes * width, width, None if at < tiling.whole else room)
         if tiling.boundary > 1:
             loose = k.select(lane < head, lane, end + lane - head)
-            yield _Piece(loose, 0, 1, k.select(start == 0, columns - k.minimum(loose, columns), 0))
+            is_first = (k.const(U32, start) if isinstance(start, int) else start) == 0
+            yield _Piece(loose, 0, 1, k.select(is_first, columns - k.minimum(loose, columns), 0))
 
     def _operands(self) -> Iterator[tuple[_Piece, list[F32], list[F32]]]:
         for at, piece in enumerate(self._pieces):

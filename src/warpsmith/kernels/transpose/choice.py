@@ -20,8 +20,10 @@ from warpsmith.kernels.transpose.walk import Step, ceil_div
 
 _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
+_FEWEST_STAGED = 2**20  # elements
+_JOINED_ROWS = 128  # up to here, a staged tile takes all the rows and stores one run
 _SECTOR_BYTES = 32
-_SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES = 64, 4000
+_SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES, _THIN_MATRIX_BYTES = 64, 4000, 2560
 
 _FEWEST_TILED_BYTES, _SMALL_BYTES, _MOSTLY_CACHED_BYTES = 2**16, 3 * 2**20, 20 * 2**20
 # The rows, columns and threads of a cached tile, by element size: for a small array, and for a larger one.
@@ -29,24 +31,22 @@ _VECTOR_TILES = {
     1: ((64, 64, 128), (128, 64, 128)),
     2: ((32, 32, 64), (64, 64, 256)),
     4: ((16, 32, 64), (32, 32, 128)),
-    8: ((16, 16, 64), (16, 16, 64)),
 }
 _SHORT_VECTOR_TILES = {
     1: ((64, 32, 128), (128, 64, 256)),
     2: ((64, 32, 256), (128, 64, 256)),
     4: ((64, 16, 256), (64, 64, 256)),
 }
-_LARGE_TILES = {2: Tile(128, 128, 1024, 8, 4), 4: Tile(64, 64, 512, 4, 2), 8: Tile(32, 32, 512, 2, 1)}
 _SCALAR_TILES = {
     1: ((64, 32, 128), (128, 32, 128)),
     2: ((64, 32, 256), (64, 32, 256)),
     4: ((64, 16, 256), (64, 32, 256)),
-    8: ((32, 16, 128), (32, 32, 256)),
 }
+_LARGE_TILES = {2: Tile(128, 128, 1024, 8, 4), 4: Tile(64, 64, 512, 4, 2), 8: Tile(32, 32, 512, 2, 1)}
 
 _SKINNY = Budget(tile_bytes=8192, threads=256, width_bytes=128, skew_bytes=16)
 _RAGGED = {
-    1: Budget(32768, 512, 128, 16),
+    1: Budget(49152, 512, 240, 32),
     2: Budget(40960, 512, 256, 32),
     4: Budget(32768, 512, 256, 16),
     8: Budget(32768, 512, 512, 16),
@@ -55,24 +55,34 @@ _ALIGNED = {1: Budget(32768, 512, 256, 32), 2: Budget(40960, 512, 256, 128)}
 
 
 def choose_step(layout: Layout, dtype: np.dtype[Any]) -> Step:
-    cached = layout.size <= _CACHED_ELEMENTS and layout.size * layout.item_bytes <= _CACHED_BYTES
+    item, cached = layout.item_bytes, layout.size <= _CACHED_ELEMENTS
     if layout.rows.source == 1:
-        return _copy(layout, dtype, cached)
+        return _copy(layout, dtype, cached and layout.size * item <= _CACHED_BYTES)
     if tile := _cached_tile(layout):
         return plan_cached(layout, dtype, tile)
     if patch := _aligned_patch(layout):
         return plan_direct(layout, dtype, patch)
     square = _square(layout)
-    if cached or layout.columns.source != 1:
+    if layout.columns.source != 1 or (cached and not _repays_staging(layout, square)):
         return plan_square(layout, dtype, square) if square else plan_direct(layout, dtype, _thin_patch(layout))
-    sector = _SECTOR_BYTES // layout.item_bytes
-    if layout.out_alignment(sector) < sector:
+    sector = _SECTOR_BYTES // item
+    if cached or layout.out_alignment(sector) < sector:
         return _staged(layout, dtype)
     if tile := _large_tile(layout):
         return plan_cached(layout, dtype, tile)
-    if square and layout.item_bytes >= 4 and _fill(layout, square) > 0.85:
+    if square and item >= 4 and _fill(layout, square) > 0.85:
         return plan_square(layout, dtype, Square(32, 32, 256) if square.columns == 32 else square)
     return _staged(layout, dtype)
+
+
+def _repays_staging(layout: Layout, square: Square | None) -> bool:
+    """For an array in the cache. The narrower its elements, the more it loses by moving them singly."""
+    item = layout.item_bytes
+    if _is_thin(layout):
+        return layout.size > (_MOSTLY_CACHED_BYTES // item if item > 1 else 4 * _FEWEST_STAGED)
+    joins = _is_skinny(layout) or layout.rows.length <= _JOINED_ROWS
+    gains = square is None or item == 1 or (item == 2 and joins and _fill(layout, square) < 0.85)
+    return gains and layout.size > _FEWEST_STAGED
 
 
 def _copy(layout: Layout, dtype: np.dtype[Any], cached: bool) -> Step:
@@ -91,6 +101,9 @@ def _cached_tile(layout: Layout) -> Tile | None:
     store = math.gcd(layout.rows.length, layout.out_alignment(layout.vector))
     vectors = load == store == layout.vector
     most_bytes = _MOSTLY_CACHED_BYTES if vectors or item >= 4 else _CACHED_BYTES
+    # Elements of 8 bytes do better in a square, and many single bytes in the staged kernel.
+    if item == 8 or (load == store == item == 1 and layout.size > _CACHED_ELEMENTS):
+        return None
     if not min(_TINY_ELEMENTS * item, _FEWEST_TILED_BYTES) <= size_bytes <= most_bytes:
         return None
     table = _VECTOR_TILES if vectors else _SHORT_VECTOR_TILES if min(load, store) > 1 else _SCALAR_TILES
@@ -112,6 +125,8 @@ def _cached_tile(layout: Layout) -> Tile | None:
             tiles.append(Tile(height, width, own_threads, own_load, store))
     tiles = [tile for tile in tiles if suits_cached(layout, tile)]
     best = max((_fill(layout, tile) for tile in tiles), default=0)
+    if item > 1 and layout.size > _FEWEST_STAGED and best < 0.9:
+        return None  # the overlaps would cost more than guards
     return next((tile for tile in tiles if _fill(layout, tile) >= 0.9 * best), None)
 
 
@@ -120,7 +135,7 @@ def _large_tile(layout: Layout) -> Tile | None:
     rows, columns, tile = layout.rows, layout.columns, _LARGE_TILES.get(layout.item_bytes)
     if tile is None or math.gcd(columns.length, layout.source_alignment(columns)) < layout.vector:
         return None
-    return tile if rows.length % tile.store == 0 and suits_cached(layout, tile) and _fill(layout, tile) > 0.8 else None
+    return tile if rows.length % tile.store == 0 and suits_cached(layout, tile) and _fill(layout, tile) > 0.9 else None
 
 
 def _aligned_patch(layout: Layout) -> Patch | None:
@@ -145,17 +160,26 @@ def _thin_patch(layout: Layout) -> Patch:
     return Patch(height, depth=max(1, elements // height))
 
 
+def _is_thin(layout: Layout) -> bool:
+    """Whether its sides are so short that the L1 cache does a tile's job."""
+    rows, row_bytes = layout.rows.length, layout.columns.length * layout.item_bytes
+    return rows <= 16 or row_bytes <= max(8, 2 * layout.item_bytes) or rows * row_bytes <= _THIN_MATRIX_BYTES
+
+
+def _is_skinny(layout: Layout) -> bool:
+    item, sides = layout.item_bytes, (layout.rows.length, layout.columns.length)
+    return min(sides) * item <= _SHORT_SIDE_BYTES or math.prod(sides) * item <= _SMALL_MATRIX_BYTES
+
+
 def _square(layout: Layout) -> Square | None:
-    """A tile that the matrix fills well, unless its sides are so short that the L1 cache does the tile's job."""
-    if layout.size < _TINY_ELEMENTS or layout.rows.length <= 16 or layout.columns.length * layout.item_bytes <= 16:
+    """A tile that the matrix fills well."""
+    if layout.size < _TINY_ELEMENTS or _is_thin(layout):
         return None
     columns = min(32, 1 << (layout.columns.length - 1).bit_length())
-    if columns < 8:
-        return None
-    small, large = Square(1024 // columns, columns, 128), Square(2048 // columns, columns, 256)
-    many = layout.size >= (2**19 if layout.item_bytes >= 4 else 2**16)
+    small, large = (Square(area // columns, columns, area // min(columns, 8)) for area in (1024, 2048))
+    many = layout.size >= {4: 2**19, 8: 2**21}.get(layout.item_bytes, 2**16)
     tile = large if many and _fill(layout, large) >= 0.9 * _fill(layout, small) else small
-    return tile if _fill(layout, tile) > 0.55 else None
+    return tile if _fill(layout, tile) > 0.5 else None
 
 
 def _fill(layout: Layout, tile: Square | Tile) -> float:
@@ -167,8 +191,8 @@ def _side_fill(axis: Axis, side: int) -> float:
 
 
 def _staged(layout: Layout, dtype: np.dtype[Any]) -> Step:
-    item, sides = layout.item_bytes, (layout.rows.length, layout.columns.length)
-    if min(sides) * item <= _SHORT_SIDE_BYTES or math.prod(sides) * item <= _SMALL_MATRIX_BYTES:
+    item = layout.item_bytes
+    if _is_skinny(layout):
         staging = choose_staging(layout, _SKINNY)
         if staging.form is not Form.GENERAL:
             return plan_staged(staging, dtype)

@@ -10,7 +10,7 @@ from warpsmith.kernels.transpose.dispatch import MOST_PER_LAUNCH, plan_transpose
 from warpsmith.kernels.transpose.walk import BITS
 from warpsmith.runtime.view import dense_strides
 
-_POLICY = Policy(registers=64, shared_bytes=40960)
+_POLICY = Policy(registers=64, shared_bytes=49152)
 
 
 def transpose(chip: Chip, *, groups: int = 1, rows: int, columns: int, element_bytes: int = 2) -> Realization:

@@ -13,12 +13,11 @@ from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import I64, U8, U32, U64, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.isa.families.integer import TABLE_A, TABLE_B
 from warpsmith.kernels.transpose.layout import VECTOR_BYTES
-from warpsmith.kernels.transpose.staging import Form, Staging
+from warpsmith.kernels.transpose.staging import JOINED_BITS, Form, Staging
 from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, ceil_div, plan_walk
 
 _MASKED_XOR = TABLE_A & TABLE_B ^ 0xAA  # a & b ^ c, as one instruction
 _LINE_BYTES = 128
-_TILE_BITS = 15  # a tile has fewer elements than this many bits count
 
 
 class _SmallDivisor(Divisor):
@@ -63,8 +62,8 @@ def plan_staged(staging: Staging, dtype: np.dtype[Any]) -> Step:
         (layout.extent.start, extent_bytes, max(0, extent_bytes - VECTOR_BYTES + 1)),
         (rows.length, columns.length, staging.rows, staging.columns, staging.halo, staging.skew - 1),
         (staging.pitch_bytes, *staging.swizzle),
-        Divisor.of(rows.source if form is Form.STACK else staging.run_vectors, _TILE_BITS),
-        Divisor.of(rows.length if form.joins_out else staging.rows // layout.vector, _TILE_BITS),
+        Divisor.of(rows.source if form is Form.STACK else staging.run_vectors, JOINED_BITS),
+        Divisor.of(rows.length if form.joins_out else staging.rows // layout.vector, JOINED_BITS),
     )
     made = _make(dtype, form, walk, budget.tile_bytes, budget.threads)
     return Step(made, (count, 1, 1), (Record(_Sizes).pack(sizes), order))
@@ -73,7 +72,6 @@ def plan_staged(staging: Staging, dtype: np.dtype[Any]) -> Step:
 @functools.cache
 def _make(dtype: np.dtype[Any], form: Form, walk: Walk, tile_bytes: int, threads: int) -> Kernel:
     bits = BITS[dtype.itemsize]
-    assert tile_bytes // dtype.itemsize <= 2**_TILE_BITS
 
     @kernel(threads=threads, align={"source": dtype.itemsize}, dependent=True)
     def transpose_staged(

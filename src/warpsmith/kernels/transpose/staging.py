@@ -7,6 +7,8 @@ from typing import NamedTuple
 from warpsmith.kernels.transpose.layout import Axis, Layout
 from warpsmith.kernels.transpose.walk import ceil_div
 
+JOINED_BITS = 15
+"""A tile whose output is one run has fewer elements than this many bits count, and any tile has fewer vectors."""
 _LINE_BITS, _VECTOR_BITS = 7, 4
 
 
@@ -70,12 +72,13 @@ def choose_staging(layout: Layout, budget: Budget) -> Staging:
     tile_bytes, _, width_bytes, skew_bytes = budget
     rows, columns, vector, item = layout.rows, layout.columns, layout.vector, layout.item_bytes
     room, matrix = tile_bytes // item - 2 * vector, rows.length * columns.length
+    joined_room = min(room, 2**JOINED_BITS - 2 * vector)
     dense_source, dense_out = rows.source == columns.length, columns.out == rows.length
-    if dense_source and dense_out and matrix <= room:
+    if dense_source and dense_out and matrix <= joined_room:
         stacked = bool(layout.batch) and layout.batch[0][1:] == (matrix, matrix)
         matrices, *batch = layout.batch if stacked else (Axis(1, matrix, matrix), *layout.batch)
         stack = replace(layout, columns=matrices, batch=tuple(batch))
-        count = _balanced(matrices.length, room // matrix, 1)
+        count = _balanced(matrices.length, joined_room // matrix, 1)
         return Staging(budget, Form.STACK, stack, rows.length, count, vector, 0, 0, columns.length * item)
 
     ragged = layout.source_alignment(columns) < vector
@@ -89,8 +92,8 @@ def choose_staging(layout: Layout, budget: Budget) -> Staging:
         return Staging(budget, form, layout, height, width, skew, halo, pitch(width) // vector, pitch_bytes)
 
     width = _balanced(columns.length, width_bytes // item, vector)
-    if dense_out and rows.length * pitch(width_bytes // item // 2) <= room:
-        most = (room // rows.length - drift) // vector * vector - ragged * vector
+    if dense_out and rows.length * pitch(width_bytes // item // 2) <= joined_room:
+        most = (joined_room // rows.length - drift) // vector * vector - ragged * vector
         return tiled(Form.WIDE, rows.length, _balanced(columns.length, most, vector), vector, 0)
     skew = skew_bytes // item
     halo = skew - layout.out_alignment(skew)
