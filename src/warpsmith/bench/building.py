@@ -11,6 +11,7 @@ from unittest import mock
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.measure import Result, host_microseconds, median_seconds
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, kernel
+from warpsmith.kernels import library
 
 
 def vector_add() -> Kernel:
@@ -30,24 +31,39 @@ def vector_add() -> Kernel:
 
 def measure_build() -> Iterator[Result]:
     ours = median_seconds(lambda: vector_add().build("sm_90").cubin, repeats=30)
-    peers = {"Triton": 1000 * _triton_build_seconds()} if importlib.util.find_spec("triton") else {}
+    peers = _triton_build("add", dict.fromkeys(("out", "x", "y"), "*fp32") | {"n": "i32"})
     yield Result("build", "vector add for sm_90", "ms", 1000 * ours, peers)
 
+    variants = itertools.product((7, 10), (0, 1), (0, 1))
 
-def _triton_build_seconds() -> float:
+    def product() -> bytes:
+        """Each has another type or layout, so that none has been built before."""
+        keys = dict(zip(("fraction_bits", "a_transposed", "b_transposed"), next(variants), strict=True))
+        return library.realize("matmul", "sm_90", rows=4096, columns=4096, **keys).kernel.build("sm_90").cubin
+
+    ours = median_seconds(product, repeats=7)
+    signature = dict.fromkeys("cab", "*bf16") | dict.fromkeys("mnk", "i32")
+    aligned = {(at,): [["tt.divisibility", 16]] for at in range(len(signature))}
+    peers = _triton_build("matmul", signature, aligned, num_warps=8, num_stages=3)
+    yield Result("build", "matrix product for sm_90", "ms", 1000 * ours, peers)
+
+
+def _triton_build(name: str, signature: dict[str, str], facts: Any = None, **options: int) -> dict[str, float]:
+    """In milliseconds, if Triton is installed."""
+    if not importlib.util.find_spec("triton"):
+        return {}
     import triton
 
-    from warpsmith.bench.triton_peers import add
+    from warpsmith.bench import triton_peers
 
-    salts = itertools.count()
+    function, salts = getattr(triton_peers, name), itertools.count()
 
     def build() -> Any:
-        signature = {"out": "*fp32", "x": "*fp32", "y": "*fp32", "n": "i32", "salt": "constexpr"}
-        source = triton.compiler.ASTSource(add, signature, {"salt": next(salts)})
-        return triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32))
+        source = triton.compiler.ASTSource(function, signature | {"salt": "constexpr"}, {"salt": next(salts)}, facts)
+        return triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32), options)
 
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache):
-        return median_seconds(build, repeats=5)
+        return {"Triton": 1000 * median_seconds(build, repeats=5)}
 
 
 def measure_launch(operations: Mapping[str, Comparison[Any]]) -> Iterator[Result]:

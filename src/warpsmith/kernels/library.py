@@ -22,6 +22,7 @@ _ENTRIES = {
     "bigram-loss-gradient": "reference.bigram_loss_gradient:realize",
     "cross-entropy": "cross_entropy.entries:cross_entropy",
     "count-targets": "cross_entropy.entries:count_targets",
+    "matmul": "matmul.entries:matmul",
     "pointwise-state": "adamw_entries:state",
     "pointwise-adamw": "adamw_entries:update",
     "bob-draw-batch": "bob_entries:draw_batch",
