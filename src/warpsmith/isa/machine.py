@@ -97,6 +97,10 @@ class Machine(Protocol):
     def warpgroups(self) -> Warpgroups: ...
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """`(warps, 32)`."""
+
+    @property
     def active(self) -> Array:
         """`(warps, 32)`: the lanes that are here and whose guard holds."""
 

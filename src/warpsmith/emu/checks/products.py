@@ -1,4 +1,4 @@
-"""Which results of a warpgroup's product are undefined. An undefined float is all ones, a NaN, which spreads as it does."""
+"""Which results of a warpgroup's product are undefined. All ones are a NaN, which spreads as they do."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class _Bench:
 
     def __init__(self, wave: Wave, active: Array, registers: Array, factors: list[Array]) -> None:
         self.chip, self.rows, self.mask, self.active = wave.chip, wave.rows, None, active
+        self.shape = wave.shape
         self.registers, self.warpgroups, self._factors = {**wave.registers, R: registers}, self, iter(factors)
 
     def read(self, addresses: Array, warps: Array) -> Array:

@@ -41,6 +41,7 @@ class Bench:
         values: Mapping[int, Array],
     ) -> None:
         self.chip, self.constant, self.active, self.alive = chip, constant, active, alive
+        self.shape = active.shape
         self.registers: dict[File, dict[tuple[int, None], Array]] = {file: {} for file in FILES}
         for register_id, value in values.items():
             register = register_of(register_id)

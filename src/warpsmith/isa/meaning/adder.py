@@ -11,6 +11,7 @@ from warpsmith.isa.kinds import Array
 F32, F64, I32, I64 = np.float32, np.float64, np.int32, np.int64
 
 _ABSENT = -1000  # the exponent of a zero, which must not set the grid
+_NAN_BITS = 0x7FFFFFFF
 _compiled = numba.njit(cache=True, error_model="numpy")
 
 
@@ -38,14 +39,32 @@ def _split(x: Array, least: int, significands: Array, exponents: Array) -> bool:
 
 
 @_compiled
+def _add_strays(a: Array, b: Array, c: Array, first: int, last: int) -> None:
+    """Adds the products that are not finite, which then decide the sum."""
+    for row in range(len(c)):
+        for k in range(first, last):
+            for n in range(c.shape[1]):
+                product = F64(a[row, k]) * b[k, n]
+                c[row, n] += F32(0 if abs(product) < np.inf else product)
+
+
+@_compiled
+def _start(c: Array, tops: Array, floor: int, is_half: bool) -> None:
+    for n in range(len(c)):
+        tops[n] = max(_exponent(c[n], -14 if is_half else -126), I32(floor))
+
+
+@_compiled
 def _finish(sums: Array, tops: Array, c: Array, fraction_bits: int, kept_bits: int, is_half: bool) -> None:
     least, greatest = (-14, 65504.0) if is_half else (-126, np.inf)
+    bits = c.view(I32)
     for n in range(len(c)):
         total = (sums[n] + np.trunc(c[n] * _power(fraction_bits - tops[n]))) * _power(tops[n] - fraction_bits)
         unit = max(I32((F64(total).view(I64) >> 52 & 2047) - 1023), I32(least)) - kept_bits
         units = total * _power(-unit)
         total = (np.rint(units) if is_half else np.trunc(units)) * _power(unit)
-        c[n] = F32(total * np.inf if abs(total) > greatest else total) + F32(0)  # a zero is never negative
+        result = F32(total * np.inf if abs(total) > greatest else total) + F32(0)  # a zero is never negative
+        bits[n] = F32(result).view(I32) if result == result else _NAN_BITS
 
 
 @_compiled
@@ -66,30 +85,27 @@ def accumulate(
     """
     stack, rows, depth = a.shape
     columns = b.shape[2]
-    a_significands, a_exponents = np.empty(rows * depth, F32), np.empty(rows * depth, I32)
+    a_significands, a_exponents = np.empty((rows, depth), F32), np.empty((rows, depth), I32)
     b_significands, b_exponents = np.empty((depth, columns), F32), np.empty((depth, columns), I32)
-    tops, sums = np.empty(columns, I32), np.empty(columns, I32)
+    tops, sums = np.empty((rows, columns), I32), np.empty((rows, columns), I32)
     for each in range(stack):
-        is_finite = _split(a[each].ravel(), least[0], a_significands, a_exponents)
+        is_finite = _split(a[each].ravel(), least[0], a_significands.ravel(), a_exponents.ravel())
         is_finite &= _split(b[each].ravel(), least[1], b_significands.ravel(), b_exponents.ravel())
-        for row in range(rows):
-            own = c[each, row]
-            for first in range(0, depth, block):
-                last = min(first + block, depth)
-                for k in range(first, first if is_finite else last):
-                    for n in range(columns):
-                        product = F64(a[each, row, k]) * b[each, k, n]
-                        own[n] += F32(0 if abs(product) < np.inf else product)
-                for n in range(columns):
-                    tops[n], sums[n] = max(_exponent(own[n], -14 if is_half else -126), I32(floor)), 0
+        for first in range(0, depth, block):
+            last = min(first + block, depth)
+            if not is_finite:
+                _add_strays(a[each], b[each], c[each], first, last)
+            _start(c[each].ravel(), tops.ravel(), floor, is_half)
+            sums[:] = 0
+            for row in range(rows):
                 for k in range(first, last):
-                    exponent = a_exponents[row * depth + k]
+                    exponent = a_exponents[row, k]
                     for n in range(columns):
-                        tops[n] = max(tops[n], I32(exponent + b_exponents[k, n]))
+                        tops[row, n] = max(tops[row, n], I32(exponent + b_exponents[k, n]))
                 for k in range(first, last):
-                    significand, exponent = a_significands[row * depth + k], a_exponents[row * depth + k]
+                    significand, exponent = a_significands[row, k], a_exponents[row, k]
                     for n in range(columns):
                         # A term is below 4 * 2**fraction_bits, so a block's sum fits. One far below 1 is dropped.
-                        shift = max(I32(exponent + fraction_bits + b_exponents[k, n] - tops[n]), I32(-8))
-                        sums[n] += I32(significand * b_significands[k, n] * I32(shift + 127 << 23).view(F32))
-                _finish(sums, tops, own, fraction_bits, kept_bits, is_half)
+                        shift = max(I32(exponent + fraction_bits + b_exponents[k, n] - tops[row, n]), I32(-8))
+                        sums[row, n] += I32(significand * b_significands[k, n] * I32(shift + 127 << 23).view(F32))
+            _finish(sums.ravel(), tops.ravel(), c[each].ravel(), fraction_bits, kept_bits, is_half)

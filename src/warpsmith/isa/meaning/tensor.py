@@ -3,16 +3,24 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
-from warpsmith.isa.chips import AMPERE, HOPPER, Chip
+from warpsmith.isa.chips import AMPERE, HOPPER, WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results, fp64
-from warpsmith.isa.meaning.packed import elements
-from warpsmith.isa.meaning.rounding import F32, F64, FORMATS, U32, U64, canonical, narrow, widen
+from warpsmith.isa.meaning.rounding import F32, F64, FORMATS, U32, narrow
 
-_Unpack = Callable[[Array], list[Array]]
+_ELEMENTS: dict[str, type] = {
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "TF32": F32,
+    "E4M3": ml_dtypes.float8_e4m3fn,
+    "E5M2": ml_dtypes.float8_e5m2,
+    "U8": np.uint8,
+    "S8": np.int8,
+}
 
 # How many products one adder takes at once, how many fraction bits it keeps of each, and its least exponent.
 _ADDERS = {**dict.fromkeys(AMPERE, (8, 24, -132)), **dict.fromkeys(HOPPER, (16, 25, -133))}
@@ -32,16 +40,44 @@ def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, types: tuple[str
     if types[0] == "TF32":
         a, b, block = (a.view(U32) & 0xFFFFE000).view(F32), (b.view(U32) & 0xFFFFE000).view(F32), block // 2
     is_half = result == "F16"
-    a, b, d = (np.array(each, F32, order="C") for each in (a, b, c))
+    a, b, d = np.ascontiguousarray(a), np.ascontiguousarray(b), c.copy()
     kept_bits = 10 if is_half else min(23, fraction_bits)
     least = FORMATS[types[0]].least_exponent, FORMATS[types[1]].least_exponent
     accumulate(a, b, d, block, fraction_bits, floor + _HALF_FLOOR_RISE * is_half, least, kept_bits, is_half)
-    return canonical(d)
+    return d
 
 
-def _tile(parts: Sequence[Array], warps: int) -> Array:
-    """A row of a tile is spread over four lanes, each of which holds these neighbouring elements."""
-    return np.stack([np.broadcast_to(each, (warps, 32)) for each in parts], axis=-1).reshape(warps, 8, -1)
+def elements(data: Array, type: str) -> Array:
+    """The numbers that are packed along the last axis. Floats become float32."""
+    if type in ("U4", "S4"):
+        nibbles = np.stack([data.view(np.uint8) << 4, data.view(np.uint8)], axis=-1).reshape(*data.shape[:-1], -1)
+        return nibbles.view(_ELEMENTS[f"{type[0]}8"]) >> 4
+    if type == "B1":
+        return np.unpackbits(data.view(np.uint8), axis=-1)
+    return data.view(_ELEMENTS[type]).astype(F32, copy=False) if type in FORMATS else data.view(_ELEMENTS[type])
+
+
+def matmul_floats(rows: Array, columns: Array, c: Array, chip: Chip, types: tuple[str, str], result: str) -> Array:
+    """`matmul_accumulate` of packed elements, as registers hold them."""
+    a, b = elements(rows, types[0]), elements(columns, types[1]).swapaxes(1, 2)
+    if result == "F32":
+        return matmul_accumulate(a, b, c.view(F32), chip, types)
+    return narrow(matmul_accumulate(a, b, elements(c, result), chip, types, result), bf16=False).astype(np.uint16)
+
+
+def matmul_integers(rows: Array, columns: Array, c: Array, types: tuple[str, str], sat: bool = False) -> Array:
+    a, b = elements(rows, types[0]).astype(F64), elements(columns, types[1]).swapaxes(1, 2)  # exact, and fast
+    total: Array = (a @ b).astype(np.int64) + c.view(np.int32)
+    return (np.clip(total, -(2**31), 2**31 - 1) if sat else total).astype(U32)
+
+
+def _matrix(m: Machine, registers: Sequence[Array], halves: int, run: int) -> Array:
+    """`(warps, rows, words)`. Four lanes share a row, and each holds `run` words of it, then of the row 8 below."""
+    words = np.empty((len(registers), *m.shape), U32)
+    for at, register in enumerate(registers):
+        words[at] = register
+    parts = words.reshape(-1, halves, run, m.shape[0], 8, 4).transpose(3, 1, 4, 0, 5, 2)
+    return np.ascontiguousarray(parts).reshape(m.shape[0], 8 * halves, -1)
 
 
 def _product(
@@ -49,70 +85,48 @@ def _product(
     a: Sequence[Array],
     b: Sequence[Array],
     c: Sequence[Array],
-    unpack: tuple[_Unpack, _Unpack],
     accumulate: Callable[[Array, Array, Array], Array],
-) -> list[Array]:
-    """`c` and the result have two elements a lane for each eight rows. Registers of `a` alternate between those."""
-    warps, halves = len(m.active), len(c) // 2
-    columns = np.concatenate([_tile(unpack[1](each), warps) for each in b], axis=2)
-    rows = [[_tile(unpack[0](each), warps) for each in a[half::halves]] for half in range(halves)]
-    addends = [[_tile(c[2 * half : 2 * half + 2], warps)] for half in range(halves)]
-    sums = accumulate(np.block(rows), columns.swapaxes(1, 2), np.block(addends)).reshape(warps, halves, 32, 2)
-    return [sums[:, half, :, at] for half in range(halves) for at in range(2)]
+    run: int = 1,
+) -> Results:
+    """`accumulate` takes the words of the rows of `a`, the columns of `b` and the rows of `c`."""
+    halves = len(a) // len(b)
+    sums = accumulate(_matrix(m, a, halves, run), _matrix(m, b, 1, run), _matrix(m, c, halves, len(c) // halves))
+    words = sums.view(U32).reshape(m.shape[0], halves, WARP_SIZE, -1)
+    yield [words[:, half, :, at] for half in range(halves) for at in range(words.shape[-1])]
 
 
 def multiply_accumulate(
     m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], result: str, bf16: bool, tf32: bool
 ) -> Results:
-    def unpack(word: Array) -> list[Array]:
-        return [word.view(F32)] if tf32 else [widen(word, bf16), widen(word >> 16, bf16)]
-
     type = "TF32" if tf32 else "BF16" if bf16 else "F16"
-    addends = [each.view(F32) for each in c] if result == "F32" else [half for each in c for half in unpack(each)]
-    d = _product(
-        m, a, b, addends, (unpack, unpack), partial(matmul_accumulate, chip=m.chip, types=(type, type), result=result)
-    )
-    yield d if result == "F32" else [narrow(d[at + 1], False) << 16 | narrow(d[at], False) for at in (0, 2)]
-
-
-def matmul_integers(a: Array, b: Array, c: Array, sat: bool) -> Array:
-    total: Array = (a.astype(F64) @ b).astype(np.int64) + c.view(np.int32)  # exact, and faster than integers
-    return (np.clip(total, -(2**31), 2**31 - 1) if sat else total).astype(U32)
+    return _product(m, a, b, c, partial(matmul_floats, chip=m.chip, types=(type, type), result=result))
 
 
 def multiply_integers(
     m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], a_type: str, b_type: str, sat: bool
 ) -> Results:
-    unpack = partial(elements, type=a_type), partial(elements, type=b_type)
-    yield _product(m, a, b, c, unpack, partial(matmul_integers, sat=sat))
+    return _product(m, a, b, c, partial(matmul_integers, types=(a_type, b_type), sat=sat))
 
 
 def count_bits(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], operation: str) -> Results:
-    def accumulate(x: Array, y: Array, z: Array) -> Array:
-        x, y = x[..., None], y[:, None]
-        total: Array = np.bitwise_count(x & y if operation == "AND" else x ^ y).sum(axis=2, dtype=U32) + z
+    def accumulate(rows: Array, columns: Array, addends: Array) -> Array:
+        x, y = rows[:, :, None], columns[:, None]
+        total: Array = np.bitwise_count(x & y if operation == "AND" else x ^ y).sum(axis=-1, dtype=U32) + addends
         return total
 
-    yield _product(m, a, b, c, (_whole, _whole), accumulate)
+    return _product(m, a, b, c, accumulate)
 
 
 def multiply_doubles(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], rnd: str) -> Results:
     """A chain of fused multiply-adds, in order."""
 
-    def doubles(words: Sequence[Array]) -> list[Array]:
-        return [(high.astype(U64) << 32 | low).view(F64) for low, high in zip(words[::2], words[1::2], strict=True)]
-
-    def accumulate(x: Array, y: Array, z: Array) -> Array:
+    def accumulate(rows: Array, columns: Array, addends: Array) -> Array:
+        x, y, z = rows.view(F64), columns.view(F64), addends.view(F64)
         for k in range(x.shape[-1]):
-            z = np.asarray(next(fp64.fma(x[..., k, None], y[:, None, k], z, rnd)))
-        return z
+            z = np.asarray(next(fp64.fma(x[:, :, None, k], y[:, None, :, k], z, rnd)))
+        return np.ascontiguousarray(z)
 
-    sums = _product(m, doubles(a), doubles(b), doubles(c), (_whole, _whole), accumulate)
-    yield [(each.view(U64) >> shift).astype(U32) for each in sums for shift in (0, 32)]
-
-
-def _whole(element: Array) -> list[Array]:
-    return [element]
+    return _product(m, a, b, c, accumulate, run=2)
 
 
 def transpose(m: Machine, a: Array) -> Results:

@@ -3,29 +3,20 @@
 import functools
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results
-from warpsmith.isa.meaning.rounding import F32, U32, narrow
-from warpsmith.isa.meaning.tensor import matmul_accumulate, matmul_integers
+from warpsmith.isa.meaning.rounding import U32
+from warpsmith.isa.meaning.tensor import matmul_floats, matmul_integers
 from warpsmith.isa.operands import Name
 
 _ROWS, _WARPS = 64, 4
 _DEPTH_BYTES, _CELL_BYTES = 32, 16
 _QUAD = np.complex128  # any type of four words
+_SIGNS = {"TF32": 0x80000000, "F16": 0x80008000, "BF16": 0x80008000, "E4M3": 0x80808080, "E5M2": 0x80808080}
 _SWIZZLES = (_CELL_BYTES, 128, 64, 32)
-_ELEMENTS: dict[str, type] = {
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "TF32": np.float32,
-    "E4M3": ml_dtypes.float8_e4m3fn,
-    "E5M2": ml_dtypes.float8_e5m2,
-    "U8": np.uint8,
-    "S8": np.int8,
-}
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -43,7 +34,7 @@ def _cells(low: int, high: int, rows: int, transposed: bool) -> Array:
 
 def _from_shared(m: Machine, descriptor: Sequence[Array], rows: int, transposed: bool, is_a: bool) -> Array:
     """`(warpgroups, rows, bytes of depth)`. Each warp reads its own 16 rows of `a`."""
-    low, high = (np.broadcast_to(each, (len(m.active), 1)).reshape(-1, _WARPS) for each in descriptor)
+    low, high = (np.broadcast_to(each, (m.shape[0], 1)).reshape(-1, _WARPS) for each in descriptor)
     if np.count_nonzero(differing := (low ^ low[:, :1] | high ^ high[:, :1]).reshape(-1, 1) * m.active[:, :1]):
         m.fault(differing != 0, "the warps of a warpgroup give different matrix descriptors")
     pairs = zip(low[:, 0].tolist(), high[:, 0].tolist(), strict=True)
@@ -60,9 +51,9 @@ def _matrix(m: Machine, registers: Sequence[Array], run: int) -> Array:
 
     The words of four lanes stay side by side and move as one, which is fast. With a `run` of 2 that mixes the columns.
     """
-    words = np.broadcast_to(np.asarray(registers), (len(registers), *m.active.shape))
-    quads = np.ascontiguousarray(words).view(_QUAD).reshape(-1, 2, run, len(m.active), 8)
-    return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(len(m.active) // _WARPS, _ROWS, -1)
+    words = np.broadcast_to(np.asarray(registers), (len(registers), *m.shape))
+    quads = np.ascontiguousarray(words).view(_QUAD).reshape(-1, 2, run, m.shape[0], 8)
+    return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(m.shape[0] // _WARPS, _ROWS, -1)
 
 
 def _registers(matrix: Array, run: int) -> Array:
@@ -117,10 +108,9 @@ def multiply_floats(
     is_negated = bool(a_sign) ^ ("negA" in descriptors_selector) ^ ("negB" in descriptors_selector)
 
     def accumulate(rows: Array, columns: Array, words: Array) -> Array:
-        x, y = (data.view(_ELEMENTS[each]).astype(F32) for data, each in zip((rows, columns), types, strict=True))
-        z = words.view(F32 if result == "F32" else np.float16)
-        sums = matmul_accumulate(-x if is_negated else x, y.swapaxes(1, 2), z, m.chip, types, result)
-        return sums if result == "F32" else narrow(sums, bf16=False).astype(np.uint16)
+        if is_negated:
+            rows = rows.view(U32) ^ U32(_SIGNS[types[0]])
+        return matmul_floats(rows, columns, words, m.chip, types, result)
 
     return _product(m, a, descriptors, descriptors_selector, c, enabled, group, 2 if result == "F32" else 1, accumulate)
 
@@ -132,18 +122,11 @@ def multiply_integers(
     enabled: Array,
     group: Name,
     a: Sequence[Array] | None = None,
-    a_type: str = "",
-    b_type: str = "",
+    a_type: str = "B1",
+    b_type: str = "B1",
     sat: bool = False,
 ) -> Results:
-    """Without types, the elements are bits."""
-
-    def elements(data: Array, type: str) -> Array:
-        return data.view(_ELEMENTS[type]) if type else np.unpackbits(data, axis=2)
-
-    def accumulate(rows: Array, columns: Array, words: Array) -> Array:
-        return matmul_integers(elements(rows, a_type), elements(columns, b_type).swapaxes(1, 2), words, sat)
-
+    accumulate = functools.partial(matmul_integers, types=(a_type, b_type), sat=sat)
     return _product(m, a, descriptors, "", c, enabled, group, 2, accumulate)
 
 
