@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (gives NumPy the bfloat16 in which other programs save weights)
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from warpsmith.errors import InputError
 from warpsmith.files import write_whole
+from warpsmith.runtime.dtypes import dtype_named
 
 FORMAT_VERSION = 1
 MODEL, CONFIG = "model.safetensors", "config.json"
@@ -62,6 +62,7 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], metadata: dict[
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    dtype_named("bfloat16")  # other programs save weights in it, and NumPy must know it first
     try:
         return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
