@@ -1,8 +1,9 @@
 """Which instructions of a block must follow which, and by how many cycles."""
 
+import functools
 from collections import defaultdict
 
-from warpsmith.isa.op import Effect, Space
+from warpsmith.isa.op import Effect, Space, Variant
 from warpsmith.isa.ordering import gap
 from warpsmith.isa.timing import Timing, Unit
 from warpsmith.passes.ir import Node, Ref, Virtual
@@ -27,23 +28,27 @@ def dependences(nodes: list[Node], timing: Timing) -> Edges:
     writer: dict[object, int] = {}
     readers: dict[object, list[int]] = defaultdict(list)
     for at, node in enumerate(nodes):
+        source = file = None
         for virtual in node.uses:
             place = virtual.id if virtual.pinned else virtual
-            if place in writer:
-                edges[writer[place]].append((at, result_cycles(nodes[writer[place]], virtual, node, timing)))
+            # The words of a wide operand mostly have one writer, and one edge will do for them.
+            if place in writer and (writer[place] != source or virtual.file is not file or node.guard):
+                source, file = writer[place], virtual.file
+                edges[source].append((at, result_cycles(nodes[source], virtual, node, timing)))
             readers[place].append(at)
-        reads, writes = _memory(node)
+        reads, writes = _memory(node.variant)
         for space in reads:
             if space in writer:
                 edges[writer[space]].append((at, 1))
             readers[space].append(at)
+        follows: set[int] = set()
         for written in [*[virtual.id if virtual.pinned else virtual for virtual in node.defs], *writes]:
-            for earlier in readers.pop(written, ()):
-                if earlier != at:
-                    edges[earlier].append((at, 1))
-            if written in writer:
-                edges[writer[written]].append((at, 1))
+            follows.update(readers.pop(written, ()))
+            follows.add(writer.get(written, at))
             writer[written] = at
+        follows.discard(at)
+        for earlier in follows:
+            edges[earlier].append((at, 1))
     return edges
 
 
@@ -51,14 +56,15 @@ _LANES = "which lanes are running"
 _EVERYTHING = (Space.GLOBAL, Space.SHARED, _LANES)
 
 
-def _memory(node: Node) -> tuple[tuple[object, ...], tuple[object, ...]]:
+@functools.cache
+def _memory(variant: Variant) -> tuple[tuple[object, ...], tuple[object, ...]]:
     """What it reads and writes besides registers. Any two accesses to one space may alias."""
-    op = node.variant.op
+    op = variant.op
     if op.pure:
         return (), ()
     if op.effect not in (Effect.NONE, Effect.LANES):
         return (), _EVERYTHING
-    order = node.variant.mods.get("order")
+    order = variant.mods.get("order")
     if isinstance(order, str) and order.startswith("STRONG"):
         return (), (Space.GLOBAL,)
     reads = (_LANES,) if op.loads is None or order == "CONSTANT" else (_LANES, op.loads)

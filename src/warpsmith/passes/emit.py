@@ -21,7 +21,8 @@ def emit(function: Function) -> tuple[list[Instruction], bytes]:
 
     def physical(arg: Arg | None, following: int = 0) -> Any:
         if type(arg) is Ref:
-            return _register(arg.values[0].file, arg.values[0].index, *arg[1:])
+            values, sign, magnitude, halves, reuse = arg
+            return _register(values[0].file, values[0].index, sign, magnitude, halves, reuse)
         if type(arg) is Mem:
             return Mem(physical(arg.base), arg.offset, physical(arg.uniform), physical(arg.descriptor), arg.suffix)
         return Target((starts[arg] - following) * WORD_BYTES) if type(arg) is Block else arg

@@ -33,7 +33,9 @@ def form_groups(function: Function) -> None:
 
 
 def _wide_operands(node: Node) -> list[tuple[Words, bool]]:
-    found = []
+    found: list[tuple[Words, bool]] = []
+    if len(node.defs) < 2 and len(node.uses) < 2:
+        return found
     for slot, arg in zip(node.variant.slots, node.args, strict=True):
         for part in (arg.base, arg.uniform, arg.descriptor) if type(arg) is Mem else (arg,):
             if type(part) is Ref and len(part.values) > 1:

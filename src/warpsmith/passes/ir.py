@@ -8,6 +8,7 @@ that loop state and accumulators are allocated in place.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -38,6 +39,9 @@ class Virtual:
     @property
     def id(self) -> int:
         return self.file.first_id + self.index
+
+
+file_of: Callable[[Virtual], File] = operator.attrgetter("file")
 
 
 class Ref(NamedTuple):
@@ -170,6 +174,11 @@ class Node:
             if virtual.variable:
                 return False
         return True
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it is a product that adds to its many results in place, which stay live through it."""
+        return len(self.defs) > 4 and "c" in self.variant.position and self["c"] == self.args[0]
 
     @property
     def is_copy(self) -> bool:

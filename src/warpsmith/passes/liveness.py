@@ -46,19 +46,23 @@ def live_ranges(function: Function) -> dict[Virtual, int]:
     ranges: dict[Virtual, int] = defaultdict(int)
     _, live_out = live_sets(function)
     entries = positions(function)
-    for block, entry in entries.items():
+    ends: dict[Virtual, int] = {}
+    for block, entry in reversed(entries.items()):
         at = entry + len(block.nodes)
-        ends = dict.fromkeys(live_out[block], 2 << at)
+        # Most live through many blocks, so only those that differ from the next block's are touched.
+        for virtual in ends.keys() - live_out[block]:
+            ranges[virtual] |= ends.pop(virtual) - (2 << at)
+        ends.update(dict.fromkeys(live_out[block].difference(ends), 2 << at))
         for node in reversed(block.nodes):
             here = 1 << at
-            for virtual in node.defs:
+            at -= 1
+            for virtual in () if node.accumulates and all(map(ends.__contains__, node.defs)) else node.defs:
                 ranges[virtual] |= here if node.merges else ends.pop(virtual, 2 * here) - here
             for virtual in node.uses:
                 if virtual not in ends:
                     ends[virtual] = here
-            at -= 1
-        for virtual, end in ends.items():
-            ranges[virtual] |= end - (1 << entry)
+    for virtual, end in ends.items():
+        ranges[virtual] |= end - 1
     _hold_through_exact_regions(ranges, entries)
     _hold_from_product_fences(ranges, entries)
     return ranges

@@ -3,18 +3,23 @@
 from collections import Counter
 
 from warpsmith.isa.operands import UP, UR, File, P, R
-from warpsmith.passes.ir import Node, Virtual
+from warpsmith.passes.ir import Node, Virtual, file_of
 
 FILES = (R, UR, P, UP)
+
+
+def _counts(virtuals: set[Virtual]) -> dict[File, int]:
+    files = list(map(file_of, virtuals))
+    return {file: files.count(file) for file in FILES}
 
 
 def peaks(nodes: list[Node], live_out: set[Virtual]) -> Counter[File]:
     """The most that are live at once in a block, in source order."""
     live = live_out.copy()
-    counts = Counter([virtual.file for virtual in live])
-    most = counts.copy()
+    counts = _counts(live)
+    most = Counter(counts)
     for node in reversed(nodes):
-        for virtual in () if node.merges else node.defs:
+        for virtual in () if node.merges or (node.accumulates and live.issuperset(node.defs)) else node.defs:
             if virtual in live:
                 live.remove(virtual)
                 counts[virtual.file] -= 1
@@ -31,19 +36,15 @@ class Pressure:
     """Assumes that whatever is not yet scheduled will follow in source order."""
 
     def __init__(self, nodes: list[Node], live_out: set[Virtual]) -> None:
-        self.after: dict[File, list[int]] = {file: [0] * len(nodes) for file in FILES}
-        """How many are live after each instruction."""
+        after = []
         self.born: list[list[Virtual]] = [[] for _ in nodes]
         self.reads: list[list[tuple[Virtual, list[int]]]] = [[] for _ in nodes]
         """For each value that it reads and that dies in this block: all its readers not yet scheduled."""
-        counts = dict.fromkeys(FILES, 0)
+        counts = _counts(live_out)
         live: dict[Virtual, list[int] | None] = dict.fromkeys(live_out)
-        for virtual in live:
-            counts[virtual.file] += 1
         for at in reversed(range(len(nodes))):
             node = nodes[at]
-            for file in FILES:
-                self.after[file][at] = counts[file]
+            after.append(tuple(counts.values()))
             for virtual in () if node.merges else node.defs:
                 self.born[at].append(virtual)
                 if live.pop(virtual, ()) != ():
@@ -57,6 +58,8 @@ class Pressure:
                     readers.append(at)
                     self.reads[at].append((virtual, readers))
         self.before = counts
+        self.after = {file: [each[at] for each in reversed(after)] for at, file in enumerate(FILES)}
+        """How many are live after each instruction."""
         self.limits: dict[File, int] = {}
 
     def peak(self, file: File) -> int:

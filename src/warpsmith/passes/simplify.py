@@ -7,7 +7,7 @@ from warpsmith.isa.operands import P, Reg
 from warpsmith.isa.slots import Slot
 from warpsmith.passes import constants
 from warpsmith.passes.constants import Known
-from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, copy
+from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, copy, file_of
 from warpsmith.passes.peepholes import PEEPHOLES, fold_signs
 
 
@@ -43,7 +43,7 @@ class _Simplifier:
         return node if node and self.producers[arg.values[0]][1] is self.scope else None
 
     def run(self, block: Block) -> None:
-        self.scope = block.scope
+        self.scope, self.around = block.scope, list(block.scope.chain())
         nodes, block.nodes = block.nodes, []
         for node in nodes:
             if not self.same_as.keys().isdisjoint(node.uses):
@@ -105,11 +105,11 @@ class _Simplifier:
     def _repeats(self, node: Node) -> bool:
         """Whether an earlier instruction has the same results, which then stand for this one's."""
         # There are only seven predicates, so computing one again is better than keeping it.
-        if not self.reuses_values or not node.uses or any([virtual.file is P for virtual in node.defs]):
+        if not self.reuses_values or not node.uses or P in map(file_of, node.defs):
             return False
         key = (node.variant, *node.args[node.variant.results :])
         earlier = self.computed.get(key)
-        if earlier is None or earlier[0] == node.defs or earlier[1] not in self.scope.chain():
+        if earlier is None or earlier[0] == node.defs or earlier[1] not in self.around:
             self.computed[key] = node.defs, self.scope
             return False
         for mine, theirs in zip(node.defs, earlier[0], strict=True):

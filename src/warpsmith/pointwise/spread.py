@@ -66,7 +66,7 @@ def spreads_of(program: Program, inputs: Mapping[int, Spread]) -> dict[Node, Spr
             case Move.LOW | Move.HIGH:
                 spread = spread._replace(columns=spread.columns & ~int(node.constant))
             case Move.JOIN:
-                spread |= Spread(columns=int(node.constant))
+                spread |= whole(program) if node.constant == SIDE else Spread(columns=int(node.constant))
             case Move.ROW | Move.COLUMN_SUMS:
                 spread |= Spread(rows=True)
             case Move.COLUMN:
