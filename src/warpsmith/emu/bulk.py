@@ -46,7 +46,7 @@ class BulkCopies:
             descriptor = self._descriptor(caller, map_at, first)
             box = box_at(descriptor, first, is_exact=True)
             targets = self._targets(caller, at, barrier_at, ranks)
-            data = np.full(box.size_bytes // 2, _NAN_FILL * descriptor.fills_nan, np.uint16)
+            data: Array = np.full(box.size_bytes // 2, _NAN_FILL * descriptor.fills_nan, np.uint16)
             cells: Array = data.view(CELL_TYPES[box.cell_bytes])
             cells[box.inside] = self._read(caller, self._global(caller, box, Verb.LOAD), targets[0][1])
             if descriptor.rounds_to_tf32:
@@ -123,7 +123,7 @@ class BulkCopies:
     def _within_buffer(self, descriptor: Descriptor, box: Box, values: Array) -> tuple[Box, Array]:
         """Leaves out the padding after a ragged tensor's last row, which is no part of the array that was passed."""
         size, buffer = descriptor.element.size_bytes, self._wave.context.memory.nearest(descriptor.address)
-        addresses = (box.addresses[:, None] + np.arange(0, GRANULE_BYTES, size, np.uint64)).ravel()
+        addresses = (box.addresses[:, None] + np.arange(0, GRANULE_BYTES, size, dtype=np.uint64)).ravel()
         end = buffer.end if buffer else 0
         kept = (addresses < end) | (addresses >= end + -end % GRANULE_BYTES)
         return box._replace(cell_bytes=size, addresses=addresses[kept]), values.view(CELL_TYPES[size])[kept]

@@ -73,7 +73,8 @@ class Order:
         return (self._first_block + barrier.block << THREAD_BITS) + (self._first_barrier + agent) * WARP_SIZE
 
     def is_background(self, numbers: Array) -> Array:
-        return numbers % 2**THREAD_BITS >= self._width * WARP_SIZE
+        is_background: Array = numbers % 2**THREAD_BITS >= self._width * WARP_SIZE
+        return is_background
 
     def current(self, warps: Array | int, now: int) -> Array:
         """The clocks of these warps, each of which follows itself."""

@@ -41,8 +41,7 @@ class Races(Synchronisation):
         super().__init__(past, wave)
         self._flags = flag_accesses(wave.context.program)
         self._several_clusters = math.prod(wave.context.grid) > wave.context.clusters.size
-        # Compiled code often counts on a line not being in its cache yet. The builder's fence always clears the cache.
-        self._sees_others = ACQUIRED if wave.context.origins else SIGNALLED
+        self._is_python = bool(wave.context.origins)
 
     def started(self, wave: Wave, access: Access) -> None:
         """It must follow the loads now, and counts as an access when it lands."""
@@ -94,7 +93,7 @@ class Races(Synchronisation):
         """Compiled code may leave its last bulk stores to the hardware, and the builder's waits for them."""
         wave, access, numbers = case.wave, case.access, case.touch.numbers
         if access.by is Queue.STORES:
-            if wave.context.origins:
+            if self._is_python:
                 self.visit(wave, wave.block_of(int(access.threads[0])), int(numbers[0]))
         elif access.space is Space.CLUSTER and wave.context.clusters.size > 1:
             blocks = access.piece.places.astype(np.int64) * access.size_bytes // wave.shared.stride_bytes
@@ -139,8 +138,13 @@ class Races(Synchronisation):
             table.put_some(touch, positions, stamps[order], touch.numbers[positions])
 
     def _refuse_readers(self, store: _Case) -> None:
+        """Triton loads a small tensor in every warp and stores it from one, so compiled code may do that."""
+        access, order = store.access, self.order
         for rivals in self._rivals(store, store.history.reads):
-            self._refuse(store, rivals, _changes(store.access, rivals), "read")
+            racing = _changes(access, rivals)
+            if access.space is Space.GLOBAL and not self._is_python:
+                racing &= ~order.are_near(access.threads[rivals.positions], rivals.numbers)
+            self._refuse(store, rivals, racing, "read")
 
     def _rivals(self, case: _Case, *earlier: Tables | Crowd) -> Iterator[Overlap]:
         """The earlier touches of the same bytes that this one is not known to follow."""
@@ -178,8 +182,8 @@ class Races(Synchronisation):
             matters = ~near & (are_stores | ~ordinary) & ~writes.is_agreed(case.touch)
             published = self.past.published((writes.numbers >> THREAD_BITS) // wave.context.clusters.size, columns)
             self._refuse(case, writes, matters & (times > published), "write", "no release fence comes between")
-            if not in_background:
-                stale = matters & (times > order.clocks[warps, PLAIN, self._sees_others])
+            if self._is_python and not in_background:  # compiled code often counts on a line not being cached yet
+                stale = matters & (times > order.clocks[warps, PLAIN, ACQUIRED])
                 self._refuse(case, writes, stale, "write", "no acquire fence comes between")
 
     def _refuse(self, case: _Case, rivals: Overlap, racing: Array, deed: str, lack: str = "") -> None:

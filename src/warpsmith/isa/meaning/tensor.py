@@ -1,9 +1,9 @@
 """Tensor-core products, with each chip's way of summing."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from warpsmith.isa.chips import AMPERE, HOPPER, WARP_SIZE, Chip
@@ -12,15 +12,8 @@ from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results, fp64
 from warpsmith.isa.meaning.rounding import F32, F64, FORMATS, U32, narrow
 
-_ELEMENTS: dict[str, type] = {
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "TF32": F32,
-    "E4M3": ml_dtypes.float8_e4m3fn,
-    "E5M2": ml_dtypes.float8_e5m2,
-    "U8": np.uint8,
-    "S8": np.int8,
-}
+_ELEMENTS = {"F16": "float16", "TF32": "float32", "U8": "uint8", "S8": "int8"}
+_RARE_ELEMENTS = {"BF16": "bfloat16", "E4M3": "float8_e4m3fn", "E5M2": "float8_e5m2"}
 
 # How many products one adder takes at once, how many fraction bits it keeps of each, and its least exponent.
 _ADDERS = {**dict.fromkeys(AMPERE, (8, 24, -132)), **dict.fromkeys(HOPPER, (16, 25, -133))}
@@ -47,14 +40,25 @@ def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, types: tuple[str
     return d
 
 
+@cache
+def _dtype(type: str) -> np.dtype[Any]:
+    if type in _ELEMENTS:
+        return np.dtype(_ELEMENTS[type])
+    import ml_dtypes  # some releases take most of a second
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _RARE_ELEMENTS[type]))
+    return dtype
+
+
 def elements(data: Array, type: str) -> Array:
     """The numbers that are packed along the last axis. Floats become float32."""
     if type in ("U4", "S4"):
         nibbles = np.stack([data.view(np.uint8) << 4, data.view(np.uint8)], axis=-1).reshape(*data.shape[:-1], -1)
-        return nibbles.view(_ELEMENTS[f"{type[0]}8"]) >> 4
+        return nibbles.view(_dtype(f"{type[0]}8")) >> 4
     if type == "B1":
         return np.unpackbits(data.view(np.uint8), axis=-1)
-    return data.view(_ELEMENTS[type]).astype(F32, copy=False) if type in FORMATS else data.view(_ELEMENTS[type])
+    values = data.view(_dtype(type))
+    return values.astype(F32, copy=False) if type in FORMATS else values
 
 
 def matmul_floats(rows: Array, columns: Array, c: Array, chip: Chip, types: tuple[str, str], result: str) -> Array:
