@@ -1,4 +1,4 @@
-"""Writes a file so that it appears whole or not at all."""
+"""Reads a file within a limit, and writes one so that it appears whole or not at all."""
 
 import os
 from collections.abc import Iterable
@@ -6,8 +6,23 @@ from pathlib import Path
 
 from warpsmith.errors import InputError
 
+MAX_FILE_BYTES, _PIECE_BYTES = 1 << 30, 1 << 20
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written, or whose writer was killed."""
+
+
+def read_whole(path: Path) -> bytes:
+    """A cubin or a listing. The file may be a pipe, and so endless."""
+    with path.open("rb") as file:
+        pieces, size = [], os.fstat(file.fileno()).st_size
+        while size <= MAX_FILE_BYTES and (piece := file.read(_PIECE_BYTES)):
+            pieces.append(piece)
+            size = max(size, (len(pieces) - 1) * _PIECE_BYTES + len(piece))
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is over {MAX_FILE_BYTES >> 30} GiB; `cuobjdump -xelf all` splits a library into cubins"
+        )
+    return b"".join(pieces)
 
 
 def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -116,7 +116,7 @@ def test_without_a_gpu_auto_emulates(machine, status):
     ("status", "reason"),
     [
         (Status.CUDA_ERROR_UNKNOWN, "CUDA_ERROR_UNKNOWN"),
-        (Status.CUDA_SUCCESS, r"Card is sm_75.*sm_80, sm_86"),
+        (Status.CUDA_SUCCESS, r"Card is sm_75.*sm_80.*sm_86"),
     ],
 )
 def test_an_unusable_gpu_is_never_replaced_by_the_emulator(machine, status, reason):

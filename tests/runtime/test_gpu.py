@@ -1,5 +1,6 @@
 """What only a card can show: other libraries' arrays, streams, graph capture and late faults."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -147,19 +148,36 @@ def test_a_compiled_kernel_keeps_its_data(gpu):
     assert out.read().tolist() == [2, 3, 6, 11]
 
 
-def test_a_fault_names_its_kernel(gpu):
+@pytest.mark.parametrize(
+    ("blocking", "message"),
+    [("0", "one of add, gather accessed memory outside its arrays"), ("1", "KernelFault: gather accessed memory")],
+)
+def test_a_fault_names_its_kernel(gpu, blocking, message):
     script = f"""
 import sys; sys.path[:] = {sys.path}
 import warpsmith as ws
 from support.text_kernels import U32, add, gather
-from warpsmith.runtime import launch, open_device
-x = open_device("cuda").allocate(2, U32)
-launch(add, (x, x, x, 2), grid=1)
-x.read()
-launch(gather, (x, x, -(2**31), 2), grid=1)
+plan = ws.Plan(ws.open_device("cuda"))
+x = plan.buffer("x", 2, U32)
+plan.launch(add, x, x, x, 2, grid=1)
+plan.launch(gather, x, x, -(2**31), 2, grid=1)
+plan.replay()
 x.read()"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
-    assert "KernelFault: gather accessed memory outside its arrays" in done.stderr
+    env = os.environ | {"CUDA_LAUNCH_BLOCKING": blocking}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, env=env)
+    assert message in done.stderr
+
+
+def test_threads_on_their_own_streams_share_an_operation(torch):
+    def transposed_often(seed):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            y = x = torch.full((256, 512), seed, device="cuda").cumsum(1).float()
+            for _ in range(200):
+                y = ws.ops.transpose(y)
+            return y.equal(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(transposed_often, range(1, 5)))
 
 
 @ws.kernel(threads=32, archs=["sm_90"])

@@ -33,7 +33,7 @@ def test_a_cubin_and_its_listing_keep_the_cluster_size():
     assert read_cubin(ws.assemble_cubin(listing.replace(".cluster 2, 1", ".cluster 2, 2")))[0].cluster == (2, 2, 1)
 
 
-def test_blocks_run_in_clusters(gpu, hopper):
+def test_blocks_run_in_clusters(hopper):
     plan, out = ws.Plan(hopper), hopper.allocate((3, 4), np.uint32)
     ranks.launch(out[0], grid=4)
     plan.launch(ranks, out[1], grid=4)

@@ -9,6 +9,49 @@ from warpsmith.emu.tensor_map import Descriptor, Element
 from warpsmith.runtime import Replayer, view_of
 
 WORDS = 16  # the fields end here
+FROM_THE_DRIVER = [  # cuTensorMapEncodeTiled on an H100, less the zeros at the end
+    (
+        Descriptor(0x7F0012345600, Element.BFLOAT16, (768, 8192), (1536,), (64, 128), 128, 128),
+        "00563412007f0000106504006000000000000000000000000000000000000000ff020000ff1f0000"
+        "0000000000000000000000000000003f7f0000000000000000400000000000000004",
+    ),
+    (
+        Descriptor(256, Element.UINT8, (100,), (), (16,)),
+        "00010000000000000000000000000000000000000000000000000000000000006300000000000000"
+        "0000000000000000000000000000000f0000000000000000100000000000000010",
+    ),
+    (
+        Descriptor(256, Element.FLOAT16, (64, 100, 12, 3), (4608, 128, 0), (32, 8, 1, 1), 64, 256),
+        "00010000000000003043060020010000080000000000000000000000000000003f00000063000000"
+        "0b00000002000000000000000000001f070000000000000000020000000000000002",
+    ),
+    (
+        Descriptor(
+            4096,
+            Element.FLOAT32,
+            (5, 6, 7, 8, 9),
+            (32, 192, 2**37, 2**40 - 16),
+            (8, 2, 3, 4, 5),
+            32,
+            64,
+            (1, 2, 3, 1, 2),
+            0,
+            True,
+        ),
+        "0010000000000000c0a30200020000000c00000000000000ffffffff00f200000400000005000000"
+        "06000000070000000800000088100007010203040000000000010000000000000001",
+    ),
+    (
+        Descriptor(256, Element.FLOAT64, (2**31, 2), (16,), (2, 256)),
+        "0001000000000000900400000100000000000000000000000000000000000000ffffff7f01000000"
+        "00000000000000000000000000000001ff00000000000000001000000000000010",
+    ),
+    (
+        Descriptor(256, Element.INT32, (8, 8, 8), (32, 256), (4, 8, 2), interleave_bytes=16),
+        "0001000000000000a009000002000000100000000000000000000000000000000700000007000000"
+        "070000000000000000000000000000030701000000000000000100000000000010",
+    ),
+]
 
 
 @ws.kernel(threads=1, archs=["sm_90"])
@@ -45,6 +88,13 @@ def test_a_kernel_gets_the_map_of_any_view(hopper, viewed, sides, strides_bytes)
     assert found == Descriptor(found.address, Element.FLOAT32, sides, strides_bytes, (8, 4, 1), 32, 128)
     assert found.address % 256 == array.address % 256
     assert shape == list(sides[::-1])
+
+
+@pytest.mark.parametrize(("descriptor", "recorded"), FROM_THE_DRIVER)
+def test_the_fields_are_the_drivers(descriptor, recorded):
+    data = bytes.fromhex(recorded).ljust(128, b"\0")
+    assert Descriptor.unpack(data) == descriptor
+    assert descriptor.pack()[: 4 * WORDS] == data[: 4 * WORDS]
 
 
 def test_a_map_is_aligned_in_the_constant_bank():
@@ -85,6 +135,15 @@ def test_misuse_of_a_map_is_refused_when_building(misuse, arch, reason):
 
     with pytest.raises(ws.BuildError, match=reason):
         bad.build(arch)
+
+
+def test_a_map_that_is_stored_to_needs_rows_that_end_on_a_granule():
+    @ws.kernel(threads=1)
+    def stores(k: ws.Builder, a: ws.TensorMap[ws.F32]) -> None:
+        a.use((4, 4), writes=True)
+
+    with pytest.raises(ws.LaunchError, match="a must have rows of a multiple of 16 bytes"):
+        stores.launch(ws.open_device("emulator").allocate((4, 8), np.float32)[:, :7], grid=1)
 
 
 def test_a_bare_cubin_takes_a_map(hopper):

@@ -57,8 +57,8 @@ def test_a_launch_outside_the_specialisation_is_refused(first, rest, reason):
 
 
 def test_what_only_triton_can_launch_is_refused():
-    with pytest.raises(ws.InputError, match="needs scratch memory, so only Triton can launch it"):
-        ws.load(stand_in(global_scratch_size=128))
+    with pytest.raises(ws.InputError, match="needs a cooperative launch, so only Triton can launch it"):
+        ws.load(stand_in(launch_cooperative_grid=True))
 
 
 def test_a_patch_replaces_the_code_and_warns_of_hazards():
@@ -112,3 +112,25 @@ def test_an_edited_matrix_product_runs_from_pytorch(gpu):
 
     ws.load(compiled)["matmul"].launch(a, b, c, 512, 512, 1, 2.0, grid=(8, 8))
     assert torch.equal(c, 4 * product)
+
+
+@pytest.mark.parametrize("way", ["made_on_the_host", "made_on_the_device", "in_clusters"])
+def test_tritons_tensor_descriptors_run_here_and_in_the_emulator(gpu, way):
+    torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+    if gpu.chip.sm < 90:
+        pytest.skip("tensor maps need sm_90")
+    from support import triton_tiles
+
+    def arguments(where):
+        x = torch.arange(200.0 * 64, device=where).reshape(200, 64)
+        out = torch.zeros_like(x)
+        return out, x, triton_tiles.described(out, x) if way == "made_on_the_host" else (out, x, 200)
+
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    source = triton_tiles.double_described if way == "made_on_the_host" else triton_tiles.describe_and_double
+    [kernel] = ws.load(source[(4,)](*arguments("cuda")[2], num_ctas=1 + (way == "in_clusters"))).values()
+    for where in ("cuda", "cpu"):
+        out, x, args = arguments(where)
+        with ws.emulate():
+            kernel.launch(*args, grid=4)
+        assert out.equal(2 * x)

@@ -25,7 +25,7 @@ class MockDriver:
     def __init__(self, bindings):
         self._bindings, self._images, self.storages = bindings, [], {}
         self.stream, self.context_is_current = 0, True
-        self.maps_encoded = 0
+        self.sm, self.version, self.maps_encoded = 90, 13000, 0
         self.launches, self.before_reading = [], lambda: None
         self.entry = ctypes.cast(_LaunchKernelEx(self._launch), ctypes.CFUNCTYPE(ctypes.c_int))  # untyped, as it is
 
@@ -36,7 +36,10 @@ class MockDriver:
         return 0, b"mock"
 
     def cuDeviceGetAttribute(self, kind, _):
-        return 0, {"MAJOR": 9, "MINOR": 0, "COUNT": 132}[kind.name.split("_")[-1]]
+        return 0, {"MAJOR": self.sm // 10, "MINOR": self.sm % 10, "COUNT": 132}[kind.name.split("_")[-1]]
+
+    def cuDriverGetVersion(self):
+        return 0, self.version
 
     def cuModuleLoadData(self, cubin):
         return 0, {image.name.encode(): image for image in read_cubin(cubin)}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from warpsmith.asm.display import plain_text
 from warpsmith.asm.numbers import parse_integer
 from warpsmith.asm.parser import Reading, parse_instruction, read
 from warpsmith.errors import AssemblyError, EncodingError, InputError
@@ -120,7 +121,7 @@ def _without_comments(text: str) -> str:
             raise AssemblyError("this comment is never closed", text.count("\n", 0, comment.start()) + 1)
         return " " + "\n" * comment[0].count("\n")
 
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = plain_text(text)
     return _COMMENT.sub(blank, text) if any(mark in text for mark in "/*#") else text
 
 

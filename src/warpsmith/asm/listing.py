@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from warpsmith.asm.display import plain_text
 from warpsmith.asm.prefixes import SHORT_PREFIX, Dialect, dialect_named, full_prefix
 from warpsmith.asm.profiler import from_profiler_table
 from warpsmith.errors import AssemblyError, EncodingError, InputError
@@ -86,7 +87,7 @@ def read_listing(text: str, name: str = "kernel", dialect: str | None = None) ->
     """`name` is for instructions that no header names."""
     if not isinstance(text, str):
         raise InputError(f"expected a listing as a str, got {type(text).__name__}")
-    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = plain_text(text).split("\n")
     reader = _Reader(Listing(lines, dialect_named(dialect) if dialect else None), name)
     try:
         for reader.number, line in enumerate(from_profiler_table(lines), 1):

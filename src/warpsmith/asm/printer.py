@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from warpsmith.asm.display import Sass
 from warpsmith.asm.numbers import format_immediate
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
@@ -26,7 +27,7 @@ _Body = tuple[str, int | None, bool]
 """A word's text; the distance of a target that is still to be appended; whether it may set a write scoreboard."""
 
 
-def disassemble(code: bytes, arch: str | Chip) -> str:
+def disassemble(code: bytes, arch: str | Chip) -> Sass:
     """A line for each 16-byte word, which assembles back to it. An unknown word is `.raw 0x...`."""
     chip, prefixes = chip_named(arch), _PREFIXES
     bodies = _bodies(chip)
@@ -40,7 +41,7 @@ def disassemble(code: bytes, arch: str | Chip) -> str:
             lines.append(f"{prefix} {text} ;\n")
         else:
             lines.append(f"{prefix} {text}{(len(lines) + 1) * WORD_BYTES + distance:#x} ;\n")
-    return "".join(lines)
+    return Sass("".join(lines))
 
 
 def _unusual_line(word: int, chip: Chip, offset: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warpsmith.asm import format_instruction
+from warpsmith.asm import Sass, format_instruction
 from warpsmith.build.receipt import differential, identity
 from warpsmith.isa.chips import WORD_BYTES
 from warpsmith.isa.instruction import Instruction
@@ -60,7 +60,7 @@ class Built:
                 entry |= {"align": param.align, "reads": param.reads, "writes": param.writes}
             yield entry
 
-    def listing(self) -> str:
+    def listing(self) -> Sass:
         """The SASS beside the Python line that each instruction came from. `ws.assemble` reads it back."""
         image = self.program.image
         rows = [
@@ -74,4 +74,7 @@ class Built:
             note = "" if line is None else f"// {line}" if line == previous else f"// {line}  {line.text}"
             rows.append(f"/*{at * WORD_BYTES:04x}*/ {instruction.ctl} {text:{_SASS_COLUMNS}} {note}".rstrip())
             previous = line
-        return "\n".join(rows) + "\n"
+        return Sass("\n".join(rows) + "\n")
+
+    def _repr_html_(self) -> str:
+        return self.listing()._repr_html_()

@@ -9,6 +9,8 @@ from warpsmith.build.values import Bool
 from warpsmith.isa.families.flow import BRA
 from warpsmith.passes.ir import Block, Scope
 
+MAX_NESTING = 256
+
 
 @dataclass(frozen=True, slots=True)
 class Region:
@@ -29,6 +31,8 @@ def branch_scope(trace: Trace, enter: Bool | None, is_loop: bool = False) -> Ite
     if trace.block.exact:
         raise trace.error("k.exact() has no automatic branches", "use asm.BRA with a label.")
     outer = trace.block.scope
+    if len([*outer.chain()]) > MAX_NESTING:
+        raise trace.error(f"branches and loops nest at most {MAX_NESTING} deep", "join conditions with & and |.")
     region = Region(trace, Block(Scope(outer, is_loop)), Block(outer))
     if enter is not None:
         region.jump(region.after, ~enter)

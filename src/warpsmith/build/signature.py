@@ -80,7 +80,7 @@ class Parameter:
         reads, writes = usage.reads and WriteOnly not in self.marks, usage.writes and ReadOnly not in self.marks
         if self.container is TensorMap:
             box = argument.box if isinstance(argument, TensorMap) else Box(())
-            return TensorMapParam(self.name, dtype, max(align or 0, GRANULE_BYTES), reads, writes, box)
+            return TensorMapParam(self.name, dtype, max(align or 0, GRANULE_BYTES), reads, writes, box, writes)
         array = (self.name, dtype, max(align or usage.widest_bytes, dtype.itemsize), reads, writes)
         return Pointer(*array, Strided in self.marks) if self.container is Ptr else MatrixParam(*array)
 

@@ -12,6 +12,7 @@ from warpsmith.isa.operands import UR, R, Reg
 from warpsmith.origin import Origin, describe
 from warpsmith.passes.ir import Arg, Block, Function, Node, Ref, Scope, Virtual, arguments_of, copy, fresh, ref_to
 
+MAX_TRACED = 250_000
 _BUILDER = (__package__, f"{__package__}.maths")
 _PLUMBING = ("contextlib", "functools")
 
@@ -23,7 +24,7 @@ class Trace:
     def __init__(self, function: Function, root: CodeType) -> None:
         """Origins stop at `root`, which calls the kernel. Holding its frame would keep its callers' arrays alive."""
         self.function, self._root = function, root
-        self.chip = function.chip
+        self.chip, self._count = function.chip, 0
         self._callers: dict[FrameType, Origin] = {}
         """The stack above each frame, which stays the same until that frame returns."""
         self._entry = Block(Scope())
@@ -60,6 +61,11 @@ class Trace:
     def append(self, node: Node) -> Node:
         if self.block.exact and node.ctl is None:
             raise self.error("only asm calls can add instructions inside k.exact()", "compute this before the block.")
+        self._count += 1
+        if self._count > MAX_TRACED:
+            raise self.error(
+                f"a kernel has at most {MAX_TRACED:,} instructions", "Python's loops unroll; write `with k.loop(...)`."
+            )
         self.block.nodes.append(node)
         return node
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from warpsmith.cli import bench, library, listings, machine_code, training
+from warpsmith.cli import bench, doctor, library, listings, machine_code, training
 from warpsmith.errors import Error
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     machine_code.check,
     machine_code.reschedule,
     bench.bench,
+    doctor.doctor,
 ):
     app.command()(command)
 

@@ -1,5 +1,6 @@
 """`warpsmith asm` and `warpsmith disasm`."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from warpsmith.cli.options import Arch, Dialect
-from warpsmith.files import write_whole
+from warpsmith.files import read_whole, write_whole
 
 
 def asm(
@@ -23,9 +24,9 @@ def asm(
     from warpsmith.edit.files import text_of
 
     _refuse_to_overwrite(file, out)
-    original = into.read_bytes() if into else None
+    original = read_whole(into) if into else None
     with warnings.catch_warnings(record=True) as caught:
-        cubin = assemble_cubin(text_of(file.read_bytes()), arch, name=file.stem, dialect=dialect, into=original)
+        cubin = assemble_cubin(text_of(read_whole(file)), arch, name=file.stem, dialect=dialect, into=original)
     for warning in caught:
         print(f"warning: {warning.message}", file=sys.stderr)
     write_whole(out, cubin)
@@ -41,11 +42,11 @@ def disasm(
     from warpsmith.edit.files import listing_of
 
     _refuse_to_overwrite(file, out)
-    listing = listing_of(file.read_bytes(), arch, kernel)
+    listing = listing_of(read_whole(file), arch, kernel)
     if out:
         write_whole(out, listing.encode())
     else:
-        sys.stdout.write(listing)
+        sys.stdout.write(listing.coloured() if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else listing)
 
 
 def _refuse_to_overwrite(file: Path, out: Path | None) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from warpsmith.cli.options import Arch, Dialect, Json
 from warpsmith.errors import Error, InputError
-from warpsmith.files import write_whole
+from warpsmith.files import read_whole, write_whole
 
 
 def check(
@@ -31,7 +31,7 @@ def check(
     kernels = 0
     for file in files:
         try:
-            report = report_on(file.read_bytes(), arch, dialect, kernel, View(threads, shared) if explain else None)
+            report = report_on(read_whole(file), arch, dialect, kernel, View(threads, shared) if explain else None)
         except Error as error:
             raise InputError(f"{file}: {error}") from None
         kernels += len(report.kernels)
@@ -57,7 +57,7 @@ def reschedule(
     """Work out every stall, scoreboard and wait of a cubin afresh."""
     from warpsmith.edit import reschedule
 
-    write_whole(out, reschedule.reschedule(file.read_bytes()))
+    write_whole(out, reschedule.reschedule(read_whole(file)))
 
 
 def _records(entries: list[tuple[Path, Any]]) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from warpsmith.asm import disassemble
+from warpsmith.asm import Sass, disassemble
 from warpsmith.asm.listing import plain_name
 from warpsmith.cubin.links import Links
 from warpsmith.cubin.offsets import jump_tables
@@ -23,7 +23,7 @@ _PREAMBLE = """\
 // its line and give none to a new one. Labels, records and the register count follow your edits."""
 
 
-def disassemble_cubin(cubin: bytes, kernel: str | None = None, arch: str | Chip | None = None) -> str:
+def disassemble_cubin(cubin: bytes, kernel: str | None = None, arch: str | Chip | None = None) -> Sass:
     """The listing of every function, or of one. Either way `assemble_cubin` rebuilds the whole cubin from it."""
     parsed = Cubin(cubin)
     require_target(parsed.chip, arch, "cubin")
@@ -39,7 +39,7 @@ def disassemble_cubin(cubin: bytes, kernel: str | None = None, arch: str | Chip 
         lines += _constants(constants)
         shown.append(parsed.index[USER_CONSTANTS])
     lines += ["", "// The rest of the cubin, compressed. Leave it as it is.", *pack(parsed, shown), ""]
-    return "\n".join(lines)
+    return Sass("\n".join(lines))
 
 
 def require_target(chip: Chip, arch: str | Chip | None, holder: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from warpsmith.asm import disassemble
+from warpsmith.asm import Sass, disassemble
 from warpsmith.asm.listing import read_listing
 from warpsmith.cubin import KernelImage, read_cubin
 from warpsmith.cubin.elf import BINARY_MAGICS
@@ -24,7 +24,7 @@ def text_of(data: bytes) -> str:
         raise InputError(f"line {line} is not UTF-8 text; save the listing as UTF-8") from None
 
 
-def listing_of(data: bytes, arch: str | None, kernel: str | None) -> str:
+def listing_of(data: bytes, arch: str | None, kernel: str | None) -> Sass:
     """The listing of a cubin, or of bare words for `arch`."""
     if arch is None or kernel is not None or data.startswith(BINARY_MAGICS):
         return disassemble_cubin(data, kernel, arch)

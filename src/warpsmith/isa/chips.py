@@ -72,6 +72,8 @@ EVERY = frozenset(CHIPS.values())
 AMPERE = frozenset({SM80, SM86, SM89})
 HOPPER = frozenset({SM90, SM90A})
 FROM_ADA = HOPPER | {SM89}
+VERIFIED = HOPPER
+"""The targets on whose cards the tests have been run."""
 
 
 def chip_named(arch: str | Chip) -> Chip:

@@ -135,7 +135,7 @@ class Op:
             complete = self._complete(mods)
             canonical = tuple(complete.items())
             if canonical not in self._variants:
-                self._variants[canonical] = Variant(self, complete)
+                self._variants.setdefault(canonical, Variant(self, complete))  # another thread may have been first
             self._variants[key] = self._variants[canonical]
         return self._variants[key]
 

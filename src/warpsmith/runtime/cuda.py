@@ -16,12 +16,13 @@ from warpsmith.isa.chips import CHIPS
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
-from warpsmith.runtime.driver import error_for, find_driver, launch_entry
+from warpsmith.runtime.driver import error_for, find_driver, launch_entry, launches_block
 from warpsmith.runtime.function import Function, packed
 from warpsmith.runtime.geometry import Geometry
 from warpsmith.runtime.graph import Graph
 from warpsmith.runtime.program import Program
 
+_SUPPORTED = "sm_80 (A100), sm_86 (RTX 30, A10, A40), sm_89 (RTX 40, L4, L40) and sm_90 (H100, H200)"
 _MAX_ALLOCATION = 2**63
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 
@@ -54,7 +55,16 @@ class CudaDevice(Device):
         )
         arch = f"sm_{major}{minor}"
         if arch not in CHIPS:
-            raise DeviceError(f"{name} is {arch}, and the targets are {', '.join(CHIPS)}; use the emulator instead")
+            raise DeviceError(
+                f"{name} is {arch}, and Warpsmith supports {_SUPPORTED}. "
+                "Choose another GPU with CUDA_VISIBLE_DEVICES, or use the emulator (--device emulator)"
+            )
+        version = self._result(action, cu.cuDriverGetVersion())
+        self.cuda_version = version // 1000, version % 1000 // 10
+        if self.cuda_version < (13, 0):
+            raise DeviceError(
+                f"the driver of {name} is older than 580; update it, or use the emulator (--device emulator)"
+            )
         super().__init__(name, CHIPS[arch], sm_count, (dlpack.CUDA, ordinal))
         self.ordinal = ordinal
         self._context = self._result(action, cu.cuDevicePrimaryCtxRetain(handle))
@@ -100,9 +110,14 @@ class CudaDevice(Device):
 
     def resubmit(self, name: str, submit: Callable[[], int]) -> None:
         """After a refusal. Our context is nearly always current already, and to ask costs more than to be refused."""
+        if launches_block():  # then the others have finished
+            self.running.clear()
+            self.running[name] = None
         self.call(f"launch {name}", lambda: (self.driver.CUresult(submit()),))
 
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
+        if launches_block():
+            return super().record(calls, dependencies)
         graph = Graph(self)
         nodes = [graph.add_kernel(call) for call in calls]
         for call, node, earlier in zip(calls, nodes, dependencies, strict=True):

@@ -88,9 +88,14 @@ class Device(ABC):
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:
         """Starts a kernel, and need not wait for it."""
 
-    @abstractmethod
     def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
         """A function that starts all these calls, each after the earlier ones that it depends on."""
+
+        def replay() -> None:
+            for call in calls:
+                self.launch(call)
+
+        return replay
 
     @abstractmethod
     def time(self, calls: Sequence[Call]) -> list[float]:

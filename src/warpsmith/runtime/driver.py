@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -53,6 +54,11 @@ def launch_entry() -> Callable[..., int]:
     return ctypes.CDLL(_LIBRARY).cuLaunchKernelEx
 
 
+def launches_block() -> bool:
+    """Whether the driver has been told to finish each launch before it returns."""
+    return os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+
+
 def gpu_present() -> bool:
     """Whether there is a GPU, usable or not."""
     try:
@@ -70,7 +76,8 @@ def error_for(status: Any, action: str, running: Iterable[str] = ()) -> Error:
     culprit = f"one of {', '.join(suspects)}" if suspects[1:] else suspects[0] if suspects else "a kernel"
     return KernelFault(
         f"{culprit} {_FAULTS[name]} ({status.name}), and this process can no longer use the GPU. "
-        "Run the kernel on NumPy arrays, where the emulator names the instruction."
+        + "Set CUDA_LAUNCH_BLOCKING=1 to learn which. " * (len(suspects) > 1)
+        + "Run the kernel on NumPy arrays, where the emulator names the instruction."
     )
 
 

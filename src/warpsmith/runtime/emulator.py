@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -46,13 +46,6 @@ class EmulatedDevice(Device):
             module.map_into(memory)
         options = {**_options.get(), "module": module}
         emu.run(program.image, call.params, memory, grid, block, shared_bytes, program.origins, **options)
-
-    def record(self, calls: Sequence[Call], dependencies: Sequence[Sequence[int]]) -> Callable[[], None]:
-        def replay() -> None:
-            for call in calls:
-                self.launch(call)
-
-        return replay
 
     def time(self, calls: Sequence[Call]) -> list[float]:
         """The host's time, which says nothing of a GPU's."""

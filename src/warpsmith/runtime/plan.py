@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from warpsmith.errors import InputError, LaunchError
+from warpsmith.errors import DeviceError, InputError, LaunchError
 from warpsmith.runtime import ahead
 from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.binding import bind
@@ -138,11 +138,23 @@ class Plan:
         if access.param.writes:
             self._written[storage].add(access.view)
 
+    def _allocated(self, nbytes: int) -> Buffer:
+        try:
+            return self.device.allocate(nbytes, np.uint8)
+        except DeviceError as error:
+            if not nbytes:
+                raise
+            uses = [(each, step.call) for step in self._steps for each in step.buffers if isinstance(each, Scratch)]
+            largest, call = max(uses, key=lambda use: self._needs[use[0].owner].nbytes)
+            raise DeviceError(
+                f"{error}. That is a plan's scratch, whose largest part is {largest.name!r} of {call.program.name}"
+            ) from None
+
     def _built(self) -> _Graph:
         ahead.catch_up()
         if self._graph is None:
             places = place({storage: need for storage, need in self._needs.items() if need.steps})
-            scratch = self.device.allocate(max((each.stop for each in places.values()), default=0), np.uint8)
+            scratch = self._allocated(max((each.stop for each in places.values()), default=0))
             starts = {storage: scratch.address + each.start for storage, each in places.items()}
             calls = [
                 call.moved([starts[each.owner] if isinstance(each, Scratch) else 0 for each in buffers])

@@ -47,11 +47,18 @@ class TensorMapParam(ArrayParam):
     """A map starts with the array's address, so moving the array changes nothing else in it."""
 
     box: Box
+    whole_rows: bool = False
+    """Whether a row must be whole granules. A store writes all of the granule in which a row ends."""
     sizes: ClassVar[tuple[int, ...]] = (maps.TENSOR_MAP_BYTES,)
     formats: ClassVar[tuple[str, ...]] = (f"Q{maps.TENSOR_MAP_BYTES - _ADDRESS_BYTES}s",)
 
     def values(self, view: ArrayView) -> tuple[int, bytes]:
         self._check(view, contiguous=False)
+        if self.whole_rows and view.shape and view.shape[-1] * view.dtype.itemsize % GRANULE_BYTES:
+            raise LaunchError(
+                f"must have rows of a multiple of {GRANULE_BYTES} bytes, or a store would pass their ends; "
+                f"got shape {view.shape}. Pass an array with its padding"
+            )
         return view.address, _encoded(self.box, view._replace(address=ALLOCATION_ALIGNMENT))
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from warpsmith import __version__
 from warpsmith.errors import TrainingError
 from warpsmith.files import write_whole
+from warpsmith.isa.chips import VERIFIED
 from warpsmith.models.trainable import ALONE, Arrays, Replicas
-from warpsmith.runtime import EmulatedDevice, unchecked
+from warpsmith.runtime import CudaDevice, EmulatedDevice, unchecked
 from warpsmith.train import folder, formats
 from warpsmith.train.checkpoint import Checkpoints
 from warpsmith.train.course import Course
@@ -30,6 +31,10 @@ def run(
     name: str, course: Course, team: Team, out: Path, options: Mapping[str, Any], watcher: Watcher, started: float
 ) -> Summary | None:
     device, leads, steps = team.device, team.rank == 0, course.recipe.steps
+    if isinstance(device, CudaDevice) and device.chip not in VERIFIED:
+        from warpsmith.selftest import require_passed  # which imports the whole library
+
+        require_passed(device, watcher.note)
     initial = formats.read_weights(Path(options["init_from"])) if "init_from" in options else None
     settings = course.settings | {"init_from": initial and _digest(initial), "replicas": team.size}
     data = [source._asdict() for source in course.sources]

@@ -1,0 +1,22 @@
+"""The scripts in examples/."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+*SCRIPTS, TESTS = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_an_example_runs_and_checks_itself(script, capsys):
+    if "torch" in script.stem:
+        pytest.importorskip("torch")
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out
+
+
+def test_the_example_of_testing_passes(pytester):
+    outcomes = pytester.runpytest("-p", "warpsmith.pytest_plugin", "-p", "no:cacheprovider", TESTS).parseoutcomes()
+    assert outcomes["passed"] >= 4
+    assert "failed" not in outcomes
