@@ -90,6 +90,7 @@ def machine(monkeypatch):
         fakes = SimpleNamespace(
             cuInit=lambda flags: (status,),
             cuDeviceGet=lambda ordinal: (fine, ordinal),
+            cuDriverGetVersion=lambda: (fine, 13000),
             cuDeviceGetName=lambda length, handle: (fine, b"Card\0 "),
             cuDeviceGetAttribute=lambda kind, handle: (fine, next(attributes)),
             cuDevicePrimaryCtxRetain=lambda handle: (fine, 1),

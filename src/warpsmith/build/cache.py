@@ -50,7 +50,9 @@ def load(key: bytes) -> Program | None:
     if content is None:
         return None
     entry = json.loads(content)
-    image = {name: tuple(value) if isinstance(value, list) else value for name, value in entry["image"].items()}
+    image: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in entry["image"].items()
+    }
     image |= {
         "chip": CHIPS[entry["image"]["chip"]],
         "code": bytes.fromhex(entry["image"]["code"]),

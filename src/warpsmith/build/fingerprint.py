@@ -125,7 +125,6 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == _PACKAGE.name
 
 
-@functools.cache
 def _name(named: Any) -> str:
     """A class made inside a function, or a method of a built-in object, may hold anything."""
     if named is functools.partial:
