@@ -24,13 +24,15 @@ def image_of(text, chip=SM90, pointers=0, shared=0):
     return make_image("probe", chip, decoded, code, lay_out_params([8] * pointers), shared)
 
 
-def emulate(text, *arrays, grid=1, block=32, chip=SM90, shared=0, registers=None, addresses=(), **options):
+def emulate(
+    text, *arrays, grid=1, block=32, chip=SM90, shared=0, registers=None, addresses=(), cluster=None, **options
+):
     image = image_of(text, chip, len(arrays), shared)
     memory, chosen = emu.Memory(), dict(enumerate(addresses))
     pointers = [
         memory.map(array.reshape(-1).view(np.uint8), chosen.get(at), f"arg{at}") for at, array in enumerate(arrays)
     ]
-    image = replace(image, registers=registers or image.registers)
+    image = replace(image, registers=registers or image.registers, cluster=cluster and _dim3(cluster))
     emu.run(image, struct.pack(f"<{len(arrays)}Q", *pointers), memory, _dim3(grid), _dim3(block), **options)
 
 

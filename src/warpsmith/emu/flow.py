@@ -233,7 +233,7 @@ class Flow:
             return
         if not 0 <= pc < len(self.context.program.instructions):
             self.fault(self.active & taken, "a branch leaves the code")
-        if pc <= self.pc and not self._scheduler.may_loop():
+        if pc <= self.pc and (self.pc in self.context.program.polls or not self._scheduler.may_loop()):
             self._scheduler.bench(pc, self._leave(masks))
         elif np.count_nonzero(masks != self._masks):
             self._scheduler.add(pc, self._leave(masks))

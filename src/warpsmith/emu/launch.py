@@ -27,7 +27,7 @@ DEFAULT_FUEL = 2_000_000
 WAVE_WARPS = 512  # enough to hide NumPy's cost per call, and few enough to stay in the cache
 _WAVE_SHARED_BYTES = 8 << 20
 _RESIDENT_WAVES = 18  # at least the threads that an H100 holds at once, however blocks fill a wave
-_HEAD_START_ROUNDS = 256
+_HEAD_START_ROUNDS, _TURN_ROUNDS = 256, 8
 
 
 def run(
@@ -92,6 +92,8 @@ def _finish(waves: Iterator[Wave]) -> None:
     """One wave after another. One that lingers may be waiting for a later block, so more then join it."""
     resident: deque[Wave] = deque()
     while oldest := resident.popleft() if resident else next(waves, None):
-        while not oldest.advance(_HEAD_START_ROUNDS):
+        rounds = _TURN_ROUNDS if resident else _HEAD_START_ROUNDS
+        while not oldest.advance(rounds):
+            rounds = _TURN_ROUNDS
             resident.extend(itertools.islice(waves, _RESIDENT_WAVES - 1 - len(resident)))
-            resident = deque(wave for wave in resident if not wave.advance(rounds=2))
+            resident = deque(wave for wave in resident if not wave.advance(rounds))

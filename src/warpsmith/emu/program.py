@@ -19,6 +19,7 @@ from warpsmith.emu.operands import (
     reader,
     writer,
 )
+from warpsmith.emu.polls import polling_loops
 from warpsmith.isa import kinds
 from warpsmith.isa.chips import RESERVED_REGISTERS, WORD_BYTES, Chip
 from warpsmith.isa.codec import decode, words_of
@@ -66,6 +67,7 @@ class Program:
         self._resizes = not ops.isdisjoint((USETMAXREG_ALLOC, USETMAXREG_DEALLOC))
         self.products = frozenset(pc for pc, each in known.items() if each.variant.unit is Unit.WARPGROUP)
         """The addresses of a warpgroup's products."""
+        self.polls = polling_loops(self.instructions)
         self.thread_copies = [pc for pc, each in known.items() if each.variant.op is LDGSTS]
         self.has_background_work = any(each.variant.unit in _BACKGROUND for each in known.values())
         self.steps = [*map(self._in_context, compiled), _refuse("execution runs off the end of the code")]

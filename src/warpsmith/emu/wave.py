@@ -266,16 +266,14 @@ class Wave(Flow):
         """The blocks whose shared memory these addresses name."""
         size, ranks = self.context.clusters.size, (addresses >> spaces.RANK_SHIFT).astype(np.int64)
         owners: Array = blocks - blocks % size + ranks
-        flaws: dict[str, Array]
         if space is Space.SHARED:
-            flaws = {"does not have the block's own rank in its top byte": owners != blocks}
+            flaw, bad = "does not have the block's own rank in its top byte", owners != blocks
         elif (ranks >= size).any():
-            flaws = {f"names a rank beyond the cluster's {size} blocks": ranks >= size}
+            flaw, bad = f"names a rank beyond the cluster's {size} blocks", ranks >= size
         else:
-            flaws = {"is in a block that has exited": ~self._alive.reshape(len(self.blocks), -1).any(axis=1)[owners]}
-        for flaw, bad in flaws.items():
-            if bad.any():
-                raise BadAccess(int(bad.argmax()), f"at {addresses[bad.argmax()]:#x} {flaw}")
+            flaw, bad = "is in a block that has exited", ~self._alive.reshape(len(self.blocks), -1)[owners].any(axis=1)
+        if bad.any():
+            raise BadAccess(int(bad.argmax()), f"at {addresses[bad.argmax()]:#x} {flaw}")
         return owners
 
     def shared_offset(

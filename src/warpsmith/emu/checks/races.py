@@ -12,7 +12,7 @@ from warpsmith.emu.checks.flags import flag_accesses
 from warpsmith.emu.checks.history import LANE_BITS, THREAD_BITS, Crowd, History, Overlap, Past, Tables, Touch
 from warpsmith.emu.checks.order import ACQUIRED, FENCED, PLAIN, SIGNALLED
 from warpsmith.emu.checks.synchronisation import Synchronisation
-from warpsmith.emu.hooks import Access, Queue, Verb
+from warpsmith.emu.hooks import Access, Verb
 from warpsmith.emu.mbarriers import Mbarrier
 from warpsmith.emu.memory import Region
 from warpsmith.isa.chips import WARP_SIZE
@@ -63,7 +63,7 @@ class Races(Synchronisation):
                 self.announce(wave, access.threads)
         if isinstance(access.by, Mbarrier):
             self.count_copy(access.by)
-        if not is_global:
+        if access.space is Space.CLUSTER:
             self._note_visits(case)
         if access.by is None and access.pc in self._flags:
             if access.verb is not Verb.STORE and case.history.latest_change:
@@ -90,19 +90,16 @@ class Races(Synchronisation):
         return _Case(wave, access, touch, histories[key], settled)
 
     def _note_visits(self, case: _Case) -> None:
-        """Compiled code may leave its last bulk stores to the hardware, and the builder's waits for them."""
+        """Compiled code may leave a block's own last copies to the hardware. The builder's must wait for them."""
         wave, access, numbers = case.wave, case.access, case.touch.numbers
-        if access.by is Queue.STORES:
-            if self._is_python:
-                self.visit(wave, wave.block_of(int(access.threads[0])), int(numbers[0]))
-        elif access.space is Space.CLUSTER and wave.context.clusters.size > 1:
-            blocks = access.piece.places.astype(np.int64) * access.size_bytes // wave.shared.stride_bytes
-            visiting = blocks != wave.block_of(access.threads)
-            chosen = slice(1 if access.by else None)
-            for block, number in set(
-                zip(blocks[visiting][chosen].tolist(), numbers[visiting][chosen].tolist(), strict=True)
-            ):
-                self.visit(wave, block, number)
+        lanes = slice(1 if access.by else None)
+        blocks = access.piece.places[lanes].astype(np.int64) * access.size_bytes // wave.shared.stride_bytes
+        visiting = (blocks + wave.blocks.start != numbers[lanes] >> THREAD_BITS) | (
+            access.by is not None and self._is_python
+        )
+        visiting |= blocks != wave.block_of(access.threads[lanes])
+        for block, number in set(zip(blocks[visiting].tolist(), numbers[lanes][visiting].tolist(), strict=True)):
+            self.visit(wave, block, number)
 
     def _load(self, case: _Case) -> None:
         history = case.history

@@ -11,6 +11,7 @@ from warpsmith.isa.fields import base_width
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, UR, B, Const, Mem, Reg, register_of
+from warpsmith.isa.timing import Unit
 
 _FLOATS = (kinds.F32, kinds.F64)
 _STEERING = (Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN, Effect.EXIT, Effect.CONVERGE)
@@ -79,7 +80,7 @@ def _uses(instruction: Instruction) -> Uses:
         elif isinstance(operand, Reg) and (not slot.writes or f"{slot.name}_before" in variant.needs):
             if role is Role.MEMORY and slot.kind is kinds.PRED:
                 conditions += _ids(operand)
-                conditions_hold.append(predicate_reader(operand))
+                conditions_hold += [predicate_reader(operand)] * (variant.unit is not Unit.WARPGROUP)
             else:
                 data += _ids(operand, slot.width)
         if gives_predicate and not slot.writes and slot.kind in (kinds.INT, kinds.F32):
