@@ -9,7 +9,9 @@ import numpy as np
 from warpsmith.blocks.epilogue import Epilogue, Tile
 from warpsmith.build import F32
 from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import HOPPER
 from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.matmul import hopper
 from warpsmith.kernels.matmul import portable as portable_loop
 from warpsmith.kernels.matmul.call import Call, Function, Result, Shaped, element_of, matmul, program_of
 from warpsmith.kernels.matmul.finish import launch_finish
@@ -61,7 +63,8 @@ def launch_matmul(
         outputs = [(each, given[1 + at]) for at, each in call.writes.items()]
         outputs += zip([each.output for each in call.results], targets, strict=True)
         stager = Stager(launch, empty)
-        _run(launch, empty, work_for(call, stager, given, outputs), portable_loop)
+        work = work_for(call, stager, given, outputs)
+        _run(launch, empty, work, hopper if work.chip in HOPPER and not portable else portable_loop)
         stager.deliver()
     elif any(0 not in each.output.shape for each in call.results):
         raise LaunchError(f"{call.program.name} returns a value for each row, so the product needs a column")

@@ -1,0 +1,135 @@
+"""An epilogue's tiles by TMA. Each warp moves its own rows, through slots of its own, and waits for no other.
+
+A piece is 16 rows by 64 columns of every array. Its results take the place of its operands in the slot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from warpsmith.blocks import tma
+from warpsmith.blocks.epilogue import Epilogue, Evaluation
+from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
+from warpsmith.blocks.shared_tile import SharedTile, shared_tiles
+from warpsmith.build import F32, U8, U32, Builder, Ptr, TensorMap
+from warpsmith.kernels.matmul.order import Place
+from warpsmith.pointwise import Element
+from warpsmith.pointwise.spread import CHUNK
+
+
+def slot_bytes(epilogue: Epilogue) -> int:
+    return max(_piece_bytes(epilogue.tiles_in), _piece_bytes(epilogue.tiles_out))
+
+
+def _piece_bytes(elements: Sequence[Element]) -> int:
+    return BAND_ROWS * CHUNK * sum(element.dtype.itemsize for element in elements)
+
+
+class Staging:
+    """For each of `warps` warps, `slots` slots in `memory`, through which the `pieces` of each tile go in turn."""
+
+    def __init__(
+        self,
+        k: Builder,
+        epilogue: Epilogue,
+        memory: Ptr[Any],
+        warps: int,
+        slots: int,
+        pieces: int,
+        arguments: list[Any],
+    ) -> None:
+        self.k, self.epilogue, self.slots, self.pieces = k, epilogue, slots, pieces
+        inputs, outputs = len(epilogue.tiles_in), len(epilogue.tiles_out)
+        self.sources: list[TensorMap[Any]] = arguments[:inputs]
+        self.targets: list[TensorMap[Any]] = arguments[inputs : inputs + outputs]
+        self.small = arguments[inputs + outputs :]
+        self._memory = memory.cast(U8)
+        self._rounds = 1 + pieces - slots  # the first fills every slot, and each of the others one
+        self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if inputs else None
+
+    def tiles(self, warp: U32, piece: int, elements: Sequence[Element]) -> list[SharedTile[Any]]:
+        size = slot_bytes(self.epilogue)
+        slot = self._memory + warp * (self.slots * size) + piece % self.slots * size
+        starts = [slot + _piece_bytes(elements[:at]) for at in range(len(elements))]
+        return [
+            shared_tiles(self.k, element, (BAND_ROWS, CHUNK), over=start.cast(element))[0]
+            for element, start in zip(elements, starts, strict=True)
+        ]
+
+    def barrier(self, warp: U32, piece: int) -> Ptr[Any]:
+        assert self._barriers is not None
+        return self._barriers + warp * self._rounds + max(0, piece + 1 - self.slots)
+
+
+class Delivery:
+    """One warp's part of one tile. Making it starts the loads, so do that some time before the products end.
+
+    `layout` counts from the corner of the matrix, and `parity` is that of the tiles which the warp has delivered.
+    """
+
+    def __init__(self, staging: Staging, warp: U32, place: Place, layout: Layout, parity: U32) -> None:
+        self.k, self._staging, self._warp, self._place, self._parity = staging.k, staging, warp, place, parity
+        self._bands = [layout.band(band) for band in range(layout.bands)]
+        self._chunks = layout.width // CHUNK
+        self.k.wait_stores()
+        self._fetch(range(staging.slots))
+        self._evaluations = [Evaluation(staging.epilogue, staging.small, place.batch, each) for each in self._bands]
+
+    def prepare(self) -> None:
+        """The work that needs no sums."""
+        for evaluation in self._evaluations:
+            evaluation.prepare(tables=True)
+
+    def deliver(self, sums: Fragment[F32]) -> None:
+        """`sums` has the epilogue's sides one after another."""
+        k, staging = self.k, self._staging
+        lag = int(staging.slots > 2)  # a slot is refilled this many pieces late, when its store has had time to end
+        for piece in range(staging.pieces):
+            self._store(piece, self._evaluated(piece, sums))
+            if staging.sources and lag <= piece < staging.pieces - staging.slots + lag:
+                k.wait_stores(lag)
+                self._fetch([piece - lag + staging.slots])
+
+    def _corner(self, piece: int) -> tuple[U32, U32]:
+        band = self._bands[piece // self._chunks]
+        return U32.coerce(self.k.trace, band.first_row), U32.coerce(
+            self.k.trace, band.first_column
+        ) + piece % self._chunks * CHUNK
+
+    def _fetch(self, pieces: Sequence[int]) -> None:
+        staging, elements = self._staging, self._staging.epilogue.tiles_in
+        if not elements:
+            return
+        barrier = staging.barrier(self._warp, pieces[0])
+        self.k.arrive(barrier, expect_bytes=len(pieces) * _piece_bytes(elements))
+        for piece in pieces:
+            for tile, source in zip(staging.tiles(self._warp, piece, elements), staging.sources, strict=True):
+                tma.load(self.k, tile, source, (self._place.batch, *self._corner(piece)), barrier)
+
+    def _evaluated(self, piece: int, sums: Fragment[F32]) -> list[Fragment[Any]]:
+        staging, (band, chunk), local = self._staging, divmod(piece, self._chunks), Layout(self.k, 1, CHUNK)
+        if staging.sources and (piece == 0 or piece >= staging.slots):
+            self.k.wait(staging.barrier(self._warp, piece), self._parity)
+        operands = [local.load(tile) for tile in staging.tiles(self._warp, piece, staging.epilogue.tiles_in)]
+        whole = Fragment(sums.layout.band(band), sums.band(band))
+        sides = [whole.columns((side * self._chunks + chunk) * CHUNK, CHUNK) for side in range(staging.epilogue.sides)]
+        own = self._bands[band]
+        return self._evaluations[band].apply(
+            self._corner(piece)[1], [Fragment(replace(own, width=CHUNK), each.values) for each in sides], operands
+        )
+
+    def _store(self, piece: int, results: Sequence[Fragment[Any]]) -> None:
+        k, staging, local = self.k, self._staging, Layout(self.k, 1, CHUNK)
+        tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_out)
+        if staging.sources:
+            k.sync_warp()  # a lane may overwrite what another has just read
+        elif tiles and piece >= staging.slots:
+            k.wait_stores(staging.slots - 1)
+        for result, tile in zip(results, tiles, strict=True):
+            Fragment(local, result.values).store(tile)
+        if tiles or staging.sources:
+            k.fence_async()
+            k.sync_warp()
+            for tile, target in zip(tiles, staging.targets, strict=True):
+                tma.store(k, target, (self._place.part, *self._corner(piece)), tile)
+            k.commit_stores()
