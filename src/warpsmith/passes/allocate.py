@@ -58,6 +58,8 @@ def _budgets(function: Function) -> dict[int, int]:
 
 
 def _budget_of(group: list[Virtual], ranges: dict[Virtual, int], budgets: dict[int, int]) -> int:
+    if group[0].file is not R:
+        return group[0].file.count
     return next(budget for budget, places in budgets.items() if any([ranges[each] & places for each in group]))
 
 
@@ -85,7 +87,7 @@ def _assign(wants: list[_Want], ranges: dict[Virtual, int], wishes: dict[Virtual
         elif want.is_total:
             bases = range(_FIRST_TOTAL, min(want.budget, goal) - width + 1, _TOTAL_ALIGNMENT)
         else:
-            count = min(want.budget, goal) if first.file is R else first.file.count
+            count = min(want.budget, goal) if first.file is R else want.budget
             step = first.file.alignment(width)
             bases = range(max(_FIRST_UNIFORM, step) if first.file is UR else 0, count - width + 1, step)
         base = _lowest_free(bases, wished[first.file], [wishes[virtual] for virtual in group])
@@ -123,7 +125,7 @@ def _explain(function: Function, failed: _Want, ranges: dict[Virtual, int]) -> B
     node, live = _most_crowded(function, file, failed.budget, ranges)
     places = Counter(_place(writers[virtual]) for virtual in live)
     listed = "".join(f"\n  {count:4} from {place}" for place, count in places.most_common(12))
-    count = failed.budget if file is R else file.count
+    count = failed.budget
     holes = ", but aligned groups leave holes" if len(live) <= count else ""
     return OutOfRegisters(
         f"out of {_FILE_NAMES[file]}: {len(live)} are live and there are {count}{holes}\n"
