@@ -1,6 +1,6 @@
 """Moves work that is the same for a whole warp to the uniform datapath, which frees vector registers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from warpsmith.errors import BuildError
 from warpsmith.isa.families import integer, uniform
@@ -13,6 +13,7 @@ from warpsmith.origin import describe
 from warpsmith.passes.divergence import BLOCK_WIDE
 from warpsmith.passes.forms import best_fit
 from warpsmith.passes.ir import Arg, Function, Node, Ref, Virtual
+from warpsmith.passes.liveness import live_sets
 
 _TWINS = {
     integer.MOV: uniform.UMOV,
@@ -26,6 +27,7 @@ _TWINS = {
     S2R: S2UR,
 }
 _UNIFORM_UNITS = (Unit.UALU, Unit.UMOVE)
+_MOST_KEPT = 36  # which leaves room for the aligned groups of bulk copies and products
 _VECTOR_FILES = {UR: R, UP: P}
 
 
@@ -50,7 +52,7 @@ class _Promotion:
     """Starts with all that could be uniform, and takes back what cannot be or would not pay."""
 
     def __init__(self, function: Function) -> None:
-        self.chip = function.chip
+        self.function, self.chip = function, function.chip
         self.touching: dict[Virtual, list[Node]] = defaultdict(list)
         self.promoted: dict[Node, None] = {}
         self.cheaper_as_vector: set[Virtual] = set()
@@ -88,13 +90,34 @@ class _Promotion:
         for node in list(self.promoted):
             if any([virtual.pinned or virtual.file in UNIFORM_FILES for virtual in node.uses + node.defs]):
                 self._demote(node)
-        while self.vector:
-            for virtual in self._needed_as_vector(self.vector.pop()):
-                self._make_vector(virtual)
+        self._spread()
+        if len(self.files) > _MOST_KEPT:
+            self._relieve()
         for node in self.promoted:
             twin = _TWINS[node.variant.op]
             node.variant = twin(**{name: node.variant.mods[name] for name in twin.settings})
             node.args = [_uniform_constant(arg) for arg in node.args]
+
+    def _spread(self) -> None:
+        while self.vector:
+            for virtual in self._needed_as_vector(self.vector.pop()):
+                self._make_vector(virtual)
+
+    def _relieve(self) -> None:
+        """Where too many uniform registers are kept from block to block, takes back those that live longest."""
+        _, live_out = live_sets(self.function)
+        lives = Counter([virtual for live in live_out.values() for virtual in live if virtual.file is UR])
+        # A set's order differs from run to run, and that of `files` does not.
+        spare = sorted(
+            [each for each in self.files if lives[each]], key=lambda x: (x in self.must_be_uniform, -lives[x])
+        )
+        for live in live_out.values():
+            for virtual in spare if len(live) > _MOST_KEPT else ():
+                if virtual in live and virtual.file is UR:
+                    if sum([each.file is UR for each in live]) <= _MOST_KEPT:
+                        break
+                    self._make_vector(virtual)
+                    self._spread()
 
     def _demote(self, node: Node) -> None:
         if node in self.promoted:

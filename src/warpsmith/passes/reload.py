@@ -12,7 +12,8 @@ _MOST_KEPT = 24  # words
 def reload_parameters(function: Function) -> None:
     entry, *others = function.blocks
     loads = {virtual: node for node in entry.nodes if _is_parameter(node) for virtual in node.defs}
-    if len({virtual for block in others for node in block.nodes for virtual in node.uses} & loads.keys()) <= _MOST_KEPT:
+    kept = {virtual for block in others for node in block.nodes for virtual in node.uses} & loads.keys()
+    if len(kept) <= _MOST_KEPT and not function.trades_registers:
         return
     # Where lanes have parted, no uniform register can be written. So their loads go before the branch.
     host, names = entry, dict[Virtual, Virtual]()
