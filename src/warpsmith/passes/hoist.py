@@ -27,9 +27,27 @@ def hoist(function: Function) -> None:
         hoisted, kept = _invariants(blocks, own, room)
         for block in own:
             block.nodes = [node for node in block.nodes if node not in hoisted]
+        hoisted = _without_twins(hoisted, blocks)
         for block in blocks:
             crowding[block] += kept
         function.blocks[span.start - 1].append_before_branch(list(hoisted))
+
+
+def _without_twins(hoisted: dict[Node, None], blocks: list[Block]) -> dict[Node, None]:
+    """Each block has its own moves of parameters and uniform values, of which one will do before the loop."""
+    firsts: dict[tuple[object, ...], Node] = {}
+    names: dict[Virtual, Virtual] = {}
+    for node in hoisted:
+        node.rename(names)
+        # An immediate may be a word of a wide operand, which would have to be copied back.
+        sources = [node] if not node.uses and type(node.args[-1]) is int else node.args[node.variant.results :]
+        first = firsts.setdefault((node.variant, len(node.defs), *sources), node)
+        if first is not node:
+            names.update(zip(node.defs, first.defs, strict=True))
+    for node in [node for block in blocks for node in block.nodes] if names else ():
+        if not names.keys().isdisjoint(node.uses):
+            node.rename(names)
+    return dict.fromkeys(firsts.values())
 
 
 def _invariants(blocks: list[Block], own: list[Block], room: dict[File, int]) -> tuple[dict[Node, None], Counter[File]]:
