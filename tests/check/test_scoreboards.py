@@ -189,3 +189,8 @@ def test_reductions_across_a_warp_finish_in_order():
 def test_a_store_has_read_its_sources_once_a_blocking_barrier_is_passed():
     text = "STS [R2], R0\nBAR.SYNC%s 0x0\nMOV R0, RZ"
     assert (found(text % ""), found(text % ".DEFER_BLOCKING")) == ([], [(WAR, 0, 0x20)])
+
+
+def test_a_barrier_reads_its_number_late():
+    text = "{r0} BAR.ARV R0, 0x100\n{%s} MOV R0, RZ"
+    assert (found(text % "&0"), found(text % "")) == ([], [(WAR, 0, 0x10)])

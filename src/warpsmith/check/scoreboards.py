@@ -64,16 +64,14 @@ class _Claims:
             if step.reads & unwritten or step.writes & watched:
                 claims = dict(self._surviving(claims, at))
                 unwritten, watched = _summary(claims)
-            if step.pipe.late and not step.pipe.grouped:
-                claims = self._issue(claims, at)
-                unwritten |= step.writes
-                watched |= step.writes | step.reads
-            elif step.instruction.variant is _BLOCKING_BARRIER and not step.guard:
+            if step.instruction.variant is _BLOCKING_BARRIER and not step.guard:
                 claims = {
                     each: trail for each, trail in claims.items() if each.results or each.queue is not Unit.SHARED
                 }
-            elif step.signals:  # a barrier passes through the queue of shared memory
+            elif (step.pipe.late and not step.pipe.grouped) or step.signals:
                 claims = self._issue(claims, at)
+                unwritten |= step.writes
+                watched |= step.writes | step.reads
         if at in self.program.paths.departures:
             # ptxas gives no scoreboard to a result that nothing reads, such as an unused stack pointer.
             for claim, trail in [each for each in claims.items() if each[0].released_by]:

@@ -48,6 +48,7 @@ class Unit(IntEnum):
     MBARRIER = auto()  # SYNCS
     UMBARRIER = auto()  # SYNCS on uniform registers
     BULK = auto()  # bulk and tensor copies
+    BARRIER = auto()  # BAR, which reads a number in a register late
 
 
 class Completion(Enum):
@@ -77,7 +78,7 @@ _COLUMNS = (
     (_U.F16_OTHER,),
     (_U.F64, _U.F16_MMA),
     (_U.MMA_TINY, _U.MMA_SHORT, _U.MMA, _U.MMA_F64),
-    (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT, _U.BRANCH, _U.R2UR, _U.TEXTURE, _U.MBARRIER),
+    (_U.XU, _U.SPECIAL, _U.USPECIAL, _U.CONSTANT, _U.BRANCH, _U.R2UR, _U.TEXTURE, _U.MBARRIER, _U.BARRIER),
     (_U.SHUFFLE, _U.SHARED, _U.GLOBAL, _U.WARPGROUP, _U.UMBARRIER, _U.BULK),
     (_U.UALU,),
     (_U.UMOVE,),
@@ -177,7 +178,7 @@ class Timing:
         """Instructions with the same queue read their sources in the order of their issue."""
         if unit is _U.BULK:
             return unit
-        if unit is _U.MBARRIER:
+        if unit in (_U.MBARRIER, _U.BARRIER):
             return _U.SHARED
         if unit is _U.GLOBAL:
             # ptxas lets a shared access or a shuffle vouch for an earlier store; never so a global load.
@@ -259,6 +260,7 @@ _LATE = {
     _U.MBARRIER: Completion.SCOREBOARD,
     _U.UMBARRIER: Completion.SCOREBOARD,
     _U.BULK: Completion.SCOREBOARD,
+    _U.BARRIER: Completion.SCOREBOARD,
 }
 _HOPPER = Timing(
     _LATE,

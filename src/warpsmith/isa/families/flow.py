@@ -238,7 +238,7 @@ NANOSLEEP = Op(
 )
 BAR = Op(
     "BAR", "arrives at a block's barrier and, unless .ARV, waits for `threads` threads or the whole block",
-    opcode=0x11D, unit=Unit.BRANCH, effect=Effect.FENCE, min_stall=6,
+    opcode=0x11D, unit=Unit.BARRIER, effect=Effect.FENCE, min_stall=6,
     forms=[
         Form(5 << 9, {}), Form(4 << 9, {"threads": RB}), Form(2 << 9, {"number": RB}),
         Form(1 << 9, {"number": RB, "threads": RB}),
