@@ -11,6 +11,7 @@ from warpsmith.build import U32, U64, Builder, Ptr
 class Cursor:
     """A place in a ring. Each role keeps its own, and all visit the stages in the same order."""
 
+    k: Builder
     stages: int
     stage: U32
     lap: U32
@@ -27,8 +28,8 @@ class Cursor:
         if isinstance(steps, int) and 0 <= steps <= self.stages:
             laps = (reach + (2**31 - self.stages)) >> 31  # with no predicate, it can stay on the uniform datapath
         else:
-            laps = reach // self.stages
-        return Cursor(self.stages, reach + laps * -self.stages, self.lap + laps)
+            laps = self.k.uniform(reach // self.stages)
+        return Cursor(self.k, self.stages, reach + laps * -self.stages, self.lap + laps)
 
 
 class Ring:
@@ -48,7 +49,7 @@ class Ring:
         self._empty = k.mbarriers(stages, arrivals=4 * consumers * self._blocks)
 
     def cursor(self) -> Cursor:
-        return Cursor(self.stages, self.k.var(U32, 0), self.k.var(U32, 0))
+        return Cursor(self.k, self.stages, self.k.var(U32, 0), self.k.var(U32, 0))
 
     def acquire(self, at: Cursor, nbytes: U32 | int) -> Ptr[U64]:
         """For the loading warp: waits for an empty stage, and gives the barrier on which `nbytes` must land."""

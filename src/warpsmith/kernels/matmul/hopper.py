@@ -12,7 +12,7 @@ from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.matmul.hopper_epilogue import Delivery, Staging, slot_bytes
-from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling, choice_for
+from warpsmith.kernels.matmul.hopper_tiling import Tiling, choice_for
 from warpsmith.kernels.matmul.order import ORDER, Order, Place
 from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.runtime import view_of, window
@@ -42,7 +42,7 @@ class _Block:
 
     def _stages(self, height: int, runs_in_depth: bool) -> SharedTiles[Any]:
         """Seen with the depth along their columns."""
-        shape = (height, DEPTH) if runs_in_depth else (DEPTH, height)
+        shape = (height, self.tiling.depth) if runs_in_depth else (self.tiling.depth, height)
         tiles = shared_tiles(self.k, self.problem.element, shape, self.tiling.stages)
         return tiles if runs_in_depth else replace(tiles, first=tiles.first.T)
 
@@ -70,7 +70,7 @@ class _Block:
                     (b_tile.rows(side * self.width, self.width), b, left, True) for side, b in enumerate(self.bs)
                 ]
                 for part, source, line, is_shared in copies:
-                    corner = (step * DEPTH, line) if part.transposed else (line, step * DEPTH)
+                    corner = (step * self.tiling.depth, line) if part.transposed else (line, step * self.tiling.depth)
                     tma.load(k, part, source, (batch, *corner), full, multicast=is_shared)
                 at.advance()
             for variable, value in zip(place, self.order.place(k, tile + self.stride), strict=True):
@@ -89,20 +89,18 @@ class _Block:
         if turns > 1:
             at.advance(consumer * self.steps)
         k.wait_for_previous()
-        if tiling.skew:
-            with k.if_((consumer == 1) & (self.steps > tiling.skew)):
-                self.ring.wait_full(at.ahead(tiling.skew))
         first = self.first + consumer * self.stride if turns > 1 else self.first
         with k.loop(first, self.order.count, step=self.stride * turns) as tile:
             sums = wgmma.Accumulator(k, F32, (tiling.rows, tiling.columns))
             if turns > 1:
                 with k.if_(tile != self.first):
                     k.barrier(_TURN + consumer, 2 * WARPGROUP_SIZE)
-            self._start(sums, at, own_top, accumulate=False)
+            self.previous = k.var(U32, 0)
+            self._start(sums, at, own_top, None)
             place = self.order.place(k, tile)
             top, left = self._corner(place)
             layout = replace(sums.layout, width=self.width).moved(top + own_top, left)
-            late = k.maximum(self.steps, _LEAD_STEPS + tiling.lead) - _LEAD_STEPS
+            late = k.maximum(self.steps, _LEAD_STEPS + 2) - _LEAD_STEPS
             late = k.minimum(late, self.steps)
             self._continue(sums, at, own_top, 1, late)
             delivery = Delivery(self.staging, warp, place, layout, delivered.get())
@@ -112,27 +110,33 @@ class _Block:
                     k.signal(_TURN + 1 - consumer, 2 * WARPGROUP_SIZE)
             delivery.prepare()
             finished = sums.finish()
-            self.ring.release(at.stage)
+            self.ring.release(self.previous)
             if self.is_overlaid:
                 k.barrier(_TURN, tiling.consumers * WARPGROUP_SIZE)
             delivery.deliver(finished)
-            at.advance(1 + self.steps if turns > 1 else 1)
+            if turns > 1:
+                at.advance(self.steps)
             delivered.set(delivered + 1)
-        k.wait_stores()
+        if not tiling.hack & 1:
+            k.wait_stores()
 
-    def _start(self, sums: wgmma.Accumulator, at: Cursor, top: U32, accumulate: bool) -> None:
+    def _start(self, sums: wgmma.Accumulator, at: Cursor, top: U32, previous: U32 | None) -> None:
+        """One step. A warp gets only a product or two ahead of its tensor core, so the chores are spread out."""
         a, b = self.a_tiles[at.stage].rows(top, self.tiling.rows), self.b_tiles[at.stage].T
+        half = self.tiling.depth // 2 if self.tiling.halves and previous is not None else self.tiling.depth
         self.ring.wait_full(at)
-        sums.mma(a, b, accumulate)
-
-    def _continue(self, sums: wgmma.Accumulator, at: Cursor, top: U32, start: U32 | int, stop: U32) -> None:
-        """Each step starts its products, and then frees the stage of the step before."""
-        with self.k.loop(start, stop):
-            previous = at.stage.get()
-            at.advance()
-            self._start(sums, at, top, accumulate=True)
+        sums.mma(a.columns(0, half), b.rows(0, half), accumulate=previous is not None)
+        if previous is not None:
             sums.wait(pending=1)
             self.ring.release(previous)
+        if half < self.tiling.depth:
+            sums.mma(a.columns(half, half), b.rows(half, half))
+        self.previous.set(at.stage)
+        at.advance()
+
+    def _continue(self, sums: wgmma.Accumulator, at: Cursor, top: U32, start: U32 | int, stop: U32) -> None:
+        with self.k.loop(start, stop):
+            self._start(sums, at, top, self.previous)
 
 
 @functools.cache
@@ -148,8 +152,9 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
     ]
 
     def matmul(k: Builder, order: Order, steps: U32, *rest: Any) -> None:
+        k.hack = tiling.hack
         block = _Block(k, problem, tiling, order, steps, list(rest))
-        few, many = (40, 232) if tiling.consumers > 1 else (None, None)
+        few, many = {1: (None, None), 2: (40, 232), 3: (32, 160)}[tiling.consumers]
         with k.role("load", [0], few):
             block.load()
         with k.role("multiply", range(1, 1 + tiling.consumers), many) as consumer:
@@ -174,5 +179,5 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     order = Order.of(work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster))
     a = window(work.a).T if problem.a_transposed else work.a
     bs = [window(b).T if problem.b_transposed else b for b in work.bs]
-    arguments = (order, work.share(splits) // DEPTH, a, *bs, *work.tiles_in, *work.tiles_out, *work.small)
+    arguments = (order, -(-work.share(splits) // tiling.depth), a, *bs, *work.tiles_in, *work.tiles_out, *work.small)
     launch(make_hopper(problem, tiling), *arguments, grid=clusters * tiling.cluster)

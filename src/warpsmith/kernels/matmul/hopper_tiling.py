@@ -8,7 +8,6 @@ from warpsmith.kernels.matmul.hopper_epilogue import slot_bytes
 from warpsmith.kernels.matmul.problem import Work
 from warpsmith.pointwise.spread import CHUNK
 
-DEPTH = 64
 _ROOM_BYTES = SM90A.max_shared_bytes - 1024  # less the barriers
 
 
@@ -24,9 +23,10 @@ class Tiling(NamedTuple):
     """How many blocks, one below another, share the second factor."""
     stages: int
     is_persistent: bool = True
-    skew: int = 0
+    depth: int = 64
     early: int = 0
-    lead: int = 2
+    halves: int = 1
+    hack: int = 0
 
     @property
     def block_rows(self) -> int:
@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
 
     @property
     def ring_bytes(self) -> int:
-        return self.stages * (self.block_rows + self.columns) * DEPTH * 2
+        return self.stages * (self.block_rows + self.columns) * self.depth * 2
 
     def counts(self, work: Work) -> tuple[int, int]:
         """Of a cluster's tiles, down and across."""
