@@ -12,7 +12,7 @@ from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.matmul.hopper_epilogue import Delivery, Staging, slot_bytes
-from warpsmith.kernels.matmul.hopper_tiling import Tiling, choice_for
+from warpsmith.kernels.matmul.hopper_tiling import DEPTH, REGISTERS, Tiling, choice_for
 from warpsmith.kernels.matmul.order import ORDER, Order, Place
 from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.runtime import view_of, window
@@ -42,7 +42,7 @@ class _Block:
 
     def _stages(self, height: int, runs_in_depth: bool) -> SharedTiles[Any]:
         """Seen with the depth along their columns."""
-        shape = (height, self.tiling.depth) if runs_in_depth else (self.tiling.depth, height)
+        shape = (height, DEPTH) if runs_in_depth else (DEPTH, height)
         tiles = shared_tiles(self.k, self.problem.element, shape, self.tiling.stages)
         return tiles if runs_in_depth else replace(tiles, first=tiles.first.T)
 
@@ -57,8 +57,6 @@ class _Block:
             k.prefetch_map(array.address)
         at, place = ring.cursor(), Place(*map(k.var, self.order.place(k, self.first)))
         k.wait_for_previous()
-        if self.tiling.early == 1:
-            k.let_next_start()
         with k.loop(self.first, self.order.count, step=self.stride) as tile:
             (top, left), start = self._corner(place), place.split * self.steps
             batch = place.batch.get()
@@ -70,13 +68,11 @@ class _Block:
                     (b_tile.rows(side * self.width, self.width), b, left, True) for side, b in enumerate(self.bs)
                 ]
                 for part, source, line, is_shared in copies:
-                    corner = (step * self.tiling.depth, line) if part.transposed else (line, step * self.tiling.depth)
+                    corner = (step * DEPTH, line) if part.transposed else (line, step * DEPTH)
                     tma.load(k, part, source, (batch, *corner), full, multicast=is_shared)
                 at.advance()
             for variable, value in zip(place, self.order.place(k, tile + self.stride), strict=True):
                 variable.set(value)
-        if self.tiling.early == 2:
-            k.let_next_start()
         if self.tiling.cluster > 1:
             ring.drain(at)
 
@@ -95,13 +91,11 @@ class _Block:
             if turns > 1:
                 with k.if_(tile != self.first):
                     k.barrier(_TURN + consumer, 2 * WARPGROUP_SIZE)
-            self.previous = k.var(U32, 0)
-            self._start(sums, at, own_top, None)
+            self._start(sums, at, own_top, accumulate=False)
             place = self.order.place(k, tile)
             top, left = self._corner(place)
             layout = replace(sums.layout, width=self.width).moved(top + own_top, left)
-            late = k.maximum(self.steps, _LEAD_STEPS + 2) - _LEAD_STEPS
-            late = k.minimum(late, self.steps)
+            late = k.minimum(k.maximum(self.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, self.steps)
             self._continue(sums, at, own_top, 1, late)
             delivery = Delivery(self.staging, warp, place, layout, delivered.get())
             self._continue(sums, at, own_top, late, self.steps)
@@ -110,33 +104,27 @@ class _Block:
                     k.signal(_TURN + 1 - consumer, 2 * WARPGROUP_SIZE)
             delivery.prepare()
             finished = sums.finish()
-            self.ring.release(self.previous)
+            self.ring.release(at.stage)
             if self.is_overlaid:
                 k.barrier(_TURN, tiling.consumers * WARPGROUP_SIZE)
             delivery.deliver(finished)
-            if turns > 1:
-                at.advance(self.steps)
+            at.advance(1 + self.steps if turns > 1 else 1)
             delivered.set(delivered + 1)
-        if not tiling.hack & 1:
-            k.wait_stores()
+        k.wait_stores()
 
-    def _start(self, sums: wgmma.Accumulator, at: Cursor, top: U32, previous: U32 | None) -> None:
-        """One step. A warp gets only a product or two ahead of its tensor core, so the chores are spread out."""
+    def _start(self, sums: wgmma.Accumulator, at: Cursor, top: U32, accumulate: bool) -> None:
         a, b = self.a_tiles[at.stage].rows(top, self.tiling.rows), self.b_tiles[at.stage].T
-        half = self.tiling.depth // 2 if self.tiling.halves and previous is not None else self.tiling.depth
         self.ring.wait_full(at)
-        sums.mma(a.columns(0, half), b.rows(0, half), accumulate=previous is not None)
-        if previous is not None:
-            sums.wait(pending=1)
-            self.ring.release(previous)
-        if half < self.tiling.depth:
-            sums.mma(a.columns(half, half), b.rows(half, half))
-        self.previous.set(at.stage)
-        at.advance()
+        sums.mma(a, b, accumulate)
 
     def _continue(self, sums: wgmma.Accumulator, at: Cursor, top: U32, start: U32 | int, stop: U32) -> None:
+        """Each step starts its products, and then frees the stage of the step before."""
         with self.k.loop(start, stop):
-            self._start(sums, at, top, self.previous)
+            previous = at.stage.get()
+            at.advance()
+            self._start(sums, at, top, accumulate=True)
+            sums.wait(pending=1)
+            self.ring.release(previous)
 
 
 @functools.cache
@@ -152,9 +140,8 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
     ]
 
     def matmul(k: Builder, order: Order, steps: U32, *rest: Any) -> None:
-        k.hack = tiling.hack
         block = _Block(k, problem, tiling, order, steps, list(rest))
-        few, many = {1: (None, None), 2: (40, 232), 3: (32, 160)}[tiling.consumers]
+        few, many = REGISTERS[tiling.consumers]
         with k.role("load", [0], few):
             block.load()
         with k.role("multiply", range(1, 1 + tiling.consumers), many) as consumer:
@@ -172,12 +159,12 @@ def splits(work: Work) -> int:
 
 def launch(launch: Launch, work: Work, splits: int) -> None:
     problem, tiling = work.problem, choice_for(work, splits).tiling
-    down, across = tiling.counts(work)
+    down, across = tiling.counts(work.rows, work.columns * problem.epilogue.sides)
     clusters = work.batch * splits * down * across
     if tiling.is_persistent:
         clusters = min(clusters, view_of(work.a).device.sm_count // tiling.cluster)
     order = Order.of(work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster))
     a = window(work.a).T if problem.a_transposed else work.a
     bs = [window(b).T if problem.b_transposed else b for b in work.bs]
-    arguments = (order, -(-work.share(splits) // tiling.depth), a, *bs, *work.tiles_in, *work.tiles_out, *work.small)
+    arguments = (order, work.share(splits) // DEPTH, a, *bs, *work.tiles_in, *work.tiles_out, *work.small)
     launch(make_hopper(problem, tiling), *arguments, grid=clusters * tiling.cluster)
