@@ -42,6 +42,7 @@ def spaced(first, second, distance):
         ("IMAD.WIDE R2, R0, R1, R4", "IMAD.WIDE R6, R3, R1, R2", RAW, 6),
         ("MOV R5, R6", "IMAD.WIDE R2, R0, R1, R4", RAW, 3),
         ("MOV R4, R6", "IMAD.WIDE R2, R0, R1, R4", RAW, 5),
+        ("UIADD3 UR5, UR6, UR7, URZ", "IMAD.WIDE R2, R0, R1, UR4", RAW, 6),
         ("HADD2 R0, R1, R2", "HMUL2 R3, R0, R2", RAW, 4),
         ("HADD2 R0, R1, R2", "HADD2.F32 R3, -RZ, R0.H0_H0", RAW, 5),
         ("HMNMX2 R0, R1, R2, PT", "HMNMX2 R3, R0, R2, PT", RAW, 4),

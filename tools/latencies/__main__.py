@@ -58,6 +58,7 @@ _AFTER = """
     SEL R16, R16, R23, P1
     SEL R17, R19, R22, P2
     MOV R18, UR8
+    LOP3.LUT R18, R18, UR9, RZ, 0x3c, !PT
     MOV R19, UR12
     STG.E.128 desc[UR4][R4.64+0x20], R16
     IADD3 R0, R0, -0x1, RZ

@@ -103,3 +103,24 @@ def pairs() -> Iterator[tuple[str, str, str]]:
     compare = "UISETP.LT.AND UP1, UPT, UR10, UR11, UPT"
     yield "UISETP writes UP1, USEL reads it", compare, "USEL UR12, UR8, UR9, UP1"
     yield "UISETP writes UP1, guard reads it", compare, "@UP1 UMOV UR12, UR8"
+    yield from _wide_uniform_pairs()
+
+
+def _wide_uniform_pairs() -> Iterator[tuple[str, str, str]]:
+    """The high word of a uniform pair. In an address it seldom changes, so a stale one goes unseen for long."""
+    readers = {
+        "IMAD.WIDE addend": "IMAD.WIDE.U32 R12, R20, R21, UR8",
+        "UIMAD.WIDE addend": "UIMAD.WIDE.U32 UR8, UR10, UR11, UR8",
+        "DADD": "DADD R12, RZ, UR8",
+    }
+    writers = {name: text.replace("UR9", "UR11").replace("UR8", "UR9") for name, text in _UNIFORM_WRITERS.items()}
+    writers["UIMAD.WIDE"] = "UIMAD.WIDE.U32 UR8, UR10, UR11, URZ"
+    for name, writer in writers.items():
+        for reader, text in readers.items():
+            yield f"{name} writes UR9, {reader} reads it", writer, text
+            yield f"{reader} reads UR9, {name} overwrites it", text, writer
+    for reader in ("UIADD3", "IADD3"):
+        text = _UNIFORM_READERS[reader].replace("UR8", "UR9")
+        yield f"UIMAD.WIDE writes UR9, {reader} reads it", writers["UIMAD.WIDE"], text
+    carry = "ULEA UR8, UP1, UR10, UR11, 0x2"
+    yield "ULEA writes UP1, ULEA.HI.X reads it", carry, "ULEA.HI.X UR12, UR10, UR9, UR11, 0x2, UP1"

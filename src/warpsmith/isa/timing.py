@@ -206,6 +206,7 @@ class Timing:
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))
+        needed_late &= writer is not _U.UALU  # measured: both words of its uniform addend take the full distance
         if reader is _U.R2UR and not self.is_late(reader):
             reader, ready_early = _U.ALU, writer is _U.WIDE and written is Word.LOW and not self.margins
         elif writer is _U.F16_MMA and reader in (_U.F64, _U.F16_MMA) and self.is_late(_U.F64):
