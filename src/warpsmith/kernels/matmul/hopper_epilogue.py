@@ -77,15 +77,18 @@ class Delivery:
 
     def prepare(self) -> None:
         """The work that needs no sums."""
-        for evaluation in self._evaluations:
-            evaluation.prepare(tables=True)
+        for band, evaluation in enumerate(self._evaluations):
+            evaluation.prepare(tables=band == 0)
 
     def deliver(self, sums: Fragment[F32]) -> None:
         """`sums` has the epilogue's sides one after another."""
         k, staging = self.k, self._staging
         lag = int(staging.slots > 2)  # a slot is refilled this many pieces late, when its store has had time to end
         for piece in range(staging.pieces):
-            self._store(piece, self._evaluated(piece, sums))
+            results, (band, chunk) = self._evaluated(piece, sums), divmod(piece + 1, self._chunks)
+            if chunk == 0 and band < len(self._bands):  # the band before has left room for this one's tables
+                self._evaluations[band].prepare(tables=True)
+            self._store(piece, results)
             if staging.sources and lag <= piece < staging.pieces - staging.slots + lag:
                 k.wait_stores(lag)
                 self._fetch([piece - lag + staging.slots])
