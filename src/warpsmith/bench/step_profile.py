@@ -11,7 +11,7 @@ from unittest import mock
 from warpsmith.bench.coppelius import started
 from warpsmith.bench.measure import FLOOR, Result
 from warpsmith.models.coppelius import Coppelius, Shape, network
-from warpsmith.runtime import Buffer, Device, open_device
+from warpsmith.runtime import Buffer, Device, Plan, open_device
 
 FLOPS, BYTES = 989e12, 3.35e12
 """A second's worth, by the H100's data sheet."""
@@ -45,15 +45,14 @@ def measure_kernels() -> Iterator[Result]:
 def profile(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, dict[str, Row]]:
     """Each launch is timed alone, so the rows add up to more than a step, in which launches overlap."""
     rows: dict[str, Row] = collections.defaultdict(Row)
-    labels: dict[int, str] = {}
-    with _noting_jobs(rows, labels):
+    with _noting_jobs(rows) as labels:
         model, _ = started(device, shape, batch)
     plan = model.step.learn
     replays = zip(*[plan.profile() for _ in range(_REPLAYS)], strict=True)
-    for at, ((call, _), times) in enumerate(zip(plan.launches, replays, strict=True)):
-        row = rows[labels.get(at, call.program.name)]
+    for (call, _), times, label in zip(plan.launches, replays, labels, strict=False):
+        row = rows[label or call.program.name]
         row.seconds += statistics.median(each.seconds for each in times)
-        if at not in labels:
+        if not label:
             moved = sum(
                 each.view.size * each.view.dtype.itemsize * (each.param.reads + each.param.writes)
                 for each in call.accesses
@@ -64,15 +63,21 @@ def profile(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, dict[s
 
 
 @contextlib.contextmanager
-def _noting_jobs(rows: dict[str, Row], labels: dict[int, str]) -> Iterator[None]:
-    """Notes the work of each product and attention as it is recorded, and which launches do it."""
+def _noting_jobs(rows: dict[str, Row]) -> Iterator[list[str]]:
+    """Notes the work of each product and attention as it is recorded, and gives a label for each launch."""
+    labels: list[str] = []
+    record_launch = Plan.launch
+
+    def launch(*args: Any, **options: Any) -> None:
+        labels.append("")
+        record_launch(*args, **options)
 
     def noting(record: Callable[..., Any], describe: Callable[..., tuple[str, float]]) -> Callable[..., Any]:
         def noted(launch: Any, empty: Any, *arrays: Any, **options: Any) -> None:
-            first = len(launch.__self__.launches)
+            first = len(labels)
             record(launch, empty, *arrays, **options)
             label, flops = describe(*arrays, **options)
-            labels.update(dict.fromkeys(range(first, len(launch.__self__.launches)), label))
+            labels[first:] = [label] * (len(labels) - first)
             results = options["out"] if isinstance(options["out"], tuple) else [options["out"]]
             rows[label].calls += 1
             rows[label].flops += flops
@@ -85,8 +90,9 @@ def _noting_jobs(rows: dict[str, Row], labels: dict[int, str]) -> Iterator[None]
         "launch_attention": lambda q, *_, **__: ("attention", 2 * q.size * q.shape[2]),
         "launch_attention_backward": lambda q, *_, **__: ("attention backward", 5 * q.size * q.shape[2]),
     }
-    with mock.patch.multiple(network, **{name: noting(getattr(network, name), job) for name, job in jobs.items()}):
-        yield
+    spies = {name: noting(getattr(network, name), job) for name, job in jobs.items()}
+    with mock.patch.multiple(network, **spies), mock.patch.object(Plan, "launch", launch):
+        yield labels
 
 
 def _product(a: Buffer, b: Buffer, *_: object, epilogue: Callable[..., Any], **__: object) -> tuple[str, float]:
