@@ -44,7 +44,7 @@ class _Role:
 
     def __init__(self, k: Builder, owned: _Queue, stream: _Queue, which: U32) -> None:
         self.k, self.owned, self.stream, self.which = k, owned, stream, which
-        self.own_slot, self.slot = Cursor(2, which, k.var(U32, 0)), stream.ring.cursor()
+        self.own_slot, self.slot = Cursor(k, 2, which, k.var(U32, 0)), stream.ring.cursor()
 
     def next_own(self) -> None:
         self.own_slot.lap.set(self.own_slot.lap + 1)

@@ -63,7 +63,7 @@ class Stream:
     def __init__(self, feed: TileFeed, number: Index) -> None:
         self.k, self.ring, self.tiles = feed.k, feed.ring, feed.tiles
         self._first = number * feed.stages
-        self._cursor = Cursor(feed.stages, self.k.var(U32, 0), self.k.var(U32, 0))
+        self._cursor = Cursor(feed.k, feed.stages, self.k.var(U32, 0), self.k.var(U32, 0))
 
     def send(self, source: TensorMap[Any], corner: Coordinates) -> None:
         at = self._next()
@@ -81,6 +81,6 @@ class Stream:
             self.ring.release(stage)
 
     def _next(self) -> Cursor:
-        at = Cursor(self.ring.stages, self._cursor.stage + self._first, self._cursor.lap.get())
+        at = Cursor(self.k, self.ring.stages, self._cursor.stage + self._first, self._cursor.lap.get())
         self._cursor.advance()
         return at
