@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from warpsmith.blocks import mma
-from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment
 from warpsmith.blocks.shared_tile import Index, shared_tiles
-from warpsmith.build import F32, I32, U32, Builder, Kernel, Record
+from warpsmith.build import F32, I32, U32, Builder, Kernel
 from warpsmith.build.signature import Parameter
 from warpsmith.kernels.cross_entropy import Launch
 from warpsmith.kernels.matmul.factors import Factor
+from warpsmith.kernels.matmul.order import ORDER, Order
 from warpsmith.kernels.matmul.portable_tiling import Tiling, splits, tiling_for
 from warpsmith.kernels.matmul.problem import ALIGNMENT, Problem, Work
 from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
@@ -20,7 +20,7 @@ from warpsmith.pointwise.spread import CHUNK
 
 __all__ = ["launch", "make_portable", "splits"]
 
-_GROUP = 8  # rows of tiles that go across together, so that blocks running at once share their factors in L2
+_GROUP = 8  # rows of tiles
 
 
 def _multiply(
@@ -64,43 +64,20 @@ def _multiply(
     k.barrier()
 
 
-class Sizes(NamedTuple):
-    rows: U32
-    columns: U32
-    depth: U32
-    share: U32
-    splits: Divisor
-    tiles: Divisor
-    group_tiles: Divisor
-    last_group: U32
-    last_height: Divisor
-
-    def place(self, k: Builder, tile: U32) -> tuple[U32, U32]:
-        """How far down and across a tile is."""
-        group, within = self.group_tiles.split(tile)
-        is_last = group == self.last_group
-        right = k.select(is_last, self.last_height.quotient(within), within // _GROUP)
-        return group * _GROUP + within - right * k.select(is_last, self.last_height.value, _GROUP), right
-
-
-_SIZES = Record(Sizes)
-
-
 @functools.cache
 def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bool) -> Kernel:
     """A factor is ragged if its lines in memory end within a piece of 16 bytes."""
     epilogue, element = problem.epilogue, problem.element
-    parameters = [Parameter("sizes", None, _SIZES, ())]
+    parameters = [Parameter("order", None, ORDER, ())]
+    parameters += [Parameter(name, None, U32, ()) for name in ("rows", "columns", "depth", "share")]
     parameters += Matrices.parameters("a", [element]) + Matrices.parameters("b", [element] * epilogue.sides)
 
-    def matmul(k: Builder, sizes: Sizes, *arguments: Any) -> None:
-        rows, columns, given = sizes.rows, sizes.columns, iter(arguments)
+    def matmul(k: Builder, order: Order, rows: U32, columns: U32, depth: U32, share: U32, *arguments: Any) -> None:
+        given = iter(arguments)
         counts = (1, epilogue.sides, len(epilogue.tiles_in), len(epilogue.tiles_out))
         (a,), bs, tiles, outs = (Matrices.take(given, count) for count in counts)
-        part, tile = sizes.tiles.split(k.block_id.x)
-        batch, split = sizes.splits.split(part)
-        below, right = sizes.place(k, tile)
-        top, left, start = below * tiling.rows, right * tiling.columns, split * sizes.share
+        part, batch, split, below, right = order.place(k, k.block_id.x)
+        top, left, start = below * tiling.rows, right * tiling.columns, split * share
 
         memory = k.shared(element, tiling.stages * tiling.stage_elements(epilogue.sides), align=1024).pointer
         factors = [Factor(k, memory, tiling, tiling.rows, not problem.a_transposed)]
@@ -110,7 +87,7 @@ def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bo
             factors[-1].aim(b, batch, left, columns, start, b_ragged)
         sums = [mma.Accumulator(k, F32, (tiling.rows, tiling.columns), tiling.warps) for _ in bs]
         k.wait_for_previous()
-        _multiply(k, tiling, factors, sums, k.minimum(sizes.share, sizes.depth - start))
+        _multiply(k, tiling, factors, sums, k.minimum(share, depth - start))
 
         small, layout, finished = list(given), sums[0].layout.moved(top, left), [each.finish() for each in sums]
         staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // 32, over=memory)[k.warp_id]
@@ -130,11 +107,10 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     problem, tiling = work.problem, tiling_for(work)
     down, across = tiling.counts(work)
     lines = (work.depth, work.rows)[problem.a_transposed], (work.columns, work.depth)[problem.b_transposed]
-    divisors = [Divisor.of(each) for each in (splits, down * across, _GROUP * across)]
-    last_group = (down - 1) // _GROUP, Divisor.of((down - 1) % _GROUP + 1)
     launch(
         make_portable(problem, tiling, *[length % (ALIGNMENT // 2) != 0 for length in lines]),
-        _SIZES.pack([work.rows, work.columns, work.depth, work.share(splits), *divisors, *last_group]),
+        Order.of(work.batch, splits, down, across, _GROUP),
+        *(work.rows, work.columns, work.depth, work.share(splits)),
         *Matrices.arguments([work.a], problem.a_transposed),
         *Matrices.arguments(work.bs, problem.b_transposed),
         *Matrices.arguments([*work.tiles_in, *work.tiles_out]),
