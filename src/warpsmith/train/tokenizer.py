@@ -106,7 +106,8 @@ class Tokenizer:
         added = self._inner.get_added_tokens_decoder()
         for token in tokens:
             name = self._inner.id_to_token(token) or ""
-            yield name.encode() if token in added else bytes(_BYTES[letter] for letter in name)
+            spelt = token not in added and set(name) <= _BYTES.keys()
+            yield bytes(_BYTES[letter] for letter in name) if spelt else name.encode()
 
 
 def _beginning(texts: Iterable[str]) -> Iterator[str]:
