@@ -8,14 +8,14 @@ from pathlib import Path
 
 from hardware import answers
 
-from compiled import suite
+from compiled import hopper_suite, suite
 from warpsmith.runtime import load, open_device
 
 RECORD = Path(__file__).with_name("answers.txt")
 
 
-def triton_cases():
-    return importlib.import_module("compiled.triton_kernels").CASES if importlib.util.find_spec("triton") else {}
+def triton_cases(module="triton_kernels"):
+    return importlib.import_module(f"compiled.{module}").CASES if importlib.util.find_spec("triton") else {}
 
 
 def main():
@@ -31,6 +31,11 @@ def main():
         record(name, case, kernels)
     for name, case in triton_cases().items():
         record(name, case, case.compiled("sm_90"))
+    kernels = load(hopper_suite.cubin())
+    for name, case in hopper_suite.CASES.items():
+        record(name, case, kernels)
+    for name, case in triton_cases("triton_hopper").items():
+        record(name, case, case.compiled())
     answers.write(RECORD, device.name, digests, by="tests/compiled/answers.py")
 
 

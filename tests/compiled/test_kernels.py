@@ -64,6 +64,17 @@ def test_a_jump_through_a_table(arch):
     assert x.tolist() == ([69, 6, 1] * 14)[:40]
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+def test_a_generic_pointer_to_a_parameter(arch):
+    source = """
+        __device__ __noinline__ int pick(const int *v, int at) { return v[at]; }
+        extern "C" __global__ void k(int *x, const __grid_constant__ int2 pair) { *x = pick(&pair.x, *x) + pick(x, 1); }
+    """
+    x = np.int32([1, 20])
+    ws.load(nvcc(source, arch))["k"].launch(x, np.uint64(3 << 32 | 5), grid=1, block=1)
+    assert x[0] == 23
+
+
 @pytest.fixture(scope="module")
 def oddities():
     source = """

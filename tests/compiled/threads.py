@@ -112,6 +112,50 @@ WARPS = [
 ]
 
 
+_LIBRARY = "#include <cuda/barrier>\n#include <cuda/pipeline>\n#include <cooperative_groups.h>"
+MBARRIERS = [
+    Case(
+        "library_barrier",
+        "int",
+        """__shared__ cuda::barrier<cuda::thread_scope_block> ready; __shared__ int s[2][128];
+        if (t == 0) init(&ready, 128);
+        __syncthreads();
+        for (int k = 0; k < 5; k++) { s[k % 2][t] = a; ready.wait(ready.arrive()); a += s[k % 2][t ^ 4 << k]; }
+        out[i] = a;""",
+        lambda a, b, c: np.tile(a.reshape(2, 32, 4).sum(axis=1), 32),
+        before=_LIBRARY,
+    ),
+    Case(
+        "library_pipeline",
+        "int",
+        """__shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state; __shared__ int s[2][128];
+        auto block = cooperative_groups::this_thread_block();
+        auto pipe = cuda::make_pipeline(block, &state);
+        const int *sources[] = {A, B, C};
+        for (int k = 0; k < 4; k++) {
+            if (k < 3) {
+                pipe.producer_acquire();
+                cuda::memcpy_async(block, s[k % 2], sources[k] + i - t, 512, pipe);
+                pipe.producer_commit();
+            }
+            if (k) { pipe.consumer_wait(); out[i] += s[~k & 1][127 - t]; pipe.consumer_release(); }
+        }""",
+        lambda a, b, c: (a + b + c).reshape(-1, BLOCK)[:, ::-1],
+        before=_LIBRARY,
+    ),
+    Case(
+        "pending_arrivals",
+        "u32",
+        """__shared__ u64 ready[4]; u64 state;
+        if (lane == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1000;" :: "r"(SHARED(ready + t / 32)) : "memory");
+        __syncthreads();
+        asm volatile("mbarrier.arrive.noComplete.shared.b64 %0, [%1], 3;" : "=l"(state) : "r"(SHARED(ready + t / 32)));
+        asm("mbarrier.pending_count.b64 %0, %1;" : "=r"(out[i]) : "l"(state));""",
+        lambda a, b, c: 1000 - 3 * LANE,
+    ),
+]
+
+
 FLOW = [
     Case(
         "collatz",

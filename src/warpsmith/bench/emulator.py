@@ -11,6 +11,7 @@ from warpsmith import ops
 from warpsmith.bench.measure import Result, median_seconds
 from warpsmith.emu.debug import Profile
 from warpsmith.runtime import emulate
+from warpsmith.runtime.dtypes import dtype_named
 
 Work = Callable[[], tuple[Any, ...]]
 """Runs one kernel, and returns the arrays that it made."""
@@ -29,6 +30,12 @@ def _transpose(rows: int, columns: int) -> Work:
     return lambda: (ops.transpose(x),)
 
 
+def _product(side: int) -> Work:
+    a, b = np.random.default_rng(0).standard_normal((2, side, side)).astype(dtype_named("bfloat16"))
+    return lambda: (ops.matmul(a, b),)
+
+
+_PRODUCT_SIDE = 1024
 _KERNELS = {
     "cross-entropy": (_cross_entropy, (512, 4096), (1, 4096)),
     "transpose": (_transpose, (4352, 2048), (16, 16)),
@@ -42,6 +49,7 @@ def measure_emulator() -> Iterator[Result]:
         yield from _speed(f"{name} {single[0]} x {single[1]}, one block", make(*single), repeats=51)
         for times in (1, 10):
             yield from _memory(f"{name} {rows * times} x {columns}", make(rows * times, columns))
+    yield from _duration(f"bfloat16 wgmma product, {_PRODUCT_SIDE} cubed", _product(_PRODUCT_SIDE))
 
 
 def _speed(case: str, work: Work, repeats: int) -> Iterator[Result]:
@@ -53,6 +61,12 @@ def _speed(case: str, work: Work, repeats: int) -> Iterator[Result]:
         with emulate(checks=checks):
             rate = profile.total.instructions / median_seconds(work, repeats, time.process_time)
         yield Result("emulator", f"{case}, {label}", "M warp instructions/s", rate / 1e6)
+
+
+def _duration(case: str, work: Work) -> Iterator[Result]:
+    for checks, label in _CHECKS.items():
+        with emulate(checks=checks):
+            yield Result("emulator", f"{case}, {label}", "s", median_seconds(work, 3, time.process_time))
 
 
 def _memory(case: str, work: Work) -> Iterator[Result]:
