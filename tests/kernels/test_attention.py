@@ -95,6 +95,12 @@ def test_no_bit_depends_on_how_the_work_is_shared(device, monkeypatch):
     assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("size", [64, 128])
+def test_the_taller_blocks_of_large_problems(device, monkeypatch, size):
+    monkeypatch.setattr(forward, "block_height", lambda _: 128)
+    check(device, inputs(1, 1, 1, 150, 150, size), portable=True)
+
+
 def test_no_queries_give_an_empty_result(device):
     assert attend(device, *inputs(2, 2, 2, 0, 0, 64))[0].shape == (2, 2, 0, 64)
 
@@ -121,7 +127,7 @@ def test_bad_arrays_are_refused(spoil, message):
 @pytest.mark.parametrize(
     ("make", "arch"),
     [
-        (functools.partial(make_portable, BF16, 64, True), "sm_86"),
+        (functools.partial(make_portable, BF16, 64, True, 128), "sm_86"),
         (functools.partial(make_hopper, Variant(BF16, 64, True, 3, 1)), "sm_90"),
     ],
 )

@@ -51,7 +51,7 @@ def measure_case(case: Case) -> Iterator[Result]:
     heads = [case.heads, *[case.key_heads or case.heads] * 2, case.heads]
     like = {"device": "cuda", "dtype": getattr(torch, case.dtype)}
     q, k, v, upstream = (torch.randn(case.batch, case.length, n, case.size, **like).transpose(1, 2) for n in heads)
-    rivals = {
+    rivals: dict[str, Callable[..., Any]] = {
         "ours": functools.partial(ops.attention, causal=case.causal),
         "cuDNN": functools.partial(_by_pytorch, "CUDNN_ATTENTION", case.causal),
     }
@@ -83,7 +83,7 @@ def _both(attend: Callable[..., Any], *arrays: Any) -> list[Any]:
     return [out.detach(), *torch.autograd.grad(out, leaves, arrays[3])]
 
 
-def errors(rivals: dict[str, Callable[..., Any]], causal: bool, *arrays: Any) -> dict[str, list[float]]:
+def _errors(rivals: dict[str, Callable[..., Any]], causal: bool, *arrays: Any) -> dict[str, list[float]]:
     """Of each rival's output and gradients from float64, in the last heads that share keys."""
     group = arrays[0].shape[1] // arrays[1].shape[1]
 
@@ -99,7 +99,7 @@ def errors(rivals: dict[str, Callable[..., Any]], causal: bool, *arrays: Any) ->
 
 
 def _fault(rivals: dict[str, Callable[..., Any]], causal: bool, *arrays: Any) -> str | None:
-    found = errors(rivals, causal, *arrays)
+    found = _errors(rivals, causal, *arrays)
     for name, ours, theirs in zip(("output", "dq", "dk", "dv"), found["ours"], found["cuDNN"], strict=True):
         if not ours <= _MOST_ERROR * theirs:
             return f"{name} is {ours:.3g} from float64, where cuDNN's is {theirs:.3g}"

@@ -5,7 +5,7 @@ from typing import Any
 from warpsmith.build import F32
 from warpsmith.isa.chips import HOPPER
 from warpsmith.kernels.attention.hopper import Variant, make_hopper
-from warpsmith.kernels.attention.portable import BLOCK_QUERIES, make_portable
+from warpsmith.kernels.attention.portable import block_height, make_portable
 from warpsmith.kernels.attention.problem import problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
 from warpsmith.kernels.attention.schedule import divide
@@ -41,12 +41,12 @@ def launch_attention(
         return out, lse
     device = view_of(q).device
     if device.chip in HOPPER and not portable:
-        runs, splits, schedule, grid = divide(problem, device.sm_count)
+        runs, splits, schedule, grid = divide(problem, device.sm_count)  # type: ignore[arg-type]
         kernel = make_hopper(Variant(problem.element, problem.size, problem.causal, runs, splits))
         launch(kernel, q, k, v, out, *with_strides(lse), schedule, problem.scale(scale), grid=grid)
         return out, lse
-    sizes = (problem.heads, problem.group, problem.queries, problem.keys)
-    kernel = make_portable(problem.element, problem.size, problem.causal)
-    grid = problem.batch * problem.heads * -(-problem.queries // BLOCK_QUERIES)
+    sizes, height = (problem.heads, problem.group, problem.queries, problem.keys), block_height(problem)
+    kernel = make_portable(problem.element, problem.size, problem.causal, height)  # type: ignore[arg-type]
+    grid = problem.batch * problem.heads * -(-problem.queries // height)
     launch(kernel, *with_strides(out, lse, q, k, v), *sizes, problem.scale(scale), grid=grid)
     return out, lse

@@ -22,7 +22,7 @@ class Note(NamedTuple):
     head: U32
     end: U32
     """The number of the run that follows its last."""
-    is_last: U32
+    has_more: U32
 
 
 class TaskFeed:

@@ -40,7 +40,7 @@ class OnlineSoftmax:
 
     def __init__(self, output: Sums, element: Element, scale: F32) -> None:
         self.k, self.output, self.element = output.layout.k, output, element
-        self.factor = scale * math.log2(math.e)
+        self.factor = self.k.uniform(scale * math.log2(math.e))  # tensor cores leave few register reads to spare
         self.bases = [self.k.var(F32, LOWEST) for _ in output.layout.row_offsets]
         self.totals = [self.k.var(F32, 0.0) for _ in self.bases]
         """Of this thread's columns only."""

@@ -1,27 +1,34 @@
-"""The forward pass by cp.async, ldmatrix and mma.sync. A block takes 128 queries, and walks their keys backwards."""
+"""The forward pass by cp.async, ldmatrix and mma.sync. A block takes some queries, and walks their keys backwards."""
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from warpsmith.blocks import mma
 from warpsmith.blocks.fragment import Fragment
 from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided, kernel
 from warpsmith.kernels.attention.online_softmax import OnlineSoftmax, hiding
-from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element, Problem
 from warpsmith.kernels.attention.rows import Strides
 
-BLOCK_QUERIES = 128
+_FEW_BLOCKS = 256
 _TILE_KEYS = 64
 
 
+def block_height(problem: Problem) -> int:
+    """How many queries a block takes."""
+    return 64 if problem.batch * problem.heads * -(-problem.queries // 128) < _FEW_BLOCKS else 128
+
+
 @functools.cache
-def make_portable(element: Element, size: int, causal: bool) -> Kernel:
-    halves = Annotated[Ptr[element], Strided]  # type: ignore[valid-type]
+def make_portable(element: Element, size: int, causal: bool, height: int) -> Kernel:
+    halves: TypeAlias = Annotated[Ptr[element], Strided]  # type: ignore[valid-type]
 
     # A warp takes 32 rows where its registers allow, which halves the reads of shared memory.
-    @kernel(threads=128 if size == 64 else 256, align=dict.fromkeys(["out", "q", "key", "value"], ROW_ALIGNMENT))
+    threads = 128 if size == 64 else 2 * height
+
+    @kernel(threads=threads, align=dict.fromkeys(["out", "q", "key", "value"], ROW_ALIGNMENT))
     def attention_portable(
         k: Builder,
         out: halves,
@@ -40,11 +47,11 @@ def make_portable(element: Element, size: int, causal: bool) -> Kernel:
         keys: U32,
         scale: F32,
     ) -> None:
-        blocks = (queries + BLOCK_QUERIES - 1) // BLOCK_QUERIES
+        blocks = (queries + height - 1) // height
         which, block = divmod(k.block_id.x, blocks)
         batch, head = divmod(which, heads)
-        top = (blocks - 1 - block) * BLOCK_QUERIES  # the longest rows start first
-        q_tile = shared_tile(k, element, (BLOCK_QUERIES, size))
+        top = (blocks - 1 - block) * height  # the longest rows start first
+        q_tile = shared_tile(k, element, (height, size))
         key_tiles, value_tiles = (shared_tiles(k, element, (_TILE_KEYS, size), 2) for _ in range(2))
         key_rows = key_strides.of_head(key, batch, head // group, keys)
         value_rows = value_strides.of_head(value, batch, head // group, keys)
@@ -58,11 +65,11 @@ def make_portable(element: Element, size: int, causal: bool) -> Kernel:
             k.wait_copies()
             k.barrier()
 
-        last = ((k.minimum(top + BLOCK_QUERIES, keys) if causal else keys) - 1) // _TILE_KEYS
+        last = ((k.minimum(top + height, keys) if causal else keys) - 1) // _TILE_KEYS
         q_strides.of_head(q, batch, head, queries).copy_to(k, q_tile, top)
         fetch(last, whole=False)
-        scores = mma.Accumulator(k, F32, (BLOCK_QUERIES, _TILE_KEYS))
-        output = mma.Accumulator(k, F32, (BLOCK_QUERIES, size))
+        scores = mma.Accumulator(k, F32, (height, _TILE_KEYS))
+        output = mma.Accumulator(k, F32, (height, size))
         softmax = OnlineSoftmax(output, element, scale)
         await_tile()
         held = scores.load_a(q_tile)

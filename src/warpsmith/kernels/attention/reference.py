@@ -38,6 +38,6 @@ def _scale(q: Array, scale: float | None) -> float:
 def _softmax(q: Array, k: Array, causal: bool, scale: float | None) -> tuple[Array, Array]:
     scores = q @ k.swapaxes(2, 3) * _scale(q, scale)
     if causal:
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(q.shape[2], k.shape[2]) > 0, scores, -np.inf)
     log_total = np.logaddexp.reduce(scores, axis=-1)
     return np.exp(scores - log_total[..., None]), log_total

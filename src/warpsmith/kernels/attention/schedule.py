@@ -1,12 +1,14 @@
 """Which block of the Hopper kernel's persistent launch takes which queries.
 
 A run is 64 queries of one head, and a task is as many neighbouring runs as a block has warpgroups. Rank 0 is a head's
-last task, which has the most keys if causal. Tasks are numbered section by section, a section being heads whose keys
-fit the L2 cache together, and within it rank by rank. Blocks take them in rounds that go back and forth, so that a long
-task is followed by a short one.
+last task, which has the most keys if causal. Tasks are numbered section by section, and within a section rank by
+rank. A section is one head, whose keys then stay in the L2 cache while they are needed, or all heads if theirs fit
+together. Blocks take tasks in rounds that go back and forth, so that a long one is followed by a short one.
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from warpsmith.build import U32, Bool, Builder, Record
 from warpsmith.kernels.attention.problem import Problem
 
 RUN = 64
-_CACHED_BYTES = 24 << 20
+_CACHED_BYTES = 16 << 20
 _MOST_SPLIT_RUNS = 132
 """A constant, and not the count of SMs, because splitting changes the order of the sums."""
 _MOST_ROUNDS_TRIED = 32  # after so many, the last one hardly matters
@@ -32,7 +34,6 @@ class Task(NamedTuple):
     head: U32
     key_head: U32
     rank: U32
-    is_last: Bool
 
 
 class Schedule(NamedTuple):
@@ -44,17 +45,21 @@ class Schedule(NamedTuple):
     heads: Divisor
     group: Divisor
 
-    def for_own_tasks(self, k: Builder, work: Callable[[Task], None]) -> None:
-        """A loop over this block's tasks, of which it has at least one."""
+    def task(self, number: U32) -> Task:
+        section, within = self.section_tasks.split(number)
+        rank, place = self.section_heads.split(within)
+        batch, head = self.heads.split(section * self.section_heads.value + place)
+        return Task(batch, head, self.group.quotient(head), rank)
+
+    def for_own_tasks(self, k: Builder, work: Callable[[Task, Task, Bool], None]) -> None:
+        """Calls `work` with each of this block's tasks, the one after it, and whether that one exists."""
         number, stride = k.var(k.block_id.x), k.var(2 * (k.grid.x - k.block_id.x) - 1)
 
         def take() -> Bool:
-            section, within = self.section_tasks.split(number.get())
-            rank, place = self.section_heads.split(within)
-            batch, head = self.heads.split(section * self.section_heads.value + place)
+            task = self.task(number.get())
             number.set(number + stride)
             stride.set(2 * k.grid.x - stride)
-            work(Task(batch, head, self.group.quotient(head), rank, number >= self.tasks))
+            work(task, self.task(number.get()), number < self.tasks)
             return number >= self.tasks
 
         k.repeat_until(take)
@@ -94,15 +99,14 @@ def _choices(problem: Problem, sm_count: int) -> Iterator[tuple[float, int, int,
         yield 0, max(step_costs), 1, sm_count
         return
     steps = np.arange(runs, 0, -1).clip(max=key_steps) if problem.causal else np.full(runs, key_steps)
-    cached = _CACHED_BYTES * problem.group // (4 * problem.keys * problem.size)
+    sections = {1, heads if 4 * math.prod(problem.key_shape) <= _CACHED_BYTES else 1}
     for together, step_cost in step_costs.items():
         alone = (steps[::together] + _SETUP_STEPS) * step_costs[1]
         costs = np.maximum(alone, np.add.reduceat(steps + _SETUP_STEPS, range(0, runs, together)) * step_cost)
         # With whole heads in each round, every task is followed by its complement.
         grids = {min(heads * len(costs), each) for each in (sm_count, sm_count - sm_count % len(costs) or sm_count)}
-        for section in [each for each in range(1, min(heads, max(cached, 1)) + 1) if heads % each == 0]:
-            for grid in grids:
-                yield _busiest(np.tile(costs.repeat(section), heads // section), grid), together, section, grid
+        for section, grid in itertools.product(sections, grids):
+            yield _busiest(np.tile(costs.repeat(section), heads // section), grid), together, section, grid
 
 
 def _busiest(costs: NDArray[np.float64], blocks: int) -> float:
