@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from warpsmith import store
@@ -70,7 +71,8 @@ def _build(wanted: Iterable[tuple[Launchable, Chip]]) -> None:
     children = [_start(missing, tickets) for _ in range(count)]
     os.close(tickets)
     for child in filter(None, children):
-        os.waitpid(child, 0)
+        with contextlib.suppress(ChildProcessError):  # where SIGCHLD is ignored, it still waits
+            os.waitpid(child, 0)
 
 
 def _start(kernels: Sequence[tuple[Launchable, Chip]], tickets: int) -> int | None:
@@ -84,7 +86,8 @@ def _start(kernels: Sequence[tuple[Launchable, Chip]], tickets: int) -> int | No
         return child
     try:
         os.dup2(tickets, 0)
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # or a parent that is killed would leave its locks held
+        highest = max(int(each.name) for each in Path("/proc/self/fd").iterdir())
+        os.closerange(3, highest + 1)  # or a parent that is killed would leave its locks held
         while ticket := os.read(0, 1):
             kernel, chip = kernels[ticket[0]]
             kernel.program(chip)
