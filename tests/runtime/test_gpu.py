@@ -129,6 +129,15 @@ def test_threads_with_no_context_launch_at_once(gpu):
         assert list(pool.map(total_of, range(4))) == [{0}, {200}, {400}, {600}]
 
 
+def test_a_thread_with_no_context_keeps_ours(gpu):
+    def context_after_a_call():
+        gpu.synchronize()
+        return int(driver.find_driver().cuCtxGetCurrent()[1])
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(context_after_a_call).result()
+
+
 def test_another_current_context_is_left_alone(gpu):
     cu, x = driver.find_driver(), gpu.upload(np.arange(N, dtype=U32))
     _, other = cu.cuCtxCreate(None, 0, cu.cuDeviceGet(0)[1])

@@ -200,6 +200,8 @@ class CudaDevice(Device):
 
     def _in_context(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Calls the driver from any thread, and leaves that thread's current device as it was."""
+        if self.ordinal == 0 and not int(self.driver.cuCtxGetCurrent()[1] or 0):
+            self.driver.cuCtxSetCurrent(self._context)  # no context means GPU 0 too, and launches need one
         pushed = self.driver.cuCtxPushCurrent(self._context)
         if pushed[0]:
             return pushed
