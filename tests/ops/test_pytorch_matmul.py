@@ -66,3 +66,12 @@ def test_an_epilogue_that_looks_across_columns_has_no_derivative():
     product, _ = ws.ops.matmul(leaf(8, 16), leaf(24, 16).T, epilogue=with_sums)
     with pytest.raises(ws.LaunchError, match="has no derivative"):
         product.sum().backward()
+
+
+def test_a_gradient_can_be_differentiated_again():
+    def gradient(multiply):
+        return lambda x, w: torch.autograd.grad(y := multiply(x, w.T), x, y, create_graph=True)[0]
+
+    torch.manual_seed(0)
+    x, w = (randn(*shape).half().requires_grad_() for shape in ((8, 16), (24, 16)))
+    agree(gradient(ws.ops.matmul), gradient(torch.matmul), x, w)
