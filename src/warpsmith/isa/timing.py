@@ -179,7 +179,7 @@ class Timing:
         if unit is _U.BULK:
             return unit
         if unit in (_U.MBARRIER, _U.BARRIER):
-            return _U.SHARED
+            return unit  # on an H100, a later LDSM can finish before an arrival has read its count
         if unit is _U.GLOBAL:
             # ptxas lets a shared access or a shuffle vouch for an earlier store; never so a global load.
             return _U.GLOBAL if loads else _U.SHARED
