@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from warpsmith.build import U32, U64, Builder, Ptr
+from warpsmith.build import U32, U64, Bool, Builder, Ptr
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,10 @@ class Ring:
 
     def wait_full(self, at: Cursor) -> None:
         self.k.wait(self._full + at.stage, at.lap)
+
+    def is_full(self, at: Cursor) -> Bool:
+        """Asked early, it takes the time of a `wait_full` that would pass off the critical path."""
+        return self.k.has_completed(self._full + at.stage, at.lap)
 
     def release(self, stage: U32 | int) -> None:
         """For each warp that read the stage, once its products have finished."""

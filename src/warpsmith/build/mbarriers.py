@@ -64,6 +64,11 @@ class MBarriers(Memory, Roles):
         address, sign = self._mbarrier(barrier), (U32.coerce(self.trace, parity) << 31).word()
         self.repeat_until(lambda: Bool.of(self.trace, SYNCS_PHASECHK(trywait=True), address=address, parity=sign))
 
+    def has_completed(self, barrier: Ptr[U64], parity: U32 | int) -> Bool:
+        """Whether `wait` would pass at once. If so, this counts as that wait."""
+        sign = (U32.coerce(self.trace, parity) << 31).word()
+        return Bool.of(self.trace, SYNCS_PHASECHK(), address=self._mbarrier(barrier), parity=sign)
+
     def _mbarrier(self, barrier: Ptr[U64]) -> Mem[Ref | Reg]:
         if not isinstance(barrier, Ptr) or (barrier.space, barrier.element) != (Space.SHARED, U64):
             raise self.error(f"expected a barrier from k.mbarriers, got {barrier!r}")
