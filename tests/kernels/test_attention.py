@@ -5,18 +5,13 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
+from support.attention import inputs
 from support.kernels import names
 from warpsmith import BF16, F16
 from warpsmith.kernels.attention import forward, launch_attention, reference
 from warpsmith.kernels.attention.hopper import Variant, make_hopper
 from warpsmith.kernels.attention.portable import make_portable
 from warpsmith.kernels.attention.schedule import Division
-
-
-def inputs(batch, heads, key_heads, queries, keys, size, element=BF16, gain=1):
-    rng = np.random.default_rng(0)
-    k, v = rng.normal(size=(2, batch, key_heads, keys, size))
-    return [each.astype(element.dtype) for each in (gain * rng.normal(size=(batch, heads, queries, size)), k, v)]
 
 
 def attend(device, *arrays, **options):

@@ -1,7 +1,8 @@
 """What the two backward kernels have in common from outside: their variants, their parameters and the caller's hook."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 from warpsmith.blocks.divisor import Divisor
@@ -12,18 +13,23 @@ from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element
 from warpsmith.kernels.attention.rows import Strides
 
 
-class GradientTile(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class GradientTile:
     """Finished rows of one head's gradient, as a `Finish` gets them before they are rounded and stored."""
 
     which: int
     """0 for the gradient of q, 1 for that of k and 2 for that of v."""
-    gradient: Fragment[F32]
-    """Its rows count from the start of the sequence. Those from `length` on hold rubbish, and are not stored."""
     value: Fragment[Any]
-    """The same elements of q, k or v, in pairs."""
+    """These rows of q, k or v, in pairs. They count from the sequence's start, and none from `length` on is stored."""
     batch: U32
     head: U32
     length: U32
+    _await_gradient: Callable[[], Fragment[F32]]
+
+    @cached_property
+    def gradient(self) -> Fragment[F32]:
+        """Laid out like `value`. It waits for the last products, so a hook's loads are best made before it."""
+        return self._await_gradient()
 
 
 Finish = Callable[..., Fragment[Any]]

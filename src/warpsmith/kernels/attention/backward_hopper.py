@@ -6,17 +6,18 @@ from typing import Any
 from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.fragment import Fragment
 from warpsmith.blocks.ring import Cursor, Ring
-from warpsmith.blocks.shared_tile import shared_tiles
-from warpsmith.build import U32, Builder, Kernel, TensorMap
+from warpsmith.blocks.shared_tile import SharedTile, shared_tiles
+from warpsmith.build import F32, U32, Bool, Builder, Kernel, TensorMap
 from warpsmith.isa.chips import SM90A, WARP_SIZE, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.attention.backward_frame import Frame, Variant, backward_kernel
 from warpsmith.kernels.attention.backward_schedule import Pair, Schedule
 from warpsmith.kernels.attention.backward_stages import DELTAS, LOGS, TILE, Stages
-from warpsmith.kernels.attention.backward_task import Place, Side, Task
-from warpsmith.kernels.attention.online_softmax import Mask
+from warpsmith.kernels.attention.backward_task import Hidden, Place, Side, Task
 
 _STREAM_STAGES = {64: 8, 128: 4}
-OPT = {"keys": "A", "queries": "A", "wide": "B", "regs": (24, 240)}
+_LOADER_REGISTERS, _WORKER_REGISTERS = 24, 240
+_EARLY = 16
+"""How many of a thread's 32 weights it works out before it starts the changes."""
 
 
 class _Queue:
@@ -34,6 +35,7 @@ class _Queue:
         full = self.ring.acquire(at, sum([tile.nbytes for tile in tiles]))
         for tile, source in zip(tiles, maps[2 * side.owns_keys :], strict=False):
             tma.load(k, tile, source, (batch, head, top, 0), full)
+        k.keep_order()  # the copies need not wait for the statistics
         for (kind, row), statistic in zip(wanted, fetched, strict=True):
             stages.put(at.stage, kind, row, statistic)
         self.ring.publish(at)
@@ -65,99 +67,91 @@ class _Loader(_Role):
 
 
 class _Worker(_Role):
-    def work(self, staging: Any, pair: Pair) -> None:
-        k, side, place, slot = self.k, pair.side, pair.place(self.which), self.slot
-        ring, stages, variant = self.stream.ring, self.stream.stages, side.frame.variant
-        self.owned.ring.wait_full(self.own_slot)
-        task = Task(side, place, wgmma.Accumulator, self.owned.stages, self.which)
-        holds = variant.size == TILE or not side.owns_keys
-        if holds:
-            task.hold()
-            self.owned.ring.release(self.which)
+    def work(self, staging: SharedTile[Any], pair: Pair) -> None:
+        k, side, place, ring = self.k, pair.side, pair.place(self.which), self.stream.ring
         steps = side.steps(place.top)
-        with k.loop(steps, pair.steps):
-            ring.wait_full(slot)
-            ring.release(slot.stage)
-            slot.advance()
-        order = OPT["keys" if side.owns_keys else "queries"] if holds else OPT["wide"]
-        n = len(task.sums)
+        self.owned.ring.wait_full(self.own_slot)
+        task = Task(side, place, wgmma.Accumulator, self.stream.stages, self.owned.stages, self.which)
+        with k.loop(steps, pair.steps):  # tiles that only the other task meets
+            ring.wait_full(self.slot)
+            ring.release(self.slot.stage)
+            self.slot.advance()
 
-        def pack(*fragments):
-            return [each.to(variant.element) for each in fragments[:n]]
-
-        def step(mask: Mask | None, factors: list[Fragment[Any]] | None) -> list[Fragment[Any]]:
-            previous = slot.stage.get()
-            if factors:
-                slot.advance()
-            streamed = stages.tiles(slot.stage)
-            if not factors:
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                task.score(streamed, 1)
-                weights = task.weights(task.scores.finish(1), stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes.finish(), stages, slot.stage)
-                return pack(slopes, weights)
-            if order == "A":
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                task.score(streamed, 1)
-                task.add(factors, stages.tiles(previous))
-                weights = task.weights(task.scores.finish(1 + n), stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes.finish(n), stages, slot.stage)
-                k.wait_products()
-            elif order == "F":  # fused arithmetic
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                task.score(streamed, 1)
-                task.add(factors, stages.tiles(previous))
-                k.wait_products(n)
-                weights = task.weights(task.scores._sums, stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes._sums, stages, slot.stage)
-                k.wait_products()
-            elif order == "E":  # S, add, dP
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                task.add(factors, stages.tiles(previous))
-                task.score(streamed, 1)
-                weights = task.weights(task.scores.finish(1 + n), stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes.finish(), stages, slot.stage)
-            elif order == "C":
-                task.add(factors, stages.tiles(previous))
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                task.score(streamed, 1)
-                k.wait_products()
-                weights = task.weights(task.scores._sums, stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes._sums, stages, slot.stage)
-            elif order == "B":
-                task.add(factors, stages.tiles(previous))
-                ring.wait_full(slot)
-                task.score(streamed, 0)
-                k.wait_products(1)
-                task.score(streamed, 1)
-                weights = task.weights(task.scores.finish(1), stages, slot.stage, mask)
-                slopes = task.slopes(weights, task.changes.finish(), stages, slot.stage)
-            ring.release(previous)
-            for variable, each in zip(factors, pack(slopes, weights), strict=True):
-                variable.set(each)
-            return factors
-
-        mask = task.first_mask()
-        factors = [each.variable() for each in step(mask, None)]
-        masked = side.masked_steps if mask else 1
-        if not isinstance(masked, int):
-            with k.loop(1, masked):
-                step(mask, factors)
-        with k.loop(masked, steps):
-            step(None, factors)
-        task.add(factors, stages.tiles(slot.stage))
-        finished = task.finish()
-        ring.release(slot.stage)
-        if not holds:
+        hidden = task.mask() if side.has_mask else None
+        walk = _Walk(task, ring, self.slot, hidden)
+        # An arrival can overtake ldmatrix, so the own rows are given up only once something has used them.
+        if task.holds:
             self.owned.ring.release(self.which)
-        slot.advance()
+        first_steps = side.first_steps if hidden else 1
+        if isinstance(first_steps, U32):
+            with k.loop(1, first_steps):
+                walk.step(hidden)
+        with k.loop(first_steps, steps):
+            walk.step(None)
+        task.store(walk.finish(), staging)
+        if not task.holds:
+            self.owned.ring.release(self.which)
         self.next_own()
-        task.store(finished, staging)
+
+
+class _Walk:
+    """A task's way along the stream. Between steps, a tile has its weights and changes, and is in no sum yet.
+
+    Only about four products queue before a warp blocks on the next, so there is arithmetic between their groups.
+    """
+
+    def __init__(self, task: Task, ring: Ring, slot: Cursor, hidden: Hidden | None) -> None:
+        self.k, self.task, self.ring, self.slot = task.k, task, ring, slot
+        ring.wait_full(slot)
+        task.start_scores(slot.stage)
+        task.start_changes(slot.stage)
+        for sums in task.sums:  # while it waits anyway
+            sums.set(sums.layout.full(task.k.const(F32, 0.0)))
+        logs = task.statistic(LOGS, slot.stage)
+        self.weights = task.scores.finish(pending=1).variable()
+        task.weigh(self.weights, logs, hidden)
+        self.rounded = task.rounded(self.weights).variable()
+        self.stage, self.next_is_full = task.k.var(U32, 0), task.k.var(Bool, False)
+        self._move_on()
+        self.changes = task.changes.finish().variable()
+
+    def step(self, hidden: Hidden | None) -> None:
+        k, task, stage, previous = self.k, self.task, self.slot.stage.get(), self.stage.get()
+        slopes = self._add_weights()
+        with k.if_(~self.next_is_full):
+            self.ring.wait_full(self.slot)
+        task.start_scores(stage)
+        logs = task.statistic(LOGS, stage)
+        task.add_slopes(slopes, previous)
+        self.weights.set(task.scores.finish(pending=1))
+        task.weigh(self.weights, logs, hidden, slice(_EARLY))
+        task.start_changes(stage)
+        task.weigh(self.weights, logs, hidden, slice(_EARLY, None))
+        self._move_on()
+        self.changes.set(task.changes.finish())
+        self.ring.release(previous)
+        self.rounded.set(task.rounded(self.weights))
+
+    def finish(self) -> list[Fragment[Any]]:
+        self.task.add_slopes(self._add_weights(), self.stage)
+        finished = self.task.finish()
+        self.ring.release(self.stage)
+        return finished
+
+    def _add_weights(self) -> Fragment[Any]:
+        """Meanwhile it works out the slopes."""
+        task = self.task
+        deltas = task.statistic(DELTAS, self.stage)
+        task.add_weights(self.rounded, self.stage)
+        slopes = task.slopes(self.weights, self.changes, deltas)
+        if not task.holds:
+            self.k.wait_products()  # the rounded slopes need the registers of the rounded weights
+        return task.rounded(slopes)
+
+    def _move_on(self) -> None:
+        self.stage.set(self.slot.stage)
+        self.slot.advance()
+        self.next_is_full.set(self.ring.is_full(self.slot))
 
 
 @functools.cache
@@ -169,13 +163,13 @@ def make_hopper(variant: Variant, folded: bool) -> Kernel:
     ) -> None:
         staging = shared_tiles(k, variant.element, (TILE, TILE), 2)
         owned, stream = _Queue(k, frame, 2, consumers=1), _Queue(k, frame, _STREAM_STAGES[variant.size], consumers=2)
-        with k.role("load", [0], OPT["regs"][0]):
+        with k.role("load", [0], _LOADER_REGISTERS):
             maps, loader = [q, do, key, value], _Loader(k, owned, stream, k.warp_id % 2)
             for each in maps:
                 k.prefetch_map(each.address)
             k.wait_for_previous()
             schedule.run(k, frame, folded, functools.partial(loader.load, maps))
-        with k.role("work", [1, 2], OPT["regs"][1]) as which:
+        with k.role("work", [1, 2], _WORKER_REGISTERS) as which:
             worker = _Worker(k, owned, stream, which)
             k.wait_for_previous()
             schedule.run(k, frame, folded, functools.partial(worker.work, staging[which]))

@@ -9,8 +9,7 @@ from warpsmith.blocks.shared_tile import Index
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided
 from warpsmith.kernels.attention.backward_frame import Array, Frame, Variant, backward_kernel
 from warpsmith.kernels.attention.backward_stages import DELTAS, LOGS, TILE, Stages
-from warpsmith.kernels.attention.backward_task import Place, Side, Task
-from warpsmith.kernels.attention.online_softmax import Mask
+from warpsmith.kernels.attention.backward_task import Hidden, Place, Side, Task
 from warpsmith.kernels.attention.problem import ROW_ALIGNMENT
 from warpsmith.kernels.attention.rows import Strides
 
@@ -51,7 +50,7 @@ def make_portable(variant: Variant) -> Kernel:
 
 
 def _run(side: Side, place: Place, stages: Stages, arrays: dict[bool, list[Array]]) -> None:
-    k, variant = stages.k, side.frame.variant
+    k = stages.k
     row = k.thread_id.x % TILE
 
     def copy(of: Side, where: Place, stage: Index) -> list[F32]:
@@ -76,28 +75,27 @@ def _run(side: Side, place: Place, stages: Stages, arrays: dict[bool, list[Array
     put(own, _OWN)
     put(first, (steps - 1) % 2)
     await_copies()
-    task = Task(side, place, mma.Accumulator, stages, _OWN)
-    if variant.size == TILE or not side.owns_keys:
-        task.hold()
+    task = Task(side, place, mma.Accumulator, stages, stages, _OWN)
 
-    def step(left: U32, mask: Mask | None) -> None:
+    def step(left: U32, hidden: Hidden | None) -> None:
         # The last step fetches its own tile again, which costs less than a branch in every step.
         following = copy(side.other, side.met(place, k.maximum(left, 1) - 1), (left + 1) % 2)
         stage = left % 2
-        streamed = stages.tiles(stage)
-        task.score(streamed, 0)
-        task.score(streamed, 1)
-        weights = task.weights(task.scores.finish(), stages, stage, mask)
-        slopes = task.slopes(weights, task.changes.finish(), stages, stage)
-        task.add([each.to(variant.element) for each in (slopes, weights)], streamed)
+        task.start_scores(stage)
+        task.start_changes(stage)
+        weights = task.scores.finish().variable()
+        task.weigh(weights, task.statistic(LOGS, stage), hidden)
+        slopes = task.rounded(task.slopes(weights, task.changes.finish(), task.statistic(DELTAS, stage)))
+        task.add_weights(weights, stage)
+        task.add_slopes(slopes, stage)
         put(following, (left + 1) % 2)
         await_copies()
 
     clear = steps
-    if mask := task.first_mask():
-        clear = steps - side.masked_steps
+    if side.has_mask:
+        clear = steps - side.first_steps
         with k.loop(steps, clear, step=-1) as left:
-            step(left - 1, mask)
+            step(left - 1, task.mask())
     with k.loop(clear, 0, step=-1) as left:
         step(left - 1, None)
     task.store(task.finish(), stages.tiles(0)[0])

@@ -40,12 +40,17 @@ class Stages:
         loaded = [self.k.load(self._place(stage, kind, row)) for row in layout.rows()]
         return lambda row, column: loaded[row]
 
-    def of_columns(self, stage: Index, kind: int) -> Statistic:
-        """They are loaded four at a time as they are needed, since there may be no registers for all."""
+    def of_columns(self, stage: Index, kind: int, at_once: bool) -> Statistic:
+        """Where registers are too few to load them `at_once`, each four are loaded when they are first asked for."""
         first = self._statistics.at(stage, kind, self.k.lane_id % QUAD * 4)
         four = functools.cache(lambda group: self.k.load_vec(first + 16 * group, 4))
-        return lambda row, column: four(column // 4)[column % 4]
+        for group in range(TILE // 16) if at_once else ():
+            four(group)
+        return lambda row, column: four(column // 4)[column % 4 ^ 1]
 
     def _place(self, stage: Index, kind: int, row: U32) -> Ptr[F32]:
-        """Of each 16, the four that a lane meets as columns lie side by side."""
-        return self._statistics.at(stage, kind, (row & 0x31) + (row & 6) * 2 + (row & 8) // 4)
+        """Of each 16, the four that a lane meets as columns lie side by side.
+
+        Neighbours swap places, which puts each in another bank of registers than the scores that it meets.
+        """
+        return self._statistics.at(stage, kind, (row & 0x31 ^ 1) + (row & 6) * 2 + (row & 8) // 4)

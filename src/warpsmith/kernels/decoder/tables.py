@@ -23,12 +23,19 @@ def reference(sequence: int) -> NDArray[Any]:
 
 
 @kernel(threads=HEAD // 2)
-def rotary_tables(k: Builder, cosines: Ptr[F32], sines: Ptr[F32]) -> None:
-    """A block for each position."""
+def rotary_tables(k: Builder, cosines: Ptr[F32], sines: Ptr[F32], banded: Ptr[F32]) -> None:
+    """A block for each position. `banded` gets both again, in the order in which a warp's fragment holds them.
+
+    That is (16 positions, cosine or sine, 8 columns, lane, 4 values), so that a warp reads whole lines.
+    """
     frequency = maths.exp2(k.lane_id.to(F32) * (-2 / HEAD * math.log2(ROPE_BASE)))
     angle, at = k.block_id.x.to(F32) * frequency, k.block_id.x * (HEAD // 2) + k.lane_id
-    k.store(cosines + at, maths.cos(angle))
-    k.store(sines + at, maths.sin(angle))
+    row, column = k.block_id.x, k.lane_id
+    lane, value = row % 8 * 4 + column % 8 // 2, row % 16 // 8 * 2 + column % 2
+    place = banded + (row // 16 * 16 * HEAD + column // 8 * 128 + lane * 4 + value)
+    for half, (table, number) in enumerate([(cosines, maths.cos(angle)), (sines, maths.sin(angle))]):
+        k.store(table + at, number)
+        k.store(place + half * 8 * HEAD, number)
 
 
 @kernel(threads=THREADS)

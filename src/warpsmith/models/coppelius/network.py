@@ -125,7 +125,7 @@ class Network:
                 delta=self._by_head(deltas),
                 out=tuple(self._heads(d_qkv[layer])),
                 finish=through_rotation,
-                finish_arguments=(qkv_dots, self.scales[first], self.rotary[0], self.rotary[1]),
+                finish_arguments=(qkv_dots, self.scales[first], self.rotary[2:]),
                 portable=self.portable,
             )
             operands = (x[first], dx[middle], _column(self.scales[first]), qkv_dots.T)

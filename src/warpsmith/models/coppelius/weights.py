@@ -30,7 +30,8 @@ class Weights:
         self.copies = device.allocate(flat_shape(shape), self.half.dtype)
         """What the products read: each matrix times the gain of the norm before it, in 16 bits."""
         self.norms = device.upload(norms_of_bands(shape))
-        self.rotary = device.allocate((2, shape.sequence, tables.HEAD // 2), np.float32)
+        self.rotary = device.allocate((4, shape.sequence, tables.HEAD // 2), np.float32)
+        """The cosines, the sines, and both again in bands."""
 
     def record_drawing(self, plan: Plan, seed: int) -> None:
         shape, master = self.shape, parts(self.shape, self.master)
@@ -43,7 +44,7 @@ class Weights:
     def record_refresh(self, plan: Plan) -> None:
         """Works out all that follows from `master`."""
         shape, gains = self.shape, parts(self.shape, self.master).gains
-        plan.launch(tables.rotary_tables, self.rotary[0], self.rotary[1], grid=shape.sequence)
+        plan.launch(tables.rotary_tables, self.rotary[0], self.rotary[1], self.rotary[2:], grid=shape.sequence)
         fold = make_fold(self.half, shape.width)
         plan.launch(fold, self.copies, self.master, gains, self.norms, grid=self.master.size // PER_BLOCK)
 

@@ -1,0 +1,185 @@
+import numpy as np
+import pytest
+
+import warpsmith as ws
+from support.attention import inputs
+from support.kernels import names
+from warpsmith import BF16, F16, F32, Ptr
+from warpsmith.kernels.attention import launch_attention_backward, reference, reference_gradients
+from warpsmith.kernels.attention.backward_frame import Variant, unchanged
+from warpsmith.kernels.attention.backward_hopper import make_hopper
+
+
+def case(*shape, causal=True, scale=None):
+    """The arguments of a backward pass, by name. The forward pass's results are the exact ones, rounded."""
+    q, k, v = inputs(*shape)
+    do = np.random.default_rng(1).normal(size=q.shape).astype(q.dtype)
+    o, lse = reference(q, k, v, causal, scale)
+    statistics = {"lse": lse.astype("f4"), "delta": (o * do.astype(float)).sum(axis=-1).astype("f4")}
+    return {"q": q, "k": k, "v": v, "o": o.astype(q.dtype), "do": do, **statistics, "causal": causal, "scale": scale}
+
+
+def placed(device, arguments):
+    return {name: device.upload(each) if isinstance(each, np.ndarray) else each for name, each in arguments.items()}
+
+
+def start(device, arguments):
+    return launch_attention_backward(ws.Kernel.launch, device.allocate, **placed(device, arguments))
+
+
+def gradients(device, arguments):
+    return [each.read() for each in start(device, arguments)]
+
+
+def exact_gradients(arguments):
+    return reference_gradients(*[arguments[name] for name in ("q", "k", "v", "do", "causal", "scale")])
+
+
+def assert_right(found, expected, roundings=1.6):
+    """One factor of each sum is rounded and then the sum, which makes about root 2 times the result's own rounding."""
+    for ours, exact in zip(found, expected, strict=True):
+        error, rounding = ours.astype(float) - exact, exact.astype(ours.dtype).astype(float) - exact
+        assert np.linalg.norm(error) <= roundings * np.linalg.norm(rounding) + 1e-6 * exact.size**0.5
+        assert np.abs(error).max() <= 2**-7 * np.abs(exact).max() + 1e-5
+
+
+def check(device, arguments):
+    found = gradients(device, arguments)
+    assert_right(found, exact_gradients(arguments))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("shape", "causal"),
+    [
+        ((2, 1, 1, 1, 1, 64), True),
+        ((1, 1, 1, 200, 70, 64), True),
+        ((1, 1, 1, 70, 200, 64), True),
+        ((1, 4, 2, 130, 130, 64), True),
+        ((1, 2, 1, 70, 130, 128, F16), False),
+    ],
+)
+def test_any_lengths(device, shape, causal):
+    check(device, case(*shape, causal=causal))
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.3])
+def test_any_scale(device, scale):
+    check(device, case(1, 1, 1, 70, 70, 64, scale=scale))
+
+
+def test_keys_past_the_end_have_no_weight_however_low_the_real_scores_are(device):
+    arguments = case(1, 1, 1, 20, 10, 64)
+    arguments["q"][..., 0], arguments["k"][..., 0] = 32, -32
+    o, lse = reference(*[arguments[name] for name in "qkv"])
+    assert lse.max() < -100
+    arguments |= {"lse": lse.astype("f4"), "delta": (o * arguments["do"].astype(float)).sum(axis=-1).astype("f4")}
+    found, exact = gradients(device, arguments), exact_gradients(arguments)
+    assert_right([found[0][..., 1:], *found[1:]], [exact[0][..., 1:], *exact[1:]], roundings=2)  # that column cancels
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 2, 70, 70, 64), (1, 2, 1, 20, 20, 128, F16)])
+def test_deltas_come_from_the_output_if_they_are_not_given(device, shape):
+    arguments = case(*shape, causal=shape[5] == 64)
+    assert_right(gradients(device, arguments | {"delta": None}), exact_gradients(arguments), roundings=2)
+
+
+def test_views_of_one_buffer_and_nothing_else_is_written(device):
+    arguments = case(2, 2, 2, 70, 70, 64)
+    packed = np.stack([arguments[name] for name in "qkv"]).transpose(1, 3, 0, 2, 4).copy()
+    views = device.upload(packed).permute(2, 0, 3, 1, 4)
+    whole = device.upload(np.full((2, 72, 3, 2, 72), 9, packed.dtype))
+    out = whole[:, :70, :, :, 8:].permute(2, 0, 3, 1, 4)
+    by_token = {name: device.upload(arguments[name].swapaxes(1, 2).copy()) for name in ("do", "lse", "delta")}
+    by_head = {name: each.permute(0, 2, 1, *range(3, len(each.shape))) for name, each in by_token.items()}
+    start(device, arguments | by_head | {"q": views[0], "k": views[1], "v": views[2], "out": [out[0], out[1], out[2]]})
+    whole = whole.read()
+    assert_right(whole[:, :70, :, :, 8:].transpose(2, 0, 3, 1, 4), exact_gradients(arguments))
+    assert (whole[:, 70:] == 9).all()
+    assert (whole[..., :8] == 9).all()
+
+
+def decayed(k, tile, decays: Ptr[F32], gain: F32):
+    """Adds to each row of the gradient its own multiple of the value."""
+    layout, head = tile.value.layout, (tile.which * 2 + tile.batch) * 2 + tile.head
+    factors = [k.load_if(row < tile.length, decays + (head * tile.length + row), 0.0) for row in layout.rows()]
+    return tile.gradient.map(lambda a, b, c: k.fma(b, c, a * gain), tile.value.to(F32), layout.by_row(factors))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_a_hook_finishes_the_gradients(device, size):
+    arguments, decays = case(2, 2, 2, 70, 70, size), np.random.default_rng(2).normal(size=(3, 2, 2, 70, 1)).astype("f4")
+    found = gradients(device, arguments | {"finish": decayed, "finish_arguments": (device.upload(decays), 3.0)})
+    parts = zip(exact_gradients(arguments), decays, "qkv", strict=True)
+    assert_right(found, [3 * exact + decay * arguments[name].astype(float) for exact, decay, name in parts])
+
+
+def test_no_bit_depends_on_the_number_of_sms(device, monkeypatch):
+    if device.chip.sm < 90:
+        pytest.skip("only the Hopper kernel has a choice")
+    arguments, results = case(1, 2, 1, 330, 330, 64), []
+    for count in (132, 3):
+        monkeypatch.setattr(device, "sm_count", count)
+        results.append([each.tobytes() for each in check(device, arguments)])
+    assert results[0] == results[1]
+
+
+def test_keys_that_no_query_sees_get_zeros(device):
+    arguments = case(1, 1, 1, 0, 70, 64)
+    out = [device.upload(np.ones_like(arguments[name])) for name in "qkv"]
+    _, *by_keys = gradients(device, arguments | {"out": out, "delta": None})
+    assert not np.any(by_keys)
+    assert [each.shape[2] for each in start(device, case(1, 1, 1, 0, 0, 64))] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda a: {"do": a["do"][:, :1]}, "do must be bfloat16 of shape"),
+        (lambda a: {"lse": a["lse"].astype("f2")}, "lse must be float32"),
+        (lambda a: {"delta": a["delta"][..., None]}, "delta must be float32 of shape"),
+        (lambda a: {"delta": None, "o": a["o"][..., ::-1]}, "o must have contiguous rows"),
+        (lambda a: {"out": [a["o"]]}, "three arrays"),
+        (lambda a: {"out": [a["o"]] * 3}, "dk must be bfloat16 of shape"),
+    ],
+)
+def test_bad_arrays_are_refused(spoil, message):
+    arguments = case(1, 2, 1, 8, 8, 64)
+    with pytest.raises(ws.LaunchError, match=message):
+        launch_attention_backward(ws.Kernel.launch, np.empty, **arguments | spoil(arguments))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_the_hopper_loops_move_nothing(size):
+    code = make_hopper(Variant(BF16, size, True, False, unchanged), False).build("sm_90").instructions
+    opcodes = names(code)
+    loops = [
+        opcodes[at + 1 + each["target"].distance // 16 : at] for at, each in enumerate(code) if opcodes[at] == "BRA"
+    ]
+    steps = [body for body in loops if body.count("MUFU") == 32]
+    assert len(steps) == 2
+    assert not {"MOV", "R2UR", "SEL", "NOP"} & {name for body in steps for name in body}
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "causal"),
+    [
+        ((1, 8, 8, 1024, 1024, 64), True),
+        ((9, 20, 4, 555, 555, 64, F16, 4), True),
+        ((2, 8, 2, 501, 1100, 128), False),
+        ((3, 8, 8, 900, 900, 128), True),
+    ],
+)
+def test_large_cases_are_right_and_repeat_a_thousand_times(gpu, shape, causal, portable):
+    torch = pytest.importorskip("torch")
+    arguments = case(*shape, causal=causal) | {"portable": portable}
+    check(gpu, arguments)
+    arguments = placed(gpu, arguments | {"delta": None})
+    first, again = start(gpu, arguments), start(gpu, arguments)
+    pairs = [[torch.from_dlpack(each) for each in pair] for pair in zip(first, again, strict=True)]
+    differences = 0
+    for _ in range(1000):
+        start(gpu, arguments | {"out": again})
+        differences += sum((a != b).sum() for a, b in pairs)
+    assert differences == 0
