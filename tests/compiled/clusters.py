@@ -125,6 +125,22 @@ CLUSTERS = [
         cluster=4,
     ),
     case(
+        "remote_float_atomics",
+        """__shared__ float sum;
+        __shared__ u64 wide;
+        auto c = cooperative_groups::this_cluster();
+        if (t == 0) sum = 0, wide = 0;
+        c.sync();
+        atomicAdd(c.map_shared_rank(&sum, t % 2), (float)x[t]);
+        atomicMax(c.map_shared_rank(&wide, t % 2), (u64)x[t] << 32);
+        ASM("red.relaxed.cluster.shared::cluster.add.f32 [%0], 1.0;" :: "r"(in_block(&sum, 0)) : "memory");
+        c.sync();
+        if (t == 0) out[blockIdx.x] = sum, out[2 + blockIdx.x] = wide >> 32;""",
+        lambda x: [2 * x[:128:2].sum() + 256, 2 * x[1:128:2].sum(), x[126], x[127]],
+        grid=2,
+        cluster=2,
+    ),
+    case(
         "remote_stores",
         """__shared__ __align__(16) u32 pairs[256], sums[128], source[128], copied[128];
         __shared__ u64 b;

@@ -2,12 +2,12 @@
 
 import functools
 
-from compiled import bulk_copies, case, clusters, hopper_case, warpgroups
+from compiled import bulk_copies, case, clusters, hopper_case, products
 from support.vendor import nvcc
 
 CASES = {
     each.name: each
-    for module in (warpgroups, bulk_copies, clusters)
+    for module in (products, bulk_copies, clusters)
     for cases in vars(module).values()
     if isinstance(cases, list)
     for each in cases

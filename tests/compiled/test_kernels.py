@@ -5,9 +5,9 @@ import pytest
 from hardware import answers
 
 import warpsmith as ws
-from compiled import suite
+from compiled import suite, tensors
 from compiled.answers import RECORD, triton_cases
-from compiled.case import assert_matches
+from compiled.case import HEADER, assert_matches
 from support.vendor import nvcc
 
 ARCHS = ["sm_86", "sm_90"]
@@ -111,3 +111,11 @@ def test_a_global_variable_lasts_between_launches(oddities):
 def test_faults_are_named(oddities, name, value, message):
     with pytest.raises(ws.KernelFault, match=message):
         oddities[name].launch(np.int32([value]), grid=1, block=1)
+
+
+def test_products_of_8_bit_floats_on_ada():
+    pack = "(u32)__nv_fp8x4_e4m3(make_float4(p[at] % 9, p[at + 1] % 9, p[at + 2] % 9, p[at + 3] % 9)).__x"
+    case = tensors.product("mma_fp8", "int float", (16, 32), "f32.e4m3.e4m3.f32", ("r", "f", 4), pack)
+    arguments = case.arguments()
+    case.launch(ws.load(nvcc(HEADER + case.source, "sm_89", "-w")), arguments)
+    np.testing.assert_array_equal(arguments[3], case.reference(*np.fmod(arguments[:2], 9), arguments[2]))

@@ -144,6 +144,17 @@ MBARRIERS = [
         before=_LIBRARY,
     ),
     Case(
+        "tiles_of_two_warps",
+        "int",
+        """namespace cg = cooperative_groups; u32 total; asm("mov.u32 %0, %%total_smem_size;" : "=r"(total));
+        __shared__ int s[100]; if (t < 100) s[t] = 1; __syncthreads();
+        auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+        out[i] = cg::reduce(tile, a, cg::plus<int>()) + total * s[t / 2];""",
+        lambda a, b, c: by(64, np.sum, a) + 512,
+        tame=True,
+        before="#include <cooperative_groups/reduce.h>",
+    ),
+    Case(
         "pending_arrivals",
         "u32",
         """__shared__ u64 ready[4]; u64 state;

@@ -104,6 +104,7 @@ KERNEL chained_blocks(int* sums, volatile int* ready, const int* x) {
 // Broken: no release fence
 KERNEL fenced_flag(int* sums, volatile int* ready, const int* x) {
   while (blockIdx.x && !ready[blockIdx.x - 1]);
+  __syncthreads();
   sums[THREAD] = x[THREAD] + (blockIdx.x ? sums[THREAD - 128] : 0);
   __syncthreads();
   if (threadIdx.x == 0) {

@@ -140,6 +140,35 @@ def test_only_the_sums_of_an_undefined_column_are_undefined():
     assert "thread (1, 0, 0)" in fault(holed.replace("R4, R27", "R4, R26"), **OPTIONS)
 
 
+TWO_PHASES = (
+    MBARRIER
+    + """
+    BAR.SYNC 0x1
+    ISETP.EQ.AND P0, PT, R0, 0x3f, PT
+    @P0 SYNCS.ARRIVE.TRANS64.A1T0 RZ, [RZ+URZ+0x400], RZ
+    MOV R9, 0x80000000
+    again: SYNCS.PHASECHK.TRANS64.TRYWAIT P1, [RZ+URZ+0x400], R9
+    @!P1 BRA again
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("skipping", "message"),
+    [
+        (0x20, "nothing orders this arrival at the mbarrier at 0x400 after the end of phase 0"),
+        (0x40, "nothing orders this wait for phase 1 of the mbarrier at 0x400 after the end of phase 0"),
+    ],
+)
+def test_a_warp_may_skip_a_phase_only_if_it_knows_of_its_end(skipping, message):
+    skip = (
+        f"LOP3.LUT R10, R0, 0x60, RZ, 0xc0, !PT\nISETP.EQ.AND P3, PT, R10, {skipping:#x}, PT\n@P3 BRA skipped\nretry:"
+    )
+    body = TWO_PHASES.replace("retry:", skip).replace("LDS R4, [0x410]", "skipped: MOV R4, RZ")
+    each_thread(body, **OPTIONS)
+    assert message in fault(body.replace("BAR.SYNC 0x1", ""), **OPTIONS)
+
+
 def test_a_wait_that_nobody_answers_gives_up():
     peek = MBARRIER.replace(
         "MOV R8", "SYNCS.PHASECHK.TRANS64.TRYWAIT P1, [RZ+URZ+0x400], RZ\n@P1 EXIT\nBAR.SYNC 0x0\nMOV R8"

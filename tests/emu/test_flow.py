@@ -217,3 +217,16 @@ def test_the_clock_counts_the_instructions_of_its_own_warp():
 def test_compiled_code_may_use_uniform_registers_in_a_diverged_warp():
     body = "MOV R4, RZ\nISETP.NE.AND P0, PT, R0, 0x3, PT\n@P0 BRA end\nUMOV UR4, 0x7\nMOV R4, UR4\nend:"
     assert each_thread(body).tolist() == [7 * (thread == 3) for thread in range(32)]
+
+
+def test_lanes_at_warp_syncs_of_different_masks_do_not_release_one_another():
+    body = """
+        ISETP.GE.AND P0, PT, R0, 0x2, PT
+        @P0 BRA everyone
+        MOV R5, 0x3
+        WARPSYNC R5
+        STS [R0.X4+0x400], R5
+        everyone: WARPSYNC.ALL
+        LDS R4, [0x404]
+    """
+    assert (each_thread(body, shared=8) == 3).all()

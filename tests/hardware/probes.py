@@ -49,6 +49,7 @@ _UNREPEATABLE = (
     Special.LMEMHIOFF,
     Special.VIRTID,
     Special.VIRTUALSMID,
+    Special.SMEMSZ,
 )
 _PER_WARP = (Special.CTAID_X, Special.CTAID_Y, Special.CTAID_Z, Special.CgaCtaId, Special.Z)
 _ELSEWHERE = (
@@ -79,7 +80,9 @@ PROBED = [
 
 def cases(op):
     """For each variant's name, a function that makes the probe for each of its forms."""
-    layouts = {variant: forms for variant in modelled_variants(op) if (forms := _modelled_forms(variant))}
+    # Random metadata is not valid, so sparse products are left to compiled kernels.
+    variants = [each for each in modelled_variants(op) if not each.mods.get("sparse")]
+    layouts = {variant: forms for variant in variants if (forms := _modelled_forms(variant))}
     if op in _FORMS_IN_TURN:
         layouts = {variant: [forms[at % len(forms)]] for at, (variant, forms) in enumerate(layouts.items())}
     # Cache hints change no answer, so they do not thin the samples of the other variants.

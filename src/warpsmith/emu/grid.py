@@ -2,18 +2,15 @@
 
 import functools
 import math
-import struct
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from warpsmith.emu.lanes import EVERY_LANE, pack
-from warpsmith.emu.memory import Banks
-from warpsmith.emu.spaces import PARAMETERS, STACK_TOP, USER_CONSTANTS, WINDOWS
+from warpsmith.emu.spaces import WINDOWS
 from warpsmith.errors import InputError
-from warpsmith.isa import chips
-from warpsmith.isa.chips import WARP_SIZE, Chip
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Special
@@ -22,14 +19,7 @@ Dim3: TypeAlias = tuple[int, int, int]
 
 BLOCK_AXES = {Special.CTAID_X: 0, Special.CTAID_Y: 1, Special.CTAID_Z: 2}
 CLOCKS = (Special.CLOCKLO, Special.GLOBALTIMERLO)
-_WINDOWS_OFFSET = 0x18
-_USER_CONSTANTS_OFFSETS = {**dict.fromkeys(chips.AMPERE, 0x50), **dict.fromkeys(chips.HOPPER, 0xD0)}
-_DESCRIPTOR = 0
 SM_COUNT = 132
-_SM_COUNT_OFFSET = 0x10C
-_BANK_ADDRESS_OFFSET = 0x40  # on Ampere alone
-# On Hopper alone.
-_RESERVED_SHARED_OFFSET, _CLUSTERS_OFFSET, _CLUSTER_SIZE_OFFSET = 0x114, 0x140, 0x188
 
 
 def coordinates(number: Array | int, shape: Dim3) -> tuple[Array | int, ...]:
@@ -90,36 +80,3 @@ def block_layout(block: Dim3) -> BlockLayout:
         Special.SWINHI: zero + (WINDOWS[Space.SHARED] >> 32),
     }
     return BlockLayout(pack(thread < count), specials)
-
-
-def constant_bank(chip: Chip, params: bytes, clusters: Clusters, block: Dim3, dynamic_shared_bytes: int) -> Banks:
-    """Bank 0 as the driver fills it. What we do not model reads as poison."""
-    bank = Banks("constant bank 0", 1, 0, chip.param_offset + -(-len(params) // 4) * 4)
-    for offset, content in (
-        (chips.BLOCK_DIM_OFFSET, struct.pack("<3I", *block)),
-        (chips.GRID_DIM_OFFSET, struct.pack("<3I", *clusters.grid)),
-        (_SM_COUNT_OFFSET, struct.pack("<I", SM_COUNT)),
-        (_WINDOWS_OFFSET, struct.pack("<2Q", WINDOWS[Space.SHARED], WINDOWS[Space.LOCAL])),
-        (chips.STACK_POINTER_OFFSET, struct.pack("<I", STACK_TOP)),
-        (chips.DYNAMIC_SHARED_OFFSET, struct.pack("<I", dynamic_shared_bytes)),
-        (_USER_CONSTANTS_OFFSETS[chip], struct.pack("<Q", USER_CONSTANTS)),
-        (chip.descriptor_offset, struct.pack("<Q", _DESCRIPTOR)),
-        (chip.param_offset, params),
-        *(
-            _hopper_constants(chip, clusters)
-            if chip in chips.HOPPER
-            else [(_BANK_ADDRESS_OFFSET, struct.pack("<Q", PARAMETERS))]
-        ),
-    ):
-        bank.data[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
-    return bank
-
-
-def _hopper_constants(chip: Chip, clusters: Clusters) -> list[tuple[int, bytes]]:
-    shape, inverses = clusters.shape, [1 / each for each in clusters.shape]
-    return [
-        (_RESERVED_SHARED_OFFSET, struct.pack("<I", chip.shared_base)),
-        (_CLUSTERS_OFFSET, struct.pack("<4I3f3I", clusters.size > 1, *shape, *inverses, *clusters.counts)),
-        (_CLUSTER_SIZE_OFFSET, struct.pack("<I", clusters.size)),
-        (chips.PARAMS_ADDRESS_OFFSET, struct.pack("<Q", PARAMETERS + chip.param_offset)),
-    ]

@@ -10,8 +10,9 @@ import numpy as np
 
 from warpsmith.cubin.image import KernelImage
 from warpsmith.emu.checks import fresh_checks
+from warpsmith.emu.constants import constant_bank
 from warpsmith.emu.context import Context
-from warpsmith.emu.grid import Clusters, Dim3, block_layout, constant_bank
+from warpsmith.emu.grid import Clusters, Dim3, block_layout
 from warpsmith.emu.hooks import Tool
 from warpsmith.emu.memory import Memory
 from warpsmith.emu.module import Module
@@ -53,7 +54,7 @@ def run(
     """
     image, banks = (module.linked(image), module.banks(image.name)) if module else (image, {})
     clusters = Clusters(grid, image.cluster or (1, 1, 1))
-    parameters = constant_bank(image.chip, params, clusters, block, shared_bytes)
+    parameters = constant_bank(image.chip, params, clusters, block, image.shared_bytes, shared_bytes)
     context = Context(
         image.name,
         program_of(image.code, image.chip, image.registers),
@@ -69,10 +70,8 @@ def run(
         [*(fresh_checks() if checks else ()), *[Printer] * prints(origins), *watch],
         module.imports if module else {},
     )
-    parameters.data.flags.writeable = False
-    memory.map(
-        parameters.data[image.chip.param_offset :], address := PARAMETERS + image.chip.param_offset, "of parameters"
-    )
+    address = PARAMETERS + image.chip.param_offset
+    memory.map(parameters.data[image.chip.param_offset :], address, "of parameters")
     try:
         with np.errstate(all="ignore"):
             _finish(_waves(context))

@@ -125,4 +125,5 @@ class Mbarriers:
         self._cells[wave.shared.offset_of(barrier.block, barrier.address) // _STATE_BYTES] = barrier.state
 
     def _place(self, caller: Caller, address: int, space: Space) -> int:
-        return self._wave.shared_offset(caller.thread, space, address, _STATE_BYTES, "an mbarrier") // _STATE_BYTES
+        offset = self._wave.shared_offset(caller.thread, space, address, _STATE_BYTES, "an mbarrier", _STATE_BYTES)
+        return offset // _STATE_BYTES

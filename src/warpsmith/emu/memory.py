@@ -167,12 +167,6 @@ class Banks:
         index = (offsets >> size_bytes.bit_length() - 1) + np.multiply(banks, self.stride_bytes // size_bytes)
         return Piece(slice(None), self.data.view(CELL_TYPES[size_bytes]), index, self)
 
-    def holds(self, address: int, size_bytes: int) -> bool:
-        return 0 <= address - self._base <= self._size_bytes - size_bytes
-
-    def offset_of(self, bank: int, address: int) -> int:
-        return bank * self.stride_bytes + address - self._base
-
     def describe(self, place: int, size_bytes: int) -> str:
         return f"{self._base + place * size_bytes % self.stride_bytes:#x} in {self._what}"
 

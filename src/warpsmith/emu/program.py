@@ -29,7 +29,7 @@ from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC, USETMAXREG_DEALLO
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.op import Effect
-from warpsmith.isa.operands import UP, UR, R, Reg
+from warpsmith.isa.operands import UP, UR, Const, R, Reg
 from warpsmith.isa.timing import Unit
 
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Program:
         self._resizes = not ops.isdisjoint((USETMAXREG_ALLOC, USETMAXREG_DEALLOC))
         self.products = frozenset(pc for pc, each in known.items() if each.variant.unit is Unit.WARPGROUP)
         """The addresses of a warpgroup's products."""
+        operands = [operand for each in known.values() for operand in each.operands]
+        self.constant_offsets = {each.offset for each in operands if isinstance(each, Const) and not each.bank}
         self.polls = polling_loops(self.instructions)
         self.thread_copies = [pc for pc, each in known.items() if each.variant.op is LDGSTS]
         self.has_background_work = any(each.variant.unit in _BACKGROUND for each in known.values())

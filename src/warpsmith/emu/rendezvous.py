@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from warpsmith.emu.lanes import EVERY_LANE, WARPGROUP_WARPS, ranges, unpack
+from warpsmith.emu.lanes import EVERY_LANE, WARPGROUP_WARPS, pack, ranges, unpack
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
@@ -32,9 +32,10 @@ class Rendezvous(ABC):
         free = self._open()
         if not np.count_nonzero(free):
             return
-        self._arrived[free] = 0
+        free = self._arrived * free if free.dtype == bool else free
+        self._arrived ^= free
         for pc, masks in list(self.waiting.items()):
-            leaving = masks * free
+            leaving = masks & free
             masks ^= leaving
             if not np.count_nonzero(masks):
                 del self.waiting[pc]
@@ -42,15 +43,19 @@ class Rendezvous(ABC):
 
     @abstractmethod
     def _open(self) -> Array:
-        """Lets through the warps that may pass, and says which they are."""
+        """Lets through those that may pass, and says which: a boolean for each warp, or a mask of its lanes."""
 
     @abstractmethod
     def story(self, warp: int) -> str:
         """Where the lanes of this warp are waiting, and for what."""
 
+    def _awaiting(self, warp: int, mask: Array) -> str:
+        first = warp % self._warps_per_block * WARP_SIZE
+        return f"at {self.name} for threads {ranges(first + np.flatnonzero(unpack(mask)))}"
+
 
 class Reconvergence(Rendezvous):
-    """A convergence barrier, or WARPSYNC."""
+    """A convergence barrier, or WARPSYNC.EXCLUSIVE."""
 
     def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
         super().__init__(name, alive, warps_per_block)
@@ -77,8 +82,31 @@ class Reconvergence(Rendezvous):
         return free
 
     def story(self, warp: int) -> str:
-        first = warp % self._warps_per_block * WARP_SIZE
-        return f"at {self.name} for threads {ranges(first + np.flatnonzero(unpack(self._missing()[warp : warp + 1])))}"
+        return self._awaiting(warp, self._missing()[warp : warp + 1])
+
+
+class WarpSync(Rendezvous):
+    """Each lane waits for the live lanes of its mask to come with the same mask, at any WARPSYNC."""
+
+    def __init__(self, name: str, alive: Array, warps_per_block: int) -> None:
+        super().__init__(name, alive, warps_per_block)
+        self.members = np.zeros((len(alive), WARP_SIZE), np.uint32)
+
+    def _missing(self, warps: Array) -> Array:
+        """A mask for each lane of these warps."""
+        members = self.members[warps] & self._alive[warps, None]
+        alike = pack(members[:, :, None] == members[:, None]).reshape(members.shape)
+        missing: Array = members & ~(alike & self._arrived[warps, None])
+        return missing
+
+    def _open(self) -> Array:
+        free, warps = np.zeros_like(self._arrived), self._arrived.nonzero()[0]
+        free[warps] = pack(self._missing(warps) == 0) & self._arrived[warps]
+        return free
+
+    def story(self, warp: int) -> str:
+        missing = self._missing(np.array([warp]))[unpack(self._arrived[warp : warp + 1])]
+        return self._awaiting(warp, np.bitwise_or.reduce(missing, keepdims=True))
 
 
 class BlockBarrier(Rendezvous):

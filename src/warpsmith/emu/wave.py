@@ -9,14 +9,16 @@ import numpy as np
 
 from warpsmith.emu import spaces, transfer
 from warpsmith.emu.bulk import BulkCopies
+from warpsmith.emu.constants import allocated_shared_bytes, shared_addresses
 from warpsmith.emu.context import Context
 from warpsmith.emu.copies import Copies
-from warpsmith.emu.flow import Flow
 from warpsmith.emu.grid import BLOCK_AXES, CLOCKS, SM_COUNT
 from warpsmith.emu.hooks import Access, Monitor, Verb, space_name
 from warpsmith.emu.mbarriers import Mbarriers
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
 from warpsmith.emu.program import Program, Step
+from warpsmith.emu.shared import SharedMemory
+from warpsmith.emu.waiting import Waiting
 from warpsmith.emu.warpgroups import Warpgroups
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.control import Scoreboard
@@ -27,7 +29,7 @@ from warpsmith.isa.op import Space
 from warpsmith.isa.operands import UP, UR, File, P, R, Special
 
 
-class Wave(Flow):
+class Wave(Waiting):
     """The `Machine` that meaning functions see."""
 
     monitors: Sequence[Monitor]
@@ -41,7 +43,8 @@ class Wave(Flow):
             P: np.zeros((P.count, warps, WARP_SIZE), bool),
             UP: np.zeros((UP.count, warps, 1), bool),
         }
-        self.shared = Banks("the block's shared memory", len(blocks), self.chip.shared_base, context.shared_bytes)
+        addresses = shared_addresses(context.program, context.shared_bytes)
+        self.shared = SharedMemory(addresses, self._alive.reshape(len(blocks), -1), context.clusters.size)
         self._copies = Copies(warps)
         self._constants: dict[tuple[int, int, int], Sequence[Array]] = {}
         self.monitors = [tool(self) for tool in context.tools]
@@ -88,6 +91,8 @@ class Wave(Flow):
     def special(self, register: Special) -> Array:
         if register is Special.LMEMHIOFF:
             return np.full((1, 1), spaces.STACK_TOP - self.context.stack_bytes, np.uint32)
+        if register is Special.SMEMSZ:
+            return np.full((1, 1), allocated_shared_bytes(self.context.shared_bytes), np.uint32)
         if register in CLOCKS:
             return self.executed()[:, None].astype(np.uint32)
         if register is Special.CgaCtaId:
@@ -256,45 +261,16 @@ class Wave(Flow):
             if space is Space.LOCAL:
                 return [self._local.locate(addresses, size_bytes, self._threads(mask))]
             blocks = self._picked(self.warps[:, None] // self.warps_per_block, mask) if len(self.blocks) > 1 else 0
-            if self.context.clusters.size > 1:
-                blocks, addresses = self._owners(space, blocks, addresses), addresses & spaces.OFFSET_MASK
-            return [self.shared.locate(addresses, size_bytes, blocks)]
+            return [self.shared.reach(space, addresses, size_bytes, blocks)]
         except BadAccess as error:
             self._blame(error, mask, f"a {size_bytes}-byte {space_name(space)} {verb.value}")
 
-    def _owners(self, space: Space, blocks: Array | int, addresses: Array) -> Array:
-        """The blocks whose shared memory these addresses name."""
-        size, ranks = self.context.clusters.size, (addresses >> spaces.RANK_SHIFT).astype(np.int64)
-        owners: Array = blocks - blocks % size + ranks
-        if space is Space.SHARED:
-            flaw, bad = "does not have the block's own rank in its top byte", owners != blocks
-        elif (ranks >= size).any():
-            flaw, bad = f"names a rank beyond the cluster's {size} blocks", ranks >= size
-        else:
-            flaw, bad = "is in a block that has exited", ~self._alive.reshape(len(self.blocks), -1)[owners].any(axis=1)
-        if bad.any():
-            raise BadAccess(int(bad.argmax()), f"at {addresses[bad.argmax()]:#x} {flaw}")
-        return owners
-
-    def shared_offset(
-        self, thread: int, space: Space, address: int, size_bytes: int, what: str, alignment: int = 0
-    ) -> int:
+    def shared_offset(self, thread: int, space: Space, address: int, size_bytes: int, what: str, alignment: int) -> int:
         """Where in `shared` one thread's range of bytes starts."""
-        block, offset, flaw = self.block_of(thread), address, ""
-        if self.context.clusters.size > 1:
-            offset &= spaces.OFFSET_MASK
-            if address >> spaces.RANK_SHIFT != block % self.context.clusters.size:
-                try:
-                    block = int(self._owners(space, block, np.array([address]))[0])
-                except BadAccess as error:
-                    raise self.fault_at(self.pc, thread, f"{what} {error}") from None
-        if offset % (alignment or size_bytes):
-            flaw = f"is not aligned to {alignment or size_bytes} bytes"
-        elif not self.shared.holds(offset, size_bytes):
-            flaw = f"is outside {self.shared}"
-        if flaw:
-            raise self.fault_at(self.pc, thread, f"{what} at {address:#x} {flaw}")
-        return self.shared.offset_of(block, offset)
+        try:
+            return self.shared.start_of(space, address, size_bytes, alignment, self.block_of(thread))
+        except BadAccess as error:
+            raise self.fault_at(self.pc, thread, f"{what} {error}") from None
 
     def _blame(self, error: BadAccess, mask: Array | None, access: str) -> NoReturn:
         raise self.fault_at(self.pc, int(self._threads(mask)[error.position]), f"{access} {error}") from None

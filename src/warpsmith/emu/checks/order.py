@@ -41,7 +41,8 @@ class Order:
         self._has_background = wave.context.program.has_background_work
         self._first_barrier = 2 * self._width + self._width // WARPGROUP_WARPS
         self.agents = self._first_barrier + _BARRIER_AGENTS if self._has_background else self._width
-        self._own = self.columns(self.numbers[::WARP_SIZE])
+        self.own = self.columns(self.numbers[::WARP_SIZE])
+        """Each warp's column."""
         self.clocks = np.zeros((wave.warp_count, 1 + self._has_background, self.agents * self._ranks + 2), np.int64)
         self._barriers: dict[Hashable, Array] = {}
         self._barrier_agents: dict[int, int] = {}
@@ -63,7 +64,7 @@ class Order:
 
     def queue_numbers(self, queue: Queue) -> Array:
         """For each warp of the wave."""
-        blocks, warps = np.divmod(np.arange(len(self._own)), self._width)
+        blocks, warps = np.divmod(np.arange(len(self.own)), self._width)
         agents = self._width + (warps if queue is Queue.STORES else self._width + warps // WARPGROUP_WARPS)
         numbers: Array = (blocks + self._first_block << THREAD_BITS) + agents * WARP_SIZE
         return numbers
@@ -77,8 +78,8 @@ class Order:
         return is_background
 
     def current(self, warps: Array | int, now: int) -> Array:
-        """The clocks of these warps, each of which follows itself."""
-        self.clocks[warps, PLAIN, self._own[warps]] = now
+        """The clocks of these warps, each of which follows itself. That of a single warp is a view."""
+        self.clocks[warps, PLAIN, self.own[warps]] = now
         clocks: Array = self.clocks[warps]
         return clocks
 
@@ -128,5 +129,5 @@ class Order:
         unordered: Array = times > self.clocks[warps, PLAIN, columns]
         if np.count_nonzero(unordered):
             apart = (wave.present_masks[warps] >> lanes & 1 == 0) & (times > self._last_met[warps, lanes])
-            unordered &= apart | (columns != self._own[warps])
+            unordered &= apart | (columns != self.own[warps])
         return unordered

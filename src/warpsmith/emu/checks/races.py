@@ -62,7 +62,7 @@ class Races(Synchronisation):
             if is_global:
                 self.announce(wave, access.threads)
         if isinstance(access.by, Mbarrier):
-            self.count_copy(access.by)
+            self.count_copy(access.by, int(access.threads[0]))
         if access.space is Space.CLUSTER:
             self._note_visits(case)
         if access.by is None and access.pc in self._flags:

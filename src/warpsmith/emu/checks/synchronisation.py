@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,15 @@ if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
 
+class _Phase(NamedTuple):
+    times: Array
+    """Of each agent's last part in it. Whoever follows them all knows that it has completed."""
+    warps: set[int]
+    """Those that arrived."""
+
+
 @dataclass(slots=True)
-class _Phases:
+class _Life:
     """What is known of one mbarrier."""
 
     maker: int
@@ -38,12 +46,14 @@ class _Phases:
     """The clock of all arrivals so far."""
     completed: Array
     """The clock of those in the phases that have completed."""
+    latest: deque[_Phase]
+    """The one before the last that completed, that last one, and the current one."""
 
 
 class Synchronisation(Monitor):
     def __init__(self, past: Past, wave: Wave) -> None:
         self.past, self.order = past, Order(wave, past.now)
-        self._phases: dict[Mbarrier, _Phases] = {}
+        self._lives: dict[Mbarrier, _Life] = {}
         self._groups: Groups[tuple[Queue, int]] = Groups()
         self._visits: dict[int, dict[int, tuple[int, int]]] = {}
         """For each block of the wave and each number, the time and instruction of a last visit to its shared memory."""
@@ -62,39 +72,60 @@ class Synchronisation(Monitor):
     def initialised(self, wave: Wave, barrier: Mbarrier, thread: int) -> None:
         self.past.now += 1
         gathering, completed = np.zeros((2, *self.order.clocks.shape[1:]), np.int64)
-        self._phases[barrier] = _Phases(thread, self.past.now, wave.pc, {thread // WARP_SIZE}, gathering, completed)
+        latest = deque((self._new_phase() for _ in range(3)), maxlen=3)
+        informed = {thread // WARP_SIZE}
+        self._lives[barrier] = _Life(thread, self.past.now, wave.pc, informed, gathering, completed, latest)
+
+    def _new_phase(self) -> _Phase:
+        return _Phase(np.zeros(self.order.clocks.shape[2], np.int64), set())
 
     def used(self, wave: Wave, barrier: Mbarrier, thread: int) -> None:
-        phases, warp, order = self._phases[barrier], thread // WARP_SIZE, self.order
-        if warp not in phases.informed:
-            if order.clocks[warp, PLAIN, order.columns(order.numbers[phases.maker])] < phases.made_at:
+        life, warp, order = self._lives[barrier], thread // WARP_SIZE, self.order
+        if warp not in life.informed:
+            if order.clocks[warp, PLAIN, order.columns(order.numbers[life.maker])] < life.made_at:
                 raise wave.fault_at(
                     wave.pc,
                     thread,
                     f"data race: nothing orders this use of {barrier} with its initialisation",
-                    f"that is by {wave.context.who(*wave.identify(phases.maker))}",
-                    wave.context.place(phases.made_by),
+                    f"that is by {wave.context.who(*wave.identify(life.maker))}",
+                    wave.context.place(life.made_by),
                 )
-            phases.informed.add(warp)
+            life.informed.add(warp)
 
     def arrived(self, wave: Wave, barrier: Mbarrier, thread: int) -> None:
+        life, warp, order = self._lives[barrier], thread // WARP_SIZE, self.order
+        self.past.now += 1
         if barrier.block != wave.block_of(thread):
-            self.past.now += 1
-            self.visit(wave, barrier.block, int(self.order.numbers[thread]))
-        gathering = self._phases[barrier].gathering
-        np.maximum(gathering, self.order.current(thread // WARP_SIZE, self.past.now), out=gathering)
+            self.visit(wave, barrier.block, int(order.numbers[thread]))
+        clock, (_, last, current) = order.current(warp, self.past.now), life.latest
+        if np.count_nonzero(clock[PLAIN] < last.times):
+            message = f"nothing orders this arrival at {barrier} after the end of phase {barrier.phase - 1}"
+            raise wave.fault_at(wave.pc, thread, f"{message}, so it may count towards that one")
+        np.maximum(life.gathering, clock, out=life.gathering)
+        current.times[order.own[warp]] = self.past.now
+        current.warps.add(warp)
 
     def completed(self, wave: Wave, barrier: Mbarrier) -> None:
-        self._phases[barrier].completed[...] = self._phases[barrier].gathering
+        life = self._lives[barrier]
+        life.completed[...] = life.gathering
+        life.latest.append(self._new_phase())
 
     def passed(self, wave: Wave, barrier: Mbarrier, thread: int) -> None:
-        clock = self.order.clocks[thread // WARP_SIZE]
-        np.maximum(clock, self._phases[barrier].completed, out=clock)
+        """A parity tells only neighbouring phases apart. A warp that arrived in a phase has been judged there."""
+        life, warp = self._lives[barrier], thread // WARP_SIZE
+        clock, (before, last, _) = self.order.current(warp, self.past.now), life.latest
+        if warp not in last.warps and np.count_nonzero(clock[PLAIN] < before.times):
+            awaited = barrier.phase - 1
+            message = f"nothing orders this wait for phase {awaited} of {barrier} after the end of phase {awaited - 1}"
+            raise wave.fault_at(wave.pc, thread, f"{message}, and until then its parity passes at once")
+        np.maximum(clock, life.completed, out=clock)
 
-    def count_copy(self, barrier: Mbarrier) -> None:
-        """The access that was just made is done when this phase completes."""
-        column = self.order.columns(np.array(self.order.barrier_number(barrier)))
-        self._phases[barrier].gathering[PLAIN, column] = self.past.now
+    def count_copy(self, barrier: Mbarrier, thread: int) -> None:
+        """The access that this thread has just started is done when the current phase completes."""
+        life, order = self._lives[barrier], self.order
+        column = order.columns(np.array(order.barrier_number(barrier)))
+        np.maximum(life.gathering, order.current(thread // WARP_SIZE, self.past.now), out=life.gathering)
+        life.gathering[PLAIN, column] = life.latest[-1].times[column] = self.past.now
 
     def committed(self, wave: Wave, queue: Queue, board: Scoreboard | None) -> None:
         self._groups.add((queue, self.past.now), warps := wave.active_warps())

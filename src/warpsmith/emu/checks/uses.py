@@ -36,7 +36,7 @@ class Uses:
     only_moves: bool
     """An access that carries bits between registers and memory, and does nothing else."""
     exchanges: bool
-    """An atomic that replaces what was there."""
+    """An atomic that replaces what was there, or clears the bits that will matter."""
     guard: tuple[int, ...]
     guard_holds: Reader | None
     addresses: tuple[int, ...]
@@ -90,7 +90,7 @@ def _uses(instruction: Instruction) -> Uses:
         role,
         variant.op.effect is Effect.LANES,
         variant.op.effect in (Effect.NONE, Effect.LANES) and not (variant.op.loads and variant.op.stores),
-        variant.mods.get("operation") == "EXCH",
+        variant.mods.get("operation") in ("EXCH", "AND"),
         tuple(_ids(guard)),
         None if guard is None else predicate_reader(guard),
         tuple(addresses),

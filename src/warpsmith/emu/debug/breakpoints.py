@@ -97,7 +97,8 @@ class Breakpoint(Follower):
         assert instruction is not None
         read = [register_of(each).name for each in instruction.reads()]
         block, thread = wave.identify(warp * WARP_SIZE + int(lanes[0]))
-        shared = wave.shared.data[(block - wave.blocks.start) * wave.shared.stride_bytes :][: context.shared_bytes]
+        start = wave.shared.offset_of(block - wave.blocks.start, wave.chip.shared_base)
+        shared = wave.shared.data[start : start + context.shared_bytes]
         where = [f"in {context.name}, {context.who(block, thread)}", context.place(wave.pc)]
         text = "\n  ".join(where + shown(wave, instruction.reads(), warp, lanes))
         operands = {name: registers[name] for name in read if name in registers}

@@ -154,7 +154,8 @@ ATOM_FLOAT = replace(
 ATOM_CAS = replace(
     ATOMG_CAS, name="ATOM.swap", summary="a compare-and-swap at a generic address", opcode=0x38B,
     loads=Space.GENERIC, stores=Space.GENERIC,
-    mods=_mods(choice("operation", 87, _SWAPS), _WHOLE_WORDS),
+    # Compilers leave out the order where the address is in a cluster's shared memory.
+    mods=[*_mods(choice("operation", 87, _SWAPS), _WHOLE_WORDS)[:-1], replace(_ORDER, modelled=[*STRONG, "WEAK"])],
     run=atomics.swap(Space.GENERIC),
     examples=["ATOM.E.CAST.SPIN PT, R3, [R10], R2, R3"],
 )

@@ -6,7 +6,7 @@ from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80, SM89, Chip
 from warpsmith.isa.fields import NameField, RegField, bits_at
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import tensor
-from warpsmith.isa.modifiers import ROUND, Modifier, Setting, choice, flag, unmodelled, word
+from warpsmith.isa.modifiers import ROUND, Modifier, Setting, choice, flag, word
 from warpsmith.isa.op import Effect, Op
 from warpsmith.isa.operands import UP, UPT, R, Reg
 from warpsmith.isa.slots import Form, Slot, dst, is_constant, late_src, number, pred_src, predicate_field, src, unsigned
@@ -89,7 +89,7 @@ HMMA = Op(
         shape, _float_bits(tf32), int(result[1:]), sparse=sparse, sign="-", laid_out=False
     ),
     mods=[
-        unmodelled(flag("sparse", 73, "SP")),
+        flag("sparse", 73, "SP"),
         choice("shape", 75, {1688: 0, 16816: 1, 1684: 8, 16832: 9}, 16816, shown=True),
         choice("result", 76, ["F16", "F32"], "F32", shown=True), flag("bf16", 82),
         flag("tf32", 83),
@@ -109,7 +109,7 @@ IMMA = Op(
     forms=_FORMS,
     slots=lambda shape, a_type, sparse: _product(shape, int(a_type[1]), sparse=sparse),
     mods=[
-        unmodelled(flag("sparse", 72, "SP")), choice("shape", 75, _INTEGER_SHAPES),
+        flag("sparse", 72, "SP"), choice("shape", 75, _INTEGER_SHAPES),
         choice("a_type", 76, _INTEGERS, only=_NIBBLES),
         choice("b_type", 78, {"U8": 0, "S8": 1, "U4": 64, "S4": 65}, only=_NIBBLES), flag("sat", 82),
     ],
@@ -137,7 +137,7 @@ QMMA = Op(
         choice("a_type", 78, ["E4M3", "E5M2"]), choice("b_type", 79, ["E4M3", "E5M2"]),
     ],
     allows=lambda shape, sparse: _fits(shape, 8, sparse),
-    run=None,
+    run=tensor.multiply_accumulate,
     examples=["QMMA.16832.F32.E4M3.E5M2 R0, R4.ROW, R8.COL, R0"],
 )
 DMMA = Op(

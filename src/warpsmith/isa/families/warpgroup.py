@@ -16,7 +16,7 @@ from warpsmith.isa.families.tensor import ENABLED
 from warpsmith.isa.fields import ImmField, bits_at
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import flow, warpgroup
-from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, unmodelled, word
+from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, word
 from warpsmith.isa.op import Effect, Op, Space, Spans
 from warpsmith.isa.operands import UP, UR, R, Reg
 from warpsmith.isa.slots import ONE_FORM, UNIFORM_BIT, URB, Form, Slot, dst, late_src, named, number, register
@@ -30,7 +30,7 @@ _GROUP = named("group", "gsb0", *[None] * 6, "none", at=(84, 3), default="none")
 _MARKS = {"negA": 1 << 72, "negB": 1 << 63, "tnspA": 1 << 61, "tnspB": 1 << 62}
 _WHOLE_COLUMNS = [8, 16, 24, *range(32, 257, 16)]
 _COUNT = Slot("count", BITS, None)
-_SPARSE = unmodelled(flag("sparse", 73, "SP"))
+_SPARSE = flag("sparse", 73, "SP")
 _ENABLED = replace(ENABLED, modelled=None)
 _RESULT = choice("result", 75, ["F16", "F32"])
 

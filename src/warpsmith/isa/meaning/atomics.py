@@ -82,8 +82,13 @@ def update(space: Space) -> Callable[..., Results]:
 
 
 def update_generic(m: Machine, address: Array, data: _Data, operation: str, type: str) -> Results:
-    """Only global memory has adders for floats and for 64 bits. Elsewhere the compiler's own loop takes over."""
+    """Only global memory has adders for floats, and a block has none of 64 bits for its own shared memory.
+
+    There the compiler's own loop takes over.
+    """
     able = m.in_space(Space.GLOBAL, address) | (type in ("U32", "S32") or operation == "EXCH")
+    if "F" not in type:
+        able |= m.in_space(Space.CLUSTER, address) & ~m.in_space(Space.SHARED, address)
     old = data
     if (m.active & able).any():
         with m.only(able):

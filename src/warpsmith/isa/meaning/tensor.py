@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpsmith.isa.chips import AMPERE, HOPPER, WARP_SIZE, Chip
+from warpsmith.isa.chips import AMPERE, HOPPER, SM89, WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results, fp64
 from warpsmith.isa.meaning.rounding import F32, F64, FORMATS, U32, narrow
+
+Accumulate: TypeAlias = Callable[[Array, Array, Array], Array]
+"""Takes stacks of the rows of `a`, the columns of `b` and the rows of `c`, all packed as in registers."""
 
 _ELEMENTS = {"F16": "float16", "TF32": "float32", "U8": "uint8", "S8": "int8"}
 _RARE_ELEMENTS = {"BF16": "bfloat16", "E4M3": "float8_e4m3fn", "E5M2": "float8_e5m2"}
 
 # How many products one adder takes at once, how many fraction bits it keeps of each, and its least exponent.
 _ADDERS = {**dict.fromkeys(AMPERE, (8, 24, -132)), **dict.fromkeys(HOPPER, (16, 25, -133))}
-_BYTE_ADDER = 32, 13, -133
+_BYTE_ADDERS = {SM89: (16, 13, -132), **dict.fromkeys(HOPPER, (32, 13, -133))}
 _HALF_FLOOR_RISE = 112  # of that exponent, for a float16 result
 
 
@@ -29,7 +32,7 @@ def matmul_accumulate(a: Array, b: Array, c: Array, chip: Chip, types: tuple[str
     """
     from warpsmith.isa.meaning.adder import accumulate
 
-    block, fraction_bits, floor = _BYTE_ADDER if types[0].startswith("E") else _ADDERS[chip]
+    block, fraction_bits, floor = _BYTE_ADDERS[chip] if types[0].startswith("E") else _ADDERS[chip]
     if types[0] == "TF32":
         a, b, block = (a.view(U32) & 0xFFFFE000).view(F32), (b.view(U32) & 0xFFFFE000).view(F32), block // 2
     is_half = result == "F16"
@@ -54,7 +57,7 @@ def elements(data: Array, type: str) -> Array:
     """The numbers that are packed along the last axis. Floats become float32."""
     if type in ("U4", "S4"):
         nibbles = np.stack([data.view(np.uint8) << 4, data.view(np.uint8)], axis=-1).reshape(*data.shape[:-1], -1)
-        return nibbles.view(_dtype(f"{type[0]}8")) >> 4
+        return np.asarray(nibbles.view(_dtype(f"{type[0]}8")) >> 4)
     if type == "B1":
         return np.unpackbits(data.view(np.uint8), axis=-1)
     values = data.view(_dtype(type))
@@ -75,6 +78,24 @@ def matmul_integers(rows: Array, columns: Array, c: Array, types: tuple[str, str
     return (np.clip(total, -(2**31), 2**31 - 1) if sat else total).astype(U32)
 
 
+def with_metadata(m: Machine, accumulate: Accumulate, metadata: Array | None, selector: int, type: str) -> Accumulate:
+    """A sparse `a` keeps two of each four units, and has two bits for the place of each. TF32 counts as two units."""
+    if metadata is None:
+        return accumulate
+    unit, piece = (np.uint16, np.uint16) if type in ("F16", "BF16", "TF32") else (np.uint8, U32)
+
+    def gathered(rows: Array, columns: Array, c: Array) -> Array:
+        (stack, height, kept), words = rows.view(unit).shape, np.broadcast_to(metadata, m.shape).reshape(-1, 8, 4)
+        own = np.ascontiguousarray(words[..., selector * kept // 8 :][..., : kept // 8])
+        fields: Array = own.view(piece).reshape(len(own), 8, -1, 2).transpose(0, 3, 1, 2)[..., None]
+        places = (fields >> np.arange(0, 8 * fields.itemsize, 2) & 3).reshape(stack, height, 1, kept)
+        chosen = np.take_along_axis(columns.view(unit)[:, None], places + np.arange(kept) // 2 * 4, axis=3)
+        alone = [np.ascontiguousarray(each).reshape(stack * height, -1, each.shape[-1]) for each in (rows, chosen, c)]
+        return accumulate(*alone).reshape(stack, height, -1)
+
+    return gathered
+
+
 def _matrix(m: Machine, registers: Sequence[Array], halves: int, run: int) -> Array:
     """`(warps, rows, words)`. Four lanes share a row, and each holds `run` words of it, then of the row 8 below."""
     words = np.empty((len(registers), *m.shape), U32)
@@ -89,27 +110,49 @@ def _product(
     a: Sequence[Array],
     b: Sequence[Array],
     c: Sequence[Array],
-    accumulate: Callable[[Array, Array, Array], Array],
+    accumulate: Accumulate,
     run: int = 1,
+    is_sparse: bool = False,
 ) -> Results:
-    """`accumulate` takes the words of the rows of `a`, the columns of `b` and the rows of `c`."""
-    halves = len(a) // len(b)
+    halves = 2 if is_sparse else len(a) // len(b)
     sums = accumulate(_matrix(m, a, halves, run), _matrix(m, b, 1, run), _matrix(m, c, halves, len(c) // halves))
     words = sums.view(U32).reshape(m.shape[0], halves, WARP_SIZE, -1)
     yield [words[:, half, :, at] for half in range(halves) for at in range(words.shape[-1])]
 
 
 def multiply_accumulate(
-    m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], result: str, bf16: bool, tf32: bool
+    m: Machine,
+    a: Sequence[Array],
+    b: Sequence[Array],
+    c: Sequence[Array],
+    result: str,
+    bf16: bool = False,
+    tf32: bool = False,
+    a_type: str = "",
+    b_type: str = "",
+    metadata: Array | None = None,
+    selector: int = 0,
 ) -> Results:
     type = "TF32" if tf32 else "BF16" if bf16 else "F16"
-    return _product(m, a, b, c, partial(matmul_floats, chip=m.chip, types=(type, type), result=result))
+    accumulate = partial(matmul_floats, chip=m.chip, types=(a_type or type, b_type or type), result=result)
+    return _product(
+        m, a, b, c, with_metadata(m, accumulate, metadata, selector, a_type or type), is_sparse=metadata is not None
+    )
 
 
 def multiply_integers(
-    m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], a_type: str, b_type: str, sat: bool
+    m: Machine,
+    a: Sequence[Array],
+    b: Sequence[Array],
+    c: Sequence[Array],
+    a_type: str,
+    b_type: str,
+    sat: bool,
+    metadata: Array | None = None,
+    selector: int = 0,
 ) -> Results:
-    return _product(m, a, b, c, partial(matmul_integers, types=(a_type, b_type), sat=sat))
+    accumulate = with_metadata(m, partial(matmul_integers, types=(a_type, b_type), sat=sat), metadata, selector, a_type)
+    return _product(m, a, b, c, accumulate, is_sparse=metadata is not None)
 
 
 def count_bits(m: Machine, a: Sequence[Array], b: Sequence[Array], c: Sequence[Array], operation: str) -> Results:

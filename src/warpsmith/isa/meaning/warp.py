@@ -15,7 +15,7 @@ SPECIALS = frozenset(
     for name in (
         *("LANEID", "TID_X", "TID_Y", "TID_Z", "CTAID_X", "CTAID_Y", "CTAID_Z", "CgaCtaId"),
         *("EQMASK", "LTMASK", "LEMASK", "GTMASK", "GEMASK", "CLOCKLO", "GLOBALTIMERLO", "Z"),
-        *("SWINHI", "LMEMHIOFF", "VIRTID", "VIRTUALSMID"),
+        *("SWINHI", "LMEMHIOFF", "VIRTID", "VIRTUALSMID", "SMEMSZ"),
     )
 )
 """Those that a machine can give."""

@@ -1,7 +1,7 @@
 """Products across the four warps of a warpgroup, whose factors are in shared memory, and its budget of registers."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results
 from warpsmith.isa.meaning.rounding import U32
-from warpsmith.isa.meaning.tensor import matmul_floats, matmul_integers
+from warpsmith.isa.meaning.tensor import Accumulate, matmul_floats, matmul_integers, with_metadata
 from warpsmith.isa.operands import Name
 
 _ROWS, _WARPS = 64, 4
@@ -20,11 +20,13 @@ _SWIZZLES = (_CELL_BYTES, 128, 64, 32)
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _cells(low: int, high: int, rows: int, transposed: bool) -> Array:
+def _cells(low: int, high: int, rows: int, depth_bytes: int, transposed: bool) -> Array:
     """The addresses of a matrix's cells of 16 bytes, from its descriptor: row by row, or depth by depth."""
     start, leading, stride = ((field & 0x3FFF) << 4 for field in (low, low >> 16, high))
     base, width = high >> 17 & 7, _SWIZZLES[high >> 30]
-    line, along = np.ogrid[:16, : 2 * rows : _CELL_BYTES] if transposed else np.ogrid[:rows, :_DEPTH_BYTES:_CELL_BYTES]
+    line, along = np.ogrid[
+        : depth_bytes // 2 if transposed else rows, : 2 * rows if transposed else depth_bytes : _CELL_BYTES
+    ]
     if transposed and width == _CELL_BYTES:
         leading, stride = stride, leading
     address = start + line // 8 * stride + line % 8 * width + along // width * leading + along % width
@@ -32,18 +34,22 @@ def _cells(low: int, high: int, rows: int, transposed: bool) -> Array:
     return swizzled
 
 
-def _from_shared(m: Machine, descriptor: Sequence[Array], rows: int, transposed: bool, is_a: bool) -> Array:
+def _from_shared(
+    m: Machine, descriptor: Sequence[Array], rows: int, depth_bytes: int, transposed: bool, is_a: bool
+) -> Array:
     """`(warpgroups, rows, bytes of depth)`. Each warp reads its own 16 rows of `a`."""
     low, high = (np.broadcast_to(each, (m.shape[0], 1)).reshape(-1, _WARPS) for each in descriptor)
     if np.count_nonzero(differing := (low ^ low[:, :1] | high ^ high[:, :1]).reshape(-1, 1) * m.active[:, :1]):
         m.fault(differing != 0, "the warps of a warpgroup give different matrix descriptors")
     pairs = zip(low[:, 0].tolist(), high[:, 0].tolist(), strict=True)
-    addresses = np.array([_cells(*pair, rows, transposed) for pair in pairs])
+    addresses = np.array([_cells(*pair, rows, depth_bytes, transposed) for pair in pairs])
     cell = np.arange(addresses.shape[1])
     data = m.warpgroups.read(addresses, (cell % 8 // 2 if transposed else cell // 32) * is_a)
     if transposed:
-        data = np.ascontiguousarray(data.view(np.uint16).reshape(-1, 16, rows).swapaxes(1, 2)).view(np.uint8)
-    return data.reshape(-1, rows, _DEPTH_BYTES)
+        data = np.ascontiguousarray(data.view(np.uint16).reshape(-1, depth_bytes // 2, rows).swapaxes(1, 2)).view(
+            np.uint8
+        )
+    return data.reshape(-1, rows, depth_bytes)
 
 
 def _matrix(m: Machine, registers: Sequence[Array], run: int) -> Array:
@@ -71,19 +77,21 @@ def _product(
     enabled: Array,
     group: Name,
     run: int,
-    accumulate: Callable[[Array, Array, Array], Array],
+    accumulate: Accumulate,
+    is_sparse: bool,
 ) -> Results:
-    """`accumulate` takes the bytes of each row of `a` and of each column of `b`, and the words of `c`."""
     if not np.count_nonzero(descriptors[2]):  # how compilers close a group that has no last product
         m.warpgroups.start(closes=group.text == "gsb0")
         yield c
         return
     if a is None:
-        rows = _from_shared(m, descriptors[:2], _ROWS, "tnspA" in marks, is_a=True)
+        rows = _from_shared(m, descriptors[:2], _ROWS, _DEPTH_BYTES, "tnspA" in marks, is_a=True)
     else:
         rows = _matrix(m, np.broadcast_arrays(*a), 1).view(np.uint8)
-    columns = _from_shared(m, descriptors[2:], len(c) * 4 // run, "tnspB" in marks, is_a=False)
-    mixed = columns.view(_QUAD).reshape(-1, 4, run, 2).swapaxes(1, 2)
+    columns = _from_shared(
+        m, descriptors[2:], len(c) * 4 // run, _DEPTH_BYTES << is_sparse, "tnspB" in marks, is_a=False
+    )
+    mixed = columns.view(_QUAD).reshape(-1, 4, run, 2 << is_sparse).swapaxes(1, 2)
     columns = np.ascontiguousarray(mixed).view(np.uint8).reshape(columns.shape)
     addends = _matrix(m, c if enabled.all() else np.asarray(c) * enabled, run)
     m.warpgroups.start(closes=group.text == "gsb0")
@@ -103,6 +111,8 @@ def multiply_floats(
     b_type: str = "",
     a_sign: str = "",
     descriptors_selector: str = "",
+    metadata: Array | None = None,
+    selector: int = 0,
 ) -> Results:
     types = type or a_type, type or b_type
     is_negated = bool(a_sign) ^ ("negA" in descriptors_selector) ^ ("negB" in descriptors_selector)
@@ -112,7 +122,8 @@ def multiply_floats(
             rows = rows.view(U32) ^ U32(_SIGNS[types[0]])
         return matmul_floats(rows, columns, words, m.chip, types, result)
 
-    return _product(m, a, descriptors, descriptors_selector, c, enabled, group, 2 if result == "F32" else 1, accumulate)
+    whole, run = with_metadata(m, accumulate, metadata, selector, types[0]), 2 if result == "F32" else 1
+    return _product(m, a, descriptors, descriptors_selector, c, enabled, group, run, whole, metadata is not None)
 
 
 def multiply_integers(
@@ -125,9 +136,12 @@ def multiply_integers(
     a_type: str = "B1",
     b_type: str = "B1",
     sat: bool = False,
+    metadata: Array | None = None,
+    selector: int = 0,
 ) -> Results:
     accumulate = functools.partial(matmul_integers, types=(a_type, b_type), sat=sat)
-    return _product(m, a, descriptors, "", c, enabled, group, 2, accumulate)
+    whole = with_metadata(m, accumulate, metadata, selector, a_type)
+    return _product(m, a, descriptors, "", c, enabled, group, 2, whole, metadata is not None)
 
 
 def wait(m: Machine, pending: int) -> None:
