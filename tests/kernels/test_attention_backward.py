@@ -6,8 +6,8 @@ from support.attention import inputs
 from support.kernels import names
 from warpsmith import BF16, F16, F32, Ptr
 from warpsmith.kernels.attention import launch_attention_backward, reference, reference_gradients
-from warpsmith.kernels.attention.backward_frame import Variant, unchanged
-from warpsmith.kernels.attention.backward_hopper import make_hopper
+from warpsmith.kernels.attention.backward.frame import Variant, unchanged
+from warpsmith.kernels.attention.backward.hopper import make_hopper
 
 
 def case(*shape, causal=True, scale=None):
@@ -112,6 +112,12 @@ def test_a_hook_finishes_the_gradients(device, size):
     found = gradients(device, arguments | {"finish": decayed, "finish_arguments": (device.upload(decays), 3.0)})
     parts = zip(exact_gradients(arguments), decays, "qkv", strict=True)
     assert_right(found, [3 * exact + decay * arguments[name].astype(float) for exact, decay, name in parts])
+
+
+@pytest.mark.parametrize("finish", [lambda k, tile: None, lambda k, tile: tile.gradient.columns(0, 32)])
+def test_a_hook_must_return_a_whole_fragment(finish):
+    with pytest.raises(ws.BuildError, match="as large as"):
+        launch_attention_backward(ws.Kernel.launch, np.empty, **case(1, 1, 1, 8, 8, 64), finish=finish)
 
 
 def test_no_bit_depends_on_the_number_of_sms(device, monkeypatch):

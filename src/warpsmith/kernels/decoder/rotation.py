@@ -7,7 +7,7 @@ from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
 from warpsmith.blocks.reduce import reduce_lanes
 from warpsmith.build import F32, U32, Builder, Matrix, Ptr
 from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.attention.backward_frame import GradientTile
+from warpsmith.kernels.attention.backward import GradientTile
 from warpsmith.kernels.decoder.tables import HEAD
 
 

@@ -8,7 +8,7 @@ from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.reduce import reduce_lanes
 from warpsmith.blocks.vectors import Vector
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Ptr, Strided, kernel
-from warpsmith.kernels.attention.backward_stages import TILE
+from warpsmith.kernels.attention.backward.stages import TILE
 from warpsmith.kernels.attention.problem import Element
 from warpsmith.kernels.attention.rows import Strides
 

@@ -1,26 +1,24 @@
 """Checks the arrays, picks the backward kernel for their shape and chip, and launches or records it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import F32, U32, Record
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import HOPPER
-from warpsmith.kernels.attention.backward_deltas import make_deltas
-from warpsmith.kernels.attention.backward_frame import SIZES, Finish, Variant, unchanged
-from warpsmith.kernels.attention.backward_hopper import make_hopper
-from warpsmith.kernels.attention.backward_portable import make_portable
-from warpsmith.kernels.attention.backward_schedule import plan
-from warpsmith.kernels.attention.backward_stages import TILE
+from warpsmith.kernels.attention.backward.deltas import make_deltas
+from warpsmith.kernels.attention.backward.frame import SIZES, Finish, Variant, unchanged
+from warpsmith.kernels.attention.backward.hopper import make_hopper
+from warpsmith.kernels.attention.backward.portable import make_portable
+from warpsmith.kernels.attention.backward.schedule import plan
+from warpsmith.kernels.attention.backward.stages import TILE
 from warpsmith.kernels.attention.problem import Problem, problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
 from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.pointwise.dispatch import Empty
 from warpsmith.runtime import view_of
 
-Empty = Callable[[tuple[int, ...], np.dtype[Any]], Any]
 _DIVISOR, _DELTA_SHAPE = Record(Divisor), Record(tuple[Divisor, Divisor, U32])
 
 
@@ -44,8 +42,9 @@ def launch_attention_backward(
 ) -> tuple[Any, Any, Any]:
     """Returns the gradients of q, k and v, given the forward pass's results `o` and `lse` and the gradient of `o`.
 
-    They go to the three arrays `out` if given, which may be strided views. `delta`, the float32 sums of o * do along
-    each row, saves a launch, and then `o` is not used. `finish` changes the gradients before they are rounded.
+    They go to the three arrays `out` if given, which may be strided views but share no element with the inputs.
+    `delta`, the float32 sums of o * do along each row, saves a launch, and then `o` is not used. `finish` changes the
+    gradients before they are rounded.
     """
     problem = problem_of(q, k, v, causal)
     shape, dtype = problem.query_shape, problem.element.dtype
@@ -73,10 +72,10 @@ def launch_attention_backward(
     device = view_of(q).device
     if device.chip in HOPPER and not portable:
         folded, schedule, grid = plan(problem, device.sm_count)
-        kernel, own = make_hopper(variant, folded), [q, do, k, v, schedule]
+        kernel, own = make_hopper(variant, folded), [q, do, k, v, schedule]  # type: ignore[arg-type]
     else:
         tasks = _tiles(problem.keys) + problem.group * _tiles(problem.queries)
-        kernel, grid = make_portable(variant), problem.batch * problem.key_heads * tasks
+        kernel, grid = make_portable(variant), problem.batch * problem.key_heads * tasks  # type: ignore[arg-type]
         own = [*with_strides(q, do, k, v), _DIVISOR.pack(Divisor.of(tasks))]
     launch(kernel, *frame, *own, *finish_arguments, grid=grid)
     return dq, dk, dv
@@ -88,7 +87,7 @@ def _launch_deltas(launch: Launch, empty: Empty, problem: Problem, o: Any, do: A
     if 0 in problem.query_shape:
         return deltas
     shape = _DELTA_SHAPE.pack((Divisor.of(problem.heads), Divisor.of(tiles), problem.queries))
-    kernel = make_deltas(problem.element, problem.size)
+    kernel = make_deltas(problem.element, problem.size)  # type: ignore[arg-type]
     launch(kernel, deltas, *with_strides(o, do), shape, grid=problem.batch * problem.heads * tiles)
     return deltas
 

@@ -8,7 +8,7 @@ from typing import Any
 from warpsmith.blocks.fragment import QUAD, Layout
 from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
 from warpsmith.build import F32, U32, Builder, Ptr
-from warpsmith.kernels.attention.backward_frame import Frame
+from warpsmith.kernels.attention.backward.frame import Frame
 
 TILE = 64
 LOGS, DELTAS = range(2)
@@ -30,7 +30,8 @@ class Stages:
     def fetch(self, kind: int, batch: U32, head: U32, query: U32) -> F32:
         """A statistic from global memory. Past the end it is 0, as are the rows there, which then add nothing."""
         (pointer, strides), queries = self.frame.statistics[kind], self.frame.sizes.queries
-        return self.k.load_if(query < queries, strides.of_head(pointer, batch, head, queries).at(query), 0.0)
+        place: Ptr[F32] = strides.of_head(pointer, batch, head, queries).at(query)
+        return self.k.load_if(query < queries, place, 0.0)
 
     def put(self, stage: Index, kind: int, row: U32, fetched: F32) -> None:
         """Logarithms go to base 2 on the way."""

@@ -9,10 +9,10 @@ from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.shared_tile import SharedTile, shared_tiles
 from warpsmith.build import F32, U32, Bool, Builder, Kernel, TensorMap
 from warpsmith.isa.chips import SM90A, WARP_SIZE, WARPGROUP_SIZE, WARPS_IN_GROUP
-from warpsmith.kernels.attention.backward_frame import Frame, Variant, backward_kernel
-from warpsmith.kernels.attention.backward_schedule import Pair, Schedule
-from warpsmith.kernels.attention.backward_stages import DELTAS, LOGS, TILE, Stages
-from warpsmith.kernels.attention.backward_task import Hidden, Place, Side, Task
+from warpsmith.kernels.attention.backward.frame import Frame, Variant, backward_kernel
+from warpsmith.kernels.attention.backward.schedule import Pair, Schedule
+from warpsmith.kernels.attention.backward.stages import DELTAS, LOGS, TILE, Stages
+from warpsmith.kernels.attention.backward.task import Hidden, Place, Side, Task
 
 _STREAM_STAGES = {64: 8, 128: 4}
 _LOADER_REGISTERS, _WORKER_REGISTERS = 24, 240

@@ -21,8 +21,8 @@ from warpsmith.blocks.fragment import Fragment
 from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.shared_tile import Index, SharedTile
 from warpsmith.build import F32, I32, U32, Bool, maths
-from warpsmith.kernels.attention.backward_frame import Frame, GradientTile
-from warpsmith.kernels.attention.backward_stages import DELTAS, LOGS, TILE, Stages, Statistic
+from warpsmith.kernels.attention.backward.frame import Frame, GradientTile
+from warpsmith.kernels.attention.backward.stages import DELTAS, LOGS, TILE, Stages, Statistic
 
 Hidden = Callable[[int, int], Bool]
 """Whether the mask hides the score at one of this thread's rows and columns."""
@@ -155,6 +155,8 @@ class Task:
             value = self._in_registers(self._own[at]).moved(top)
             tile = GradientTile(at + self.side.owns_keys, value, batch, head, self.side.length, lambda: gradients()[at])
             result = frame.variant.finish(self.k, tile, *frame.finish_arguments)
+            if not isinstance(result, Fragment) or len(result.to(F32).values) != len(value.layout.places):
+                raise self.k.error(f"{frame.variant.finish.__name__} must return a fragment as large as tile.gradient")
             gradients()  # the products must end, even if the hook has no use for them
             return Fragment(self.sums[at].layout, self.rounded(result).values)
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import U32, Builder, Record
-from warpsmith.kernels.attention.backward_frame import Frame
-from warpsmith.kernels.attention.backward_stages import TILE
-from warpsmith.kernels.attention.backward_task import Place, Side
+from warpsmith.kernels.attention.backward.frame import Frame
+from warpsmith.kernels.attention.backward.stages import TILE
+from warpsmith.kernels.attention.backward.task import Place, Side
 from warpsmith.kernels.attention.problem import Problem
 
 

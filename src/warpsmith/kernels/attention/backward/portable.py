@@ -7,9 +7,9 @@ from warpsmith.blocks import mma
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.shared_tile import Index
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided
-from warpsmith.kernels.attention.backward_frame import Array, Frame, Variant, backward_kernel
-from warpsmith.kernels.attention.backward_stages import DELTAS, LOGS, TILE, Stages
-from warpsmith.kernels.attention.backward_task import Hidden, Place, Side, Task
+from warpsmith.kernels.attention.backward.frame import Array, Frame, Variant, backward_kernel
+from warpsmith.kernels.attention.backward.stages import DELTAS, LOGS, TILE, Stages
+from warpsmith.kernels.attention.backward.task import Hidden, Place, Side, Task
 from warpsmith.kernels.attention.problem import ROW_ALIGNMENT
 from warpsmith.kernels.attention.rows import Strides
 
