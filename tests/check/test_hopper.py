@@ -95,7 +95,7 @@ def test_a_wait_on_a_product_itself_is_too_late():
     assert finding.fix == "add wait=[SB0] at the WARPGROUP.ARRIVE before 0x0020."
 
 
-@pytest.mark.parametrize(("writer", "least"), [("UMOV UR4, 0x0", 2), ("VOTEU.ANY UP0, P0", 7)])
+@pytest.mark.parametrize(("writer", "least"), [("UMOV UR4, 0x0", 2), ("VOTEU.ANY UP0, P0", 5)])
 def test_a_bulk_copy_needs_its_operands_sooner_than_other_accesses_do(writer, least):
     assert found(f"{{s{least}}} {writer}\n@UP0 {COPY}") == []
     assert found(f"{{s{least - 1}}} {writer}\n@UP0 {COPY}") == [(RAW, 0, 0x10)]

@@ -194,3 +194,9 @@ def test_a_store_has_read_its_sources_once_a_blocking_barrier_is_passed():
 def test_a_barrier_reads_its_number_late():
     text = "{r0} BAR.ARV R0, 0x100\n{%s} MOV R0, RZ"
     assert (found(text % "&0"), found(text % "")) == ([], [(WAR, 0, 0x10)])
+
+
+def test_a_shared_load_does_not_vouch_for_an_earlier_arrival():
+    arrival, store = "SYNCS.ARRIVE.TRANS64 RZ, [UR4], R0", "STS [R2], R0"
+    assert found(f"{arrival}\n{{w0}} LDS R4, [R2]\n{{&0}} MOV R0, RZ") == [(WAR, 0, 0x20)]
+    assert found(f"{store}\n{{r0}} {arrival.replace('R0', 'R1')}\n{{&0}} MOV R0, RZ") == []

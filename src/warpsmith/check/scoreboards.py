@@ -155,8 +155,9 @@ def _note_ends(ended: dict[int, tuple[int, int]], claims: Facts[_Claim], step: S
 
 def _precedes(claim: _Claim, step: Step) -> bool:
     """Whether a queue ends the claim before this later instruction gets as far."""
-    if claim.sources and claim.queue is Unit.SHARED and step.instruction.variant.op.loads is Space.LOCAL:
-        return True  # ptxas counts LDL in this queue too
+    follows_shared = step.instruction.variant.op.loads is Space.LOCAL or step.pipe.unit is Unit.MBARRIER
+    if claim.sources and claim.queue is Unit.SHARED and follows_shared:
+        return True  # ptxas lets these vouch for that queue, though it does not vouch for them
     queue = step.pipe.result_queue if claim.results else step.pipe.source_queue
     return queue is not None and queue is claim.queue
 

@@ -202,7 +202,7 @@ class Timing:
         row = _READ_AFTER_WRITE[file, writer]
         if guard or (file is P and reader in (_U.VOTE, _U.UVOTE)):
             if file is UP and writer is _U.UVOTE:
-                return 7 if reader is _U.BULK or (self.margins and self.is_late(reader)) else 5
+                return 7 if self.margins and self.is_late(reader) else 5
             return max(_GUARD_DISTANCE[file], row[_U.BRANCH])
         ready_early = writer is _U.WIDE and written is Word.LOW and reader in _SHORT_PIPES
         needed_late = reader is _U.WIDE and (read is Word.HIGH or (read is Word.LOW and writer is _U.WIDE))

@@ -16,7 +16,7 @@ from warpsmith.isa.families.tensor import ENABLED
 from warpsmith.isa.fields import ImmField, bits_at
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import flow, warpgroup
-from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, word
+from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, unmodelled, word
 from warpsmith.isa.op import Effect, Op, Space, Spans
 from warpsmith.isa.operands import UP, UR, R, Reg
 from warpsmith.isa.slots import ONE_FORM, UNIFORM_BIT, URB, Form, Slot, dst, late_src, named, number, register
@@ -30,7 +30,7 @@ _GROUP = named("group", "gsb0", *[None] * 6, "none", at=(84, 3), default="none")
 _MARKS = {"negA": 1 << 72, "negB": 1 << 63, "tnspA": 1 << 61, "tnspB": 1 << 62}
 _WHOLE_COLUMNS = [8, 16, 24, *range(32, 257, 16)]
 _COUNT = Slot("count", BITS, None)
-_SPARSE = flag("sparse", 73, "SP")
+_SPARSE = (flag("sparse", 73, "SP"), unmodelled(flag("regoffset", 74)))
 _ENABLED = replace(ENABLED, modelled=None)
 _RESULT = choice("result", 75, ["F16", "F32"])
 
@@ -103,30 +103,30 @@ def _shape(columns: Sequence[int], depths: Sequence[int], column_step: int = 1, 
     return choice("shape", 53, codes)
 
 
-def _has_depth(shape: str, depth: int, sparse: bool) -> bool:
-    return shape.endswith(f"x{depth << sparse}")
+def _fits(shape: str, depth: int, sparse: bool, regoffset: bool) -> bool:
+    return shape.endswith(f"x{depth << sparse}") and (sparse or not regoffset)
 
 
 # fmt: off
 HGMMA, HGMMA_REGISTERS = _products(
     "HGMMA", "float16, bfloat16 or TF32", 0x9F0,
-    [_SPARSE, _shape(range(8, 257, 8), [16, 8, 32]), _RESULT, choice("type", 76, ["F16", "BF16", "TF32"], "F16")],
+    [*_SPARSE, _shape(range(8, 257, 8), [16, 8, 32]), _RESULT, choice("type", 76, ["F16", "BF16", "TF32"], "F16")],
     "64x64x16.F32.BF16", list(_MARKS),
-    allows=lambda shape, type, sparse: _has_depth(shape, 8 if type == "TF32" else 16, sparse),
+    allows=lambda shape, type, sparse, regoffset: _fits(shape, 8 if type == "TF32" else 16, sparse, regoffset),
 )
 QGMMA, QGMMA_REGISTERS = _products(
     "QGMMA", "8-bit floats", 0x9F3,
     [
-        _SPARSE, _shape(range(8, 257, 8), [32, 64]), _RESULT,
+        *_SPARSE, _shape(range(8, 257, 8), [32, 64]), _RESULT,
         choice("a_type", 76, ["E4M3", "E5M2"]), choice("b_type", 77, ["E4M3", "E5M2"]),
     ],
     "64x8x32.F32.E4M3.E5M2", ["negA", "negB"],
-    allows=lambda shape, sparse: _has_depth(shape, 32, sparse),
+    allows=lambda shape, sparse, regoffset: _fits(shape, 32, sparse, regoffset),
 )
 IGMMA, IGMMA_REGISTERS = _products(
     "IGMMA", "8-bit integers", 0x9F1,
     [
-        _SPARSE, _shape(_WHOLE_COLUMNS, [32, 64], column_step=3, depth_step=1),
+        *_SPARSE, _shape(_WHOLE_COLUMNS, [32, 64], column_step=3, depth_step=1),
         choice("a_type", 76, ["U8", "S8"]), choice("b_type", 82, ["U8", "S8"]), flag("sat", 75),
     ],
     "64x48x32.S8.U8.SAT",

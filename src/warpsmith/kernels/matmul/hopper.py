@@ -57,7 +57,7 @@ class _Block:
             k.prefetch_map(array.address)
         at, place = ring.cursor(), Place(*map(k.var, self.order.place(k, self.first)))
         k.wait_for_previous()
-        with k.loop(self.first, self.order.count, step=self.stride) as tile:
+        with k.loop(self.first, self.order.tiles, step=self.stride) as tile:
             (top, left), start = self._corner(place), place.split * self.steps
             batch = place.batch.get()
             with k.loop(start, start + self.steps) as step:
@@ -86,7 +86,7 @@ class _Block:
             at.advance(consumer * self.steps)
         k.wait_for_previous()
         first = self.first + consumer * self.stride if turns > 1 else self.first
-        with k.loop(first, self.order.count, step=self.stride * turns) as tile:
+        with k.loop(first, self.order.tiles, step=self.stride * turns) as tile:
             sums = wgmma.Accumulator(k, F32, (tiling.rows, tiling.columns))
             if turns > 1:
                 with k.if_(tile != self.first):
@@ -100,7 +100,7 @@ class _Block:
             delivery = Delivery(self.staging, warp, place, layout, delivered.get())
             self._continue(sums, at, own_top, late, self.steps)
             if turns > 1:
-                with k.if_(tile + self.stride < self.order.count):
+                with k.if_(tile + self.stride < self.order.tiles):
                     k.signal(_TURN + 1 - consumer, 2 * WARPGROUP_SIZE)
             delivery.prepare()
             finished = sums.finish()

@@ -19,7 +19,7 @@ class Place(NamedTuple):
 class Order(NamedTuple):
     """A launch parameter."""
 
-    count: U32
+    tiles: U32
     of_part: Divisor
     of_group: Divisor
     splits: Divisor
