@@ -1,5 +1,6 @@
 """Asynchronous work that each warp closes into groups, and then awaits oldest first."""
 
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from warpsmith.isa.control import Scoreboard
@@ -38,11 +39,16 @@ class Groups(Generic[Work]):
 
     def finish(self, warps: int, board: Scoreboard | None, pending: int) -> list[tuple[Work, int]]:
         """Takes out all but the newest `pending` groups, with the warps for which each is now done."""
+        return self._take(warps, lambda entry: entry.age >= pending and entry.board is board)
+
+    def finish_all(self, warps: int) -> list[tuple[Work, int]]:
+        return self._take(warps, lambda entry: True)
+
+    def _take(self, warps: int, is_due: Callable[[_Entry[Work]], bool]) -> list[tuple[Work, int]]:
         entries, self.entries, finished = self.entries, [], []
         for entry in entries:
-            work, own, counted_on, age = entry
-            if done := own & warps if age >= pending and counted_on is board else 0:
-                finished.append((work, done))
-            if done != own:
-                self.entries.append(_Entry(work, own ^ done, counted_on, age) if done else entry)
+            if done := entry.warps & warps if is_due(entry) else 0:
+                finished.append((entry.work, done))
+            if done != entry.warps:
+                self.entries.append(entry._replace(warps=entry.warps ^ done) if done else entry)
         return finished

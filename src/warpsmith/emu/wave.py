@@ -11,9 +11,10 @@ from warpsmith.emu import spaces, transfer
 from warpsmith.emu.bulk import BulkCopies
 from warpsmith.emu.constants import allocated_shared_bytes, shared_addresses
 from warpsmith.emu.context import Context
-from warpsmith.emu.copies import Copies
 from warpsmith.emu.grid import BLOCK_AXES, CLOCKS, SM_COUNT
+from warpsmith.emu.groups import Groups
 from warpsmith.emu.hooks import Access, Monitor, Verb, space_name
+from warpsmith.emu.lanes import members
 from warpsmith.emu.mbarriers import Mbarriers
 from warpsmith.emu.memory import CELL_TYPES, POISON, BadAccess, Banks, Piece
 from warpsmith.emu.program import Program, Step
@@ -45,7 +46,8 @@ class Wave(Waiting):
         }
         addresses = shared_addresses(context.program, context.shared_bytes)
         self.shared = SharedMemory(addresses, self._alive.reshape(len(blocks), -1), context.clusters.size)
-        self._copies = Copies(warps)
+        self._copies: Groups[Access] = Groups()
+        """Each thread's own copies to shared memory, which land as late as they may: at their wait."""
         self._constants: dict[tuple[int, int, int], Sequence[Array]] = {}
         self.monitors = [tool(self) for tool in context.tools]
         self.steps = _steps(context.program, self.monitors)
@@ -200,25 +202,29 @@ class Wave(Waiting):
         store = Access(self.pc, Space.SHARED, Verb.STORE, destination, self._threads(self.mask), values)
         for monitor in self.monitors:
             monitor.started(self, store)
-        self._copies.start(store)
+        self._copies.add(store, self.active_warps())
 
     def commit_async(self) -> None:
-        self._copies.commit(self.active_masks() != 0, self.instruction.ctl.write)
+        self._copies.commit(self.active_warps(), self.instruction.ctl.write)
 
     def await_async(self, scoreboard: Scoreboard, pending: int) -> None:
-        self._land(scoreboard, pending)
+        self._land(self._copies.finish(self.active_warps(), scoreboard, pending))
         for monitor in self.monitors:
             monitor.awaited(self, scoreboard, pending)
 
     def land_copies(self) -> None:
-        self._land(None, 0)
+        self._land(self._copies.finish_all(self.active_warps()))
 
     def fence(self, kind: Fence) -> None:
         for monitor in self.monitors:
             monitor.fenced(self, kind)
 
-    def _land(self, scoreboard: Scoreboard | None, pending: int) -> None:
-        for store in self._copies.land(self.active_masks() != 0, scoreboard, pending):
+    def _land(self, copies: Sequence[tuple[Access, int]]) -> None:
+        for whole, warps in copies:
+            is_due = np.zeros(self.warp_count, bool)
+            is_due[members(warps)] = True
+            lanes = is_due[whole.threads // WARP_SIZE]
+            store = whole if lanes.all() else whole.only(lanes)
             for monitor in self.monitors:
                 monitor.landed(self, store)
             store.piece.cells[store.piece.places] = store.values

@@ -193,10 +193,10 @@ class Races(Synchronisation):
             whose, note = "an asynchronous", f"the {deed} started in {context.block_name(block)} at"
             message = f"{what} comes before the wait for an asynchronous {deed} there"
         else:
-            whose, note = "another thread's", f"the {deed} is by {context.who(block, thread)}"
+            whose, note = "a thread's", f"the {deed} is by {context.who(block, thread)}"
             message = f"data race: nothing orders {what} with another thread's {deed}"
         if lack:
-            message = f"{lack} {whose.replace('another', 'a')} {deed} and {what}"
+            message = f"{lack} {whose} {deed} and {what}"
         raise case.wave.fault_at(
             access.pc, int(access.threads[position]), message, note, context.place(int(rivals.pcs[at]))
         )
