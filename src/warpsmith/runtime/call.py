@@ -26,6 +26,8 @@ class Call(NamedTuple):
     geometry: Geometry
     params: bytes
     accesses: tuple[Access, ...]
+    background: bool = False
+    """Whether, in a plan, its blocks give way to those of other calls."""
 
     def moved(self, distances: Sequence[int]) -> Call:
         """The same call, with each of its arrays this many bytes further on."""

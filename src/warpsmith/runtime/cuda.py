@@ -120,7 +120,10 @@ class CudaDevice(Device):
             return super().record(calls, dependencies)
         graph = Graph(self)
         nodes = [graph.add_kernel(call) for call in calls]
+        has_background = any(call.background for call in calls)
         for call, node, earlier in zip(calls, nodes, dependencies, strict=True):
+            if has_background and not call.background:
+                graph.hurry(node)
             for at in earlier:
                 # A kernel's own wait is trusted with one predecessor, as on a stream. The others must have finished.
                 graph.add_edge(nodes[at], node, programmatic=call.program.dependent and at == earlier[-1])

@@ -20,6 +20,7 @@ class Graph:
         self._device, self._cu = device, device.driver
         self._graph = device.own(device.call(_BUILD, self._cu.cuGraphCreate, 0), self._cu.cuGraphDestroy)
         self._names: dict[str, None] = {}
+        self._flags = 0
 
     def add_kernel(self, call: Call) -> Any:
         cu, device = self._cu, self._device
@@ -39,6 +40,14 @@ class Graph:
         self._names[function.name] = None
         return node
 
+    def hurry(self, node: Any) -> None:
+        """Its blocks start before those of nodes that were not hurried."""
+        cu, device = self._cu, self._device
+        kind, value = cu.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_PRIORITY, cu.CUkernelNodeAttrValue()
+        value.priority = -1
+        device.call(_BUILD, cu.cuGraphKernelNodeSetAttribute, node, kind, value)
+        self._flags = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+
     def add_event(self, event: Any) -> Any:
         return self._device.call(_BUILD, self._cu.cuGraphAddEventRecordNode, self._graph.handle, [], 0, event)
 
@@ -50,7 +59,9 @@ class Graph:
     def starter(self) -> Callable[[], None]:
         """Finishes the graph, and gives what runs it on the default stream."""
         cu, device, names = self._cu, self._device, self._names
-        ready = device.own(device.call(_BUILD, cu.cuGraphInstantiate, self._graph.handle, 0), cu.cuGraphExecDestroy)
+        ready = device.own(
+            device.call(_BUILD, cu.cuGraphInstantiate, self._graph.handle, self._flags), cu.cuGraphExecDestroy
+        )
 
         def start() -> None:
             device.running.update(names)

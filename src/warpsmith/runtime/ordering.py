@@ -7,6 +7,7 @@ from warpsmith.runtime.call import Call
 from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap
 
 Key = TypeVar("Key")
+_BACKGROUND = range(-1, 0), True  # an imaginary byte that background calls write, which keeps them in order
 
 
 class Need(NamedTuple):
@@ -18,6 +19,8 @@ class Need(NamedTuple):
 def dependencies_of(calls: Sequence[Call]) -> list[list[int]]:
     """For each call, the earlier ones that it must follow, less any that it follows through another."""
     touched = [[(access.view.extent, access.param.writes) for access in call.accesses] for call in calls]
+    for call, own in zip(calls, touched, strict=True):
+        own += [_BACKGROUND] * call.background
     dependencies: list[list[int]] = []
     ancestors: list[int] = []  # bit sets
     for at, mine in enumerate(touched):

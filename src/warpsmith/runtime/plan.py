@@ -69,12 +69,29 @@ class Plan:
         self._needs[scratch.owner] = Need(scratch.nbytes, range(0))
         return scratch
 
-    def launch(self, kernel: Launchable, *args: object, grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
-        """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device."""
-        ahead.once_built(kernel, self.device.chip, lambda: self._record(kernel, args, grid, block, shared))
+    def launch(
+        self,
+        kernel: Launchable,
+        *args: object,
+        grid: Dims,
+        block: Dims | None = None,
+        shared: int = 0,
+        background: bool = False,
+    ) -> None:
+        """Checks a launch and records it. Its arrays are this plan's scratch or any buffers of the device.
+
+        `background` launches run one after another, on whatever part of the GPU the others leave idle.
+        """
+        ahead.once_built(kernel, self.device.chip, lambda: self._record(kernel, args, grid, block, shared, background))
 
     def _record(
-        self, kernel: Launchable, args: tuple[object, ...], grid: Dims, block: Dims | None, shared: int
+        self,
+        kernel: Launchable,
+        args: tuple[object, ...],
+        grid: Dims,
+        block: Dims | None,
+        shared: int,
+        background: bool,
     ) -> None:
         call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
         arrays = [arg for arg in args if library_of(arg)]
@@ -84,7 +101,7 @@ class Plan:
         for access, buffer in zip(call.accesses, buffers, strict=True):
             if isinstance(buffer, Scratch):
                 self._use(buffer.owner, access)
-        self._steps.append(_Step(call, buffers, args))
+        self._steps.append(_Step(call._replace(background=background), buffers, args))
         self._graph = None
 
     def replay(self, times: int = 1) -> None:
