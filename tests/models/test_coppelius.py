@@ -86,8 +86,9 @@ def test_the_full_model_matches_autograd(gpu, portable, settings):
 
 @pytest.fixture
 def one_device():
-    """The GPU, or else the chip that is quickest to emulate."""
-    return ws.open_device("cuda") if ws.gpu_present() else ws.open_device("emulator", "sm_86")
+    """The GPU, or else the emulator at its quickest."""
+    with ws.emulate("sm_90", checks=False) as emulator:
+        yield ws.open_device("cuda") if ws.gpu_present() else emulator
 
 
 def test_float16_with_accumulation_and_a_padded_vocabulary(one_device):
@@ -104,17 +105,17 @@ def test_float16_with_accumulation_and_a_padded_vocabulary(one_device):
 
 
 def test_steps_follow_pytorchs_adamw_with_clipping(one_device):
-    model, weights = started(one_device, TINY, clip=0.5)
-    twin = Twin(TINY, weights, torch.float32)
+    model, weights = started(one_device, ODD, clip=0.5)
+    twin = Twin(ODD, weights, torch.float32)
     step, optimizer = training_step(twin, dataclasses.replace(RECIPE, clip=0.5), compiled=False)
     losses = []
     for taken, rate in enumerate([5e-4, 1e-3]):
         optimizer.param_groups[0]["lr"] = rate
-        losses.append(step(*batch_of(TINY, taken, 1)).item())
+        losses.append(step(*batch_of(ODD, taken, 1)).item())
     model.advance(2)
     np.testing.assert_allclose(model.logs["loss"].read()[:2], losses, rtol=1e-3)
     assert model.logs["gradient_norm"].read()[0] > 1
-    ours, means = model.weights(), named(TINY, model.state["means"].read())
+    ours, means = model.weights(), named(ODD, model.state["means"].read())
     their_means = twin.named(lambda weight: optimizer.state[weight]["exp_avg"])
     for name, wanted in twin.named().items():
         assert error(means[name], their_means[name]) < 0.03, name
@@ -125,8 +126,8 @@ def test_replicas_take_the_norm_of_the_sum(one_device):
     def double(gradient):
         gradient.write(2 * gradient.read())
 
-    pair, _ = started(one_device, TINY, Replicas(0, 2, double))
-    lone, _ = started(one_device, TINY)
+    pair, _ = started(one_device, ODD, Replicas(0, 2, double))
+    lone, _ = started(one_device, ODD)
     for model in (pair, lone):
         model.advance(1)
     assert pair.logs["gradient_norm"].read()[0] == pytest.approx(lone.logs["gradient_norm"].read()[0], rel=1e-5)
