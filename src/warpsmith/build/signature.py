@@ -94,7 +94,7 @@ def parameters_of(function: Callable[..., object], after: int = 1) -> list[Param
     return [_parameter(name, hints.get(name), function) for name in code.co_varnames[after : code.co_argcount]]
 
 
-def _parameter(name: str, hint: Any, function: Callable[..., None]) -> Parameter:
+def _parameter(name: str, hint: Any, function: Callable[..., object]) -> Parameter:
     marks = []
     if typing.get_origin(hint) is typing.Annotated:
         hint, *marks = typing.get_args(hint)
