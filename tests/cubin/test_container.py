@@ -134,3 +134,26 @@ def test_damage_raises_only_cubin_errors():
 def test_kernels_that_cannot_share_a_cubin_are_refused(images, reason):
     with pytest.raises(CubinError, match=reason):
         write_cubin(images)
+
+
+MBARRIERS = r"""
+#define ON(text, at) asm volatile("{.reg .pred p; mbarrier." text ";}" :: "r"(at), "r"(n))
+extern "C" __global__ void barriers(int n) {
+    __shared__ unsigned long long state[16];
+    unsigned first = __cvta_generic_to_shared(state), own = first + threadIdx.x % 8 * 8;
+    if (threadIdx.x == 0) ON("init.shared.b64 [%0+8], 3", first);
+    ON("try_wait.parity.shared.b64 p, [%0+16], %1; @p trap", own);
+    ON("test_wait.parity.shared.b64 p, [%0], %1; @p trap", first);
+    ON("arrive.shared.b64 _, [%0+32]", own);
+    ON("arrive.shared.b64 _, [%0], %1", first);
+    ON("arrive.expect_tx.shared.b64 _, [%0], %1", first);
+    ON("expect_tx.shared.b64 [%0], %1", first);
+    ON("inval.shared.b64 [%0]", first);
+}
+"""
+
+
+def test_mbarrier_instructions_are_listed_as_ptxas_lists_them():
+    theirs = nvcc(MBARRIERS, "sm_90")
+    start = theirs.index(b"\x04\x39\x70\x00")  # seven entries, and then the count of barriers
+    assert theirs[start : start + 4 + 7 * 16 + 4] in write_cubin(read_cubin(theirs))

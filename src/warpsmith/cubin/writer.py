@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from warpsmith.cubin import elf, records
 from warpsmith.cubin.elf import Section, Symbol
 from warpsmith.cubin.image import MAX_PARAM_BYTES, KernelImage
+from warpsmith.cubin.mbarriers import mbarrier_records
 from warpsmith.cubin.records import Compat, Info
 from warpsmith.errors import CubinError
 from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
@@ -130,7 +131,7 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
         found.append(records.words(Info.EXIT_INSTR_OFFSETS, *exits))
     if image.threads:
         found.append(records.words(Info.REQNTID, *image.threads))
-    found.append(cluster_records(image))
+    found += [cluster_records(image), mbarrier_records(image, _heads(image))]
     # ptxas gives these to every kernel of the generation.
     if image.chip in HOPPER:
         found += [records.half(Info.SPARSE_MMA_MASK, 0), records.half(Info.UNNAMED_5F, 0x101)]

@@ -28,6 +28,8 @@ class _Want(NamedTuple):
     group: list[Virtual]
     budget: int
     is_total: bool
+    is_factor: bool
+    """Of a warpgroup product. It goes above the lowest registers if it can."""
 
 
 def allocate(function: Function) -> None:
@@ -41,12 +43,22 @@ def try_to_allocate(function: Function) -> _Want | None:
     virtuals = list(dict.fromkeys([each for node in function.nodes() for each in node.defs + node.uses]))
     groups = [each.group or [each] for each in virtuals if not each.offset]
     budgets = _budgets(function)
-    totals = {node.defs[0] for node in function.nodes() if node.variant.unit is Unit.WARPGROUP and node.defs}
-    wants = [_Want(group, _budget_of(group, ranges, budgets), group[0] in totals) for group in groups]
-    wants.sort(key=lambda want: (not want.group[0].pinned, not want.is_total, want.budget, -len(want.group)))
-    if _assign(wants, ranges, _with_late_reads(function, ranges), function.register_goal) is None:
-        return None
-    return _assign(wants, ranges, ranges, R.count)
+    products = [node for node in function.nodes() if node.variant.unit is Unit.WARPGROUP and node.defs]
+    totals, read = {node.defs[0] for node in products}, {each for node in products for each in node.uses}
+    factors = {each for each in read if each.file is R} - totals
+    budgeted = [(group, _budget_of(group, ranges, budgets)) for group in groups]
+    wishes, failed = _with_late_reads(function, ranges), None
+    for high in [factors, set()] if factors else [factors]:
+        wants = [_Want(group, budget, group[0] in totals, group[0] in high) for group, budget in budgeted]
+        wants.sort(key=_urgency)
+        failed = _assign(wants, ranges, wishes, function.register_goal) and _assign(wants, ranges, ranges, R.count)
+        if not failed:
+            break
+    return failed
+
+
+def _urgency(want: _Want) -> tuple[int, ...]:
+    return not want.group[0].pinned, not want.is_total, not want.is_factor, want.budget, -len(want.group)
 
 
 def _budgets(function: Function) -> dict[int, int]:
@@ -84,6 +96,8 @@ def _assign(wants: list[_Want], ranges: dict[Virtual, int], wishes: dict[Virtual
         first, width = group[0], len(group)
         if first.pinned:
             bases = range(first.index, first.index + 1)
+        elif want.is_factor:  # compute-sanitizer borrows the registers below, even while products read them
+            bases = range(_FIRST_TOTAL, min(want.budget, goal) - width + 1, width)
         elif want.is_total:
             bases = range(_FIRST_TOTAL, min(want.budget, goal) - width + 1, _TOTAL_ALIGNMENT)
         else:
