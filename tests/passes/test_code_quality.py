@@ -10,6 +10,7 @@ import warpsmith as ws
 from support.kernels import kernel_of, loop_body, names, run, texts
 from support.random_programs import random_kernel
 from warpsmith import F32, U32, Ctl
+from warpsmith.build.records import Record, tuple_of
 from warpsmith.isa.codec import code_of, encode
 
 
@@ -151,3 +152,27 @@ def test_stalls_are_tight():
             needed.append(bool(ws.check(code_of(mutant), arch)))
     assert len(needed) > 20
     assert sum(needed) >= 0.9 * len(needed)
+
+
+def test_an_arrival_waits_for_the_shared_loads_before_it():
+    def body(k, out, x, words, n):
+        held = k.load(k.shared(F32, 32).at(k.lane_id))
+        k.arrive(k.mbarriers(1, arrivals=1))
+        k.keep_order()
+        k.store(out, held)
+
+    code = kernel_of(body).build("sm_90").instructions
+    load, arrival = (code[names(code).index(name)] for name in ("LDS", "SYNCS.ARRIVE.TRANS64"))
+    assert load.ctl.write in arrival.ctl.wait
+
+
+def test_many_parameters_are_loaded_where_they_are_used():
+    @ws.kernel(threads=32, registers=24)
+    def spread(k, out: ws.Ptr[U32], numbers: tuple_of(*[U32] * 80)):
+        for at, number in enumerate(numbers):
+            with k.loop(0, k.lane_id % 2 + 1):
+                k.store(out + k.lane_id + 32 * at, number)
+
+    out = np.zeros((80, 32), np.uint32)
+    spread.emulate(out, Record(tuple_of(*[U32] * 80)).pack(range(80)), grid=1)
+    assert (out.T == np.arange(80)).all()

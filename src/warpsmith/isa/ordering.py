@@ -1,4 +1,4 @@
-"""What two instructions owe each other though they share no register. Every row is what ptxas does."""
+"""What two instructions owe each other though they share no register. Unless noted, a row is what ptxas does."""
 
 import functools
 from collections.abc import Callable
@@ -71,6 +71,8 @@ FENCES = (
     Fence(_sets_up_mbarrier, True, lambda variant: _accesses(variant) and not _sets_up_mbarrier(variant)),
     Fence(_named("MEMBAR"), False, _named("FENCE")),
     Fence(_loads_globally, True, _named("CCTL MEMBAR")),  # an acquire
+    # ptxas does not wait here. On an H100, the bulk copy that an arrival allowed overtook loads that were still queued.
+    Fence(_named("LDS"), True, _named("SYNCS.ARRIVE")),
     Fence(_resizes, True, _anything),
     Fence(_named(f"{_BULK_COPIES} UTMACCTL"), False, _named("EXIT")),
 )

@@ -79,8 +79,7 @@ class _Worker(_Role):
 
         hidden = task.mask() if side.has_mask else None
         walk = _Walk(task, ring, self.slot, hidden)
-        # An arrival can overtake ldmatrix, so the own rows are given up only once something has used them.
-        if task.holds:
+        if task.holds:  # an earlier release would have to wait for the loads
             self.owned.ring.release(self.which)
         first_steps = side.first_steps if hidden else 1
         if isinstance(first_steps, U32):
