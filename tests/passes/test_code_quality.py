@@ -175,4 +175,4 @@ def test_many_parameters_are_loaded_where_they_are_used():
 
     out = np.zeros((80, 32), np.uint32)
     spread.emulate(out, Record(tuple_of(*[U32] * 80)).pack(range(80)), grid=1)
-    assert (out.T == np.arange(80)).all()
+    assert (np.arange(80) == out.T).all()
