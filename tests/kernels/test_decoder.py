@@ -33,7 +33,7 @@ def test_a_drawn_batch_is_windows_within_rows_of_the_text(device, width):
     np.testing.assert_allclose(squares.read(), sums, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("width", "element", "count"), [(128, F32, 704), (192, BF16, 40)])
+@pytest.mark.parametrize(("width", "element", "count"), [(128, F32, 1216), (192, BF16, 40)])
 def test_the_embedding_gradient_adds_in_position_order(device, width, element, count):
     rng = np.random.default_rng(0)
     tokens = np.where(rng.random(count) < 0.5, 63, rng.integers(0, 50, count)).astype(np.uint32)

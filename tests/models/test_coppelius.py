@@ -122,15 +122,23 @@ def test_steps_follow_pytorchs_adamw_with_clipping(one_device):
         assert error(ours[name] - weights[name], wanted - weights[name]) < 0.2, name  # Adam magnifies signs near zero
 
 
+def test_an_update_that_the_next_step_makes_is_the_same(one_device):
+    (whole, _), (pieces, _) = started(one_device, ODD), started(one_device, ODD)
+    whole.advance(2)
+    for steps in (1, 0, 1):
+        pieces.advance(steps)
+    assert all(each.read().tobytes() == pieces.state[name].read().tobytes() for name, each in whole.state.items())
+
+
 def test_replicas_take_the_norm_of_the_sum(one_device):
     def double(gradient):
         gradient.write(2 * gradient.read())
 
     pair, _ = started(one_device, ODD, Replicas(0, 2, double))
-    lone, _ = started(one_device, ODD)
+    lone, _ = started(one_device, ODD)  # its norm is of the head's gradient as rounded to bfloat16
     for model in (pair, lone):
         model.advance(1)
-    assert pair.logs["gradient_norm"].read()[0] == pytest.approx(lone.logs["gradient_norm"].read()[0], rel=1e-5)
+    assert pair.logs["gradient_norm"].read()[0] == pytest.approx(lone.logs["gradient_norm"].read()[0], rel=2**-9)
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -169,5 +177,5 @@ def test_shapes_that_cannot_run_are_refused_with_the_nearest():
     with pytest.raises(ws.Error, match="the largest batch that fits is 18,"):
         require_fit(card, FULL, dataclasses.replace(RECIPE, batch=64))
     require_fit(card, FULL, dataclasses.replace(RECIPE, batch=18))
-    with pytest.raises(ws.Error, match=r"batch 1 and layers 4\d"):
+    with pytest.raises(ws.Error, match=r"batch 1 and layers 52"):
         require_fit(card, dataclasses.replace(FULL, layers=200), RECIPE)

@@ -4,7 +4,7 @@ import functools
 import gc
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -49,16 +49,15 @@ def started(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, int]:
     return model, sum(sizes)
 
 
-def step_ms(device: Device, rivals: dict[str, Callable[[], object]], steps: int = _STEPS) -> dict[str, float]:
-    """They take turns, to share the heat."""
+def step_ms(device: Device, rivals: Mapping[str, Callable[[int], object]], steps: int = _STEPS) -> dict[str, float]:
+    """Each is a function that takes so many steps. They take turns, to share the heat."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(_ROUNDS):
-        for name, step in rivals.items():
-            step()
+        for name, advance in rivals.items():
+            advance(1)
             device.synchronize()
             start = time.perf_counter()
-            for _ in range(steps):
-                step()
+            advance(steps)
             device.synchronize()
             times[name].append(1000 * (time.perf_counter() - start) / steps)
     return {name: statistics.fmean(own) for name, own in times.items()}
@@ -70,8 +69,8 @@ def measure_coppelius() -> Iterator[Result]:
         for label, case in CASES.items():
             yield from _contest(device, label, *case)
     for batch in _LARGER_BATCHES:
-        step = functools.partial(started(device, Shape(), batch)[0].advance, 1)
-        yield Result("coppelius", f"step, batch {batch}", "ms", step_ms(device, {"ours": step}, steps=10)["ours"])
+        ours = {"ours": started(device, Shape(), batch)[0].advance}
+        yield Result("coppelius", f"step, batch {batch}", "ms", step_ms(device, ours, steps=10)["ours"])
 
 
 def _contest(device: Device, label: str, shape: Shape, batch: int) -> Iterator[Result]:
@@ -81,7 +80,9 @@ def _contest(device: Device, label: str, shape: Shape, batch: int) -> Iterator[R
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         peer()
-    times = step_ms(device, {"ours": functools.partial(model.advance, 1), "torch.compile": graph.replay})
+    times = step_ms(
+        device, {"ours": model.advance, "torch.compile": lambda steps: [graph.replay() for _ in range(steps)]}
+    )
     fault = None if np.isfinite(model.logs["gradient_norm"].read()).all() else "a step was skipped"
     yield Result("coppelius", f"step, {label}", "ms", times.pop("ours"), times, fault=fault)
     yield Result("coppelius", f"memory, {label}", "GiB", ours_bytes / 2**30, {"torch.compile": peer_bytes / 2**30})

@@ -90,7 +90,7 @@ def _noting_jobs(rows: dict[str, Row]) -> Iterator[list[str]]:
         "launch_attention": lambda q, *_, **__: ("attention", 2 * q.size * q.shape[2]),
         "launch_attention_backward": lambda q, *_, **__: ("attention backward", 5 * q.size * q.shape[2]),
     }
-    spies = {name: noting(getattr(network, name), job) for name, job in jobs.items()}
+    spies: dict[str, Any] = {name: noting(getattr(network, name), job) for name, job in jobs.items()}
     with mock.patch.multiple(network, **spies), mock.patch.object(Plan, "launch", launch):
         yield labels
 

@@ -22,13 +22,13 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat((low * cos - high * sin, high * cos + low * sin), dim=-1).to(x.dtype)
 
 
-class _Norm(nn.RMSNorm):
+class _Norm(nn.RMSNorm):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         # Equal dtypes select PyTorch's fused kernel.
         return functional.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
 
 
-class _Block(nn.Module):
+class _Block(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = _Norm(width, NORM_EPSILON), _Norm(width, NORM_EPSILON)
@@ -43,7 +43,7 @@ class _Block(nn.Module):
         return x + self.down(functional.silu(gate) * up)
 
 
-class Twin(nn.Module):
+class Twin(nn.Module):  # type: ignore[misc]
     def __init__(self, shape: Shape, weights: Arrays | None = None, dtype: torch.dtype = torch.bfloat16) -> None:
         """`dtype` is that of the products and activations. The weights are float32."""
         super().__init__()
@@ -100,6 +100,6 @@ def training_step(model: Twin, recipe: Recipe, compiled: bool) -> tuple[Callable
             loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
         optimizer.step()
-        return loss.detach()  # type: ignore[no-any-return]
+        return loss.detach()
 
     return step, optimizer

@@ -1,20 +1,19 @@
 """Random bits from a counter, so that a result depends on the seed and on nothing else."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from warpsmith.build import F32, U32, U64
 
-Bits = TypeVar("Bits", U64, NDArray[Any])
 _INCREMENT = 0x9E3779B97F4A7C15
 
 
 def random_bits(seed: U64, stream: U32, index: U32) -> U64:
     """SplitMix64's output for position (`stream`, `index`) of the sequence that `seed` starts."""
     position = stream.to(U64) << 32 | index.to(U64)
-    return _mix(_mix(seed) + position * _INCREMENT)
+    bits: U64 = _mix(_mix(seed) + position * _INCREMENT)
+    return bits
 
 
 def reference_bits(seed: int, stream: int, index: int) -> int:
@@ -23,7 +22,7 @@ def reference_bits(seed: int, stream: int, index: int) -> int:
     return int(_mix(mixed + position * _INCREMENT)[0])
 
 
-def _mix(x: Bits) -> Bits:
+def _mix(x: Any) -> Any:
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9
     x = (x ^ x >> 27) * 0x94D049BB133111EB
     return x ^ x >> 31

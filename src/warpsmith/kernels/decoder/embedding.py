@@ -1,6 +1,5 @@
 """Chooses a batch's windows of text, and looks up their tokens."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,19 @@ from numpy.typing import NDArray
 from warpsmith.blocks import random_bits, reduce_lanes
 from warpsmith.blocks.random import reference_bits
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Matrix, Ptr, kernel
-from warpsmith.kernels.decoder.rows import GROUP, RUN, THREADS, Half, dot, is_own, load_run, own_row, row_of, runs
+from warpsmith.kernels.decoder.rows import (
+    GROUP,
+    RUN,
+    THREADS,
+    Half,
+    dot,
+    is_own,
+    load_run,
+    made_once,
+    own_row,
+    row_of,
+    runs,
+)
 
 Window = Callable[[Builder, Matrix[U32], U32, U32, U32, U64], tuple[U32, U32]]
 """The row and column of the text at which a sequence starts, from `(k, text, sequence, counter, row, seed)`."""
@@ -46,7 +57,7 @@ def reference(table: NDArray[Any], tokens: NDArray[Any], dtype: Any) -> tuple[ND
     return rows, np.square(rows.astype(np.float64)).reshape(len(tokens), -1, GROUP).sum(-1).T
 
 
-@functools.cache
+@made_once
 def make_embed(half: Half, width: int, window: Window) -> Kernel:
     @kernel(threads=THREADS, dependent=True)
     def embed(

@@ -5,24 +5,22 @@ spreads a tokenizer's frequent tokens over all the warps. It scans the batch and
 The queue is what keeps a frequent token fast: a warp loads `_FLIGHT` rows at once, though it adds them one by one.
 """
 
-import functools
 import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpsmith.blocks import reduce_lanes
+from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.vectors import Element
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, kernel
 from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.decoder.rows import Half, dot, row_of
+from warpsmith.kernels.decoder.rows import Half, dot, made_once, row_of
 
 _ROWS = 16
-_FLIGHT = 16
-_SCANNED = 8 * WARP_SIZE
-_QUEUE = 2 * _SCANNED
-_NO_TOKEN = 2**32 - 1
+_FLIGHT, _ROWS_IN_FLIGHT = 16, 4
+_CHUNK, _CHUNKS = 4 * WARP_SIZE, 8
+_QUEUE = 2 * _CHUNK
 
 
 def reference(gradient: NDArray[Any], dx: NDArray[Any], tokens: NDArray[Any]) -> NDArray[Any]:
@@ -40,10 +38,79 @@ def _per_lane(width: int) -> int:
     return 4 if width % (4 * WARP_SIZE) == 0 else 2
 
 
-@functools.cache
-def make_embedding_gradient(half: Half, element: Element, width: int) -> Kernel:
-    per_lane = _per_lane(width)
+class _Owner:
+    """One warp."""
 
+    def __init__(self, k: Builder, width: int, tokens: Ptr[U32], count: U32) -> None:
+        self.k, self.width, self.tokens, self.count = k, width, tokens, count
+        self.per_lane, self.class_bits = _per_lane(width), (k.grid.x - 1).bit_length()
+        self.column = (k.block_id.y * WARP_SIZE + k.lane_id) * self.per_lane
+        self.sums, self.queue = k.shared(F32, (_ROWS, WARP_SIZE, self.per_lane)), k.shared(U32, _QUEUE)
+        self.queued, self.added, self.touched = (k.var(U32, 0) for _ in range(3))
+        for row in range(_ROWS):
+            k.store_vec(self.sums.at(row, k.lane_id, 0), [0.0] * self.per_lane)
+
+    def _strangeness(self, token: U32) -> U32:
+        """Zero for its own tokens."""
+        return (token ^ self.k.block_id.x) & self.k.grid.x - 1
+
+    def chunks_to_scan(self, first: U32) -> U32:
+        """A bit for each chunk from `first` on, the first highest, that has a token of its own or ends the batch."""
+        k, bits = self.k, []
+        for at in range(_CHUNKS):
+            start = first + at * _CHUNK
+            quad = k.load_vec(self.tokens + k.minimum(start + 4 * k.lane_id, self.count - 4), 4)
+            wanted = (tree(k.minimum, [*map(self._strangeness, quad)]) == 0) | (start + _CHUNK >= self.count)
+            bits.append(k.select(wanted & (start < self.count), k.const(U32, 1 << _CHUNKS - 1 - at), 0))
+        return k.reduce("or", tree(operator.or_, bits))
+
+    def scan(self, start: U32) -> None:
+        k, places = self.k, [start + self.k.lane_id + ahead for ahead in range(0, _CHUNK, WARP_SIZE)]
+        found = [k.load(self.tokens + k.minimum(place, self.count - 1)) for place in places]
+        for place, token in zip(places, found, strict=True):
+            mine = (self._strangeness(token) == 0) & (place < self.count)
+            lanes = k.ballot(mine)
+            slot = self.queued + (lanes & (1 << k.lane_id) - 1).bit_count()
+            with k.if_(mine):
+                k.store(self.queue.at(slot % _QUEUE), place * _ROWS + (token >> self.class_bits))
+            self.queued.set(self.queued + lanes.bit_count())
+
+    def add_some(self, dx: Ptr[Any]) -> None:
+        """Places past the queue's end repeat its last, and add nothing."""
+        k, added, queued = self.k, self.added, self.queued
+        entries = [k.load(self.queue.at(k.minimum(added + at, queued - 1) % _QUEUE)) for at in range(_FLIGHT)]
+        rows = [k.load_vec(row_of(dx + self.column, entry // _ROWS, self.width), self.per_lane) for entry in entries]
+        for at, (entry, values) in enumerate(zip(entries, rows, strict=True)):
+            raised = self._plus_sums(entry % _ROWS, [value.to(F32) for value in values])
+            with k.if_(added + at < queued):
+                k.store_vec(self.sums.at(entry % _ROWS, k.lane_id, 0), raised)
+            self.touched.set(self.touched | 1 << entry % _ROWS)
+        added.set(k.minimum(added + _FLIGHT, queued))
+
+    def store_some(self, gradient: Ptr[Any]) -> F32:
+        """Gives the growth of their squares. When the touched rows run out, the last is repeated."""
+        k, rows, lefts = self.k, [self.touched.bit_length() - 1], [self.touched.get()]
+        for _ in range(_ROWS_IN_FLIGHT):
+            lefts.append(lefts[-1] & ~(1 << rows[-1]))
+            rows.append(k.select(lefts[-1] != 0, lefts[-1].bit_length() - 1, rows[-1]))
+        places = [
+            row_of(gradient + self.column, row << self.class_bits | k.block_id.x, self.width) for row in rows[:-1]
+        ]
+        olds, growths = [[value.to(F32) for value in k.load_vec(place, self.per_lane)] for place in places], []
+        for row, left, place, old in zip(rows, lefts, places, olds, strict=False):
+            new = self._plus_sums(row, old)
+            k.store_vec(place, [value.to(gradient.element) for value in new])
+            growths.append(k.select(left != 0, dot(k, new, new) - dot(k, old, old), 0.0))
+        self.touched.set(lefts[-1])
+        return tree(operator.add, growths)
+
+    def _plus_sums(self, row: U32, values: list[F32]) -> list[F32]:
+        sums = self.k.load_vec(self.sums.at(row, self.k.lane_id, 0), self.per_lane)
+        return [value + total for value, total in zip(values, sums, strict=True)]
+
+
+@made_once
+def make_embedding_gradient(half: Half, element: Element, width: int) -> Kernel:
     @kernel(threads=WARP_SIZE, dependent=True)
     def embedding_gradient(
         k: Builder,
@@ -53,57 +120,27 @@ def make_embedding_gradient(half: Half, element: Element, width: int) -> Kernel:
         tokens: Ptr[U32],
         count: U32,
     ) -> None:
-        """`growth` gets what each warp has added to the gradient's sum of squares."""
+        """`count` is a multiple of 4. `growth` gets what each warp has added to the gradient's sum of squares."""
+        owner = _Owner(k, width, tokens, count)
         k.wait_for_previous()
-        owner, class_bits = k.block_id.x, (k.grid.x - 1).bit_length()
-        column = (k.block_id.y * WARP_SIZE + k.lane_id) * per_lane
-        sums, queue = k.shared(F32, (_ROWS, WARP_SIZE, per_lane)), k.shared(U32, _QUEUE)
-        for row in range(_ROWS):
-            k.store_vec(sums.at(row, k.lane_id, 0), [0.0] * per_lane)
-        queued, added, touched = (k.var(U32, 0) for _ in range(3))
-
-        def scan(first: U32) -> None:
-            places = [first + k.lane_id + ahead for ahead in range(0, _SCANNED, WARP_SIZE)]
-            found = [k.load_if(place < count, tokens + place, _NO_TOKEN) for place in places]
-            for place, token in zip(places, found, strict=True):
-                mine = (token & k.grid.x - 1 == owner) & (token != _NO_TOKEN)
-                lanes = k.ballot(mine)
-                slot = queued + (lanes & (1 << k.lane_id) - 1).bit_count()
-                with k.if_(mine):
-                    k.store(queue.at(slot % _QUEUE), place * _ROWS + (token >> class_bits))
-                queued.set(queued + lanes.bit_count())
-
-        def add_some() -> None:
-            """Places past the queue's end repeat its last, and add nothing."""
-            entries = [k.load(queue.at(k.minimum(added + at, queued - 1) % _QUEUE)) for at in range(_FLIGHT)]
-            rows = [k.load_vec(row_of(dx + column, entry // _ROWS, width), per_lane) for entry in entries]
-            for at, (entry, values) in enumerate(zip(entries, rows, strict=True)):
-                total = sums.at(entry % _ROWS, k.lane_id, 0)
-                raised = [old + new.to(F32) for old, new in zip(k.load_vec(total, per_lane), values, strict=True)]
-                with k.if_(added + at < queued):
-                    k.store_vec(total, raised)
-                touched.set(touched | 1 << entry % _ROWS)
-            added.set(k.minimum(added + _FLIGHT, queued))
-
-        with k.loop(0, count, _SCANNED) as first:
-            scan(first)
-            least = k.select(first + _SCANNED < count, k.const(U32, _FLIGHT), 1)
-            k.sync_warp()
-            with k.while_(lambda: queued - added >= least):
-                add_some()
-            k.sync_warp()
+        with k.loop(0, count, _CHUNKS * _CHUNK) as first:
+            chunks = k.var(owner.chunks_to_scan(first))
+            with k.while_(lambda: chunks != 0):
+                bit = chunks.bit_length() - 1
+                start = first + (_CHUNKS - 1 - bit) * _CHUNK
+                owner.scan(start)
+                least = k.select(start + _CHUNK < count, k.const(U32, _FLIGHT), 1)
+                k.sync_warp()
+                with k.while_(lambda: owner.queued - owner.added >= least):
+                    owner.add_some(dx)
+                k.sync_warp()
+                chunks.set(chunks ^ 1 << bit)
 
         grown = k.var(F32, 0.0)
-        with k.while_(lambda: touched != 0):
-            row = touched.bit_length() - 1
-            place = row_of(gradient + column, row << class_bits | owner, width)
-            old = [value.to(F32) for value in k.load_vec(place, per_lane)]
-            new = [a + b for a, b in zip(old, k.load_vec(sums.at(row, k.lane_id, 0), per_lane), strict=True)]
-            k.store_vec(place, [value.to(element) for value in new])
-            grown.set(grown + (dot(k, new, new) - dot(k, old, old)))
-            touched.set(touched ^ 1 << row)
+        with k.while_(lambda: owner.touched != 0):
+            grown.set(grown + owner.store_some(gradient))
         total = reduce_lanes(k, operator.add, grown.get())
         with k.if_(k.lane_id == 0):
-            k.store(growth + (k.block_id.y * k.grid.x + owner), total)
+            k.store(growth + (k.block_id.y * k.grid.x + k.block_id.x), total)
 
     return embedding_gradient

@@ -9,7 +9,6 @@ unless that token's loss is over 130 nats. With t the target and w the weight of
 The first factor differs from e in one element of each row, and the second is folded into the products that follow.
 """
 
-import functools
 import math
 import operator
 from typing import Any
@@ -25,6 +24,7 @@ from warpsmith.kernels.decoder.rows import (
     Half,
     is_own,
     load_run,
+    made_once,
     normalized_dot,
     own_row,
     row_of,
@@ -47,7 +47,7 @@ def reference(logits: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any]
     return -logarithms[rows, targets], gradient
 
 
-@functools.cache
+@made_once
 def make_aim(half: Half, width: int) -> Kernel:
     @kernel(threads=THREADS, dependent=True)
     def aim_at_targets(
@@ -97,7 +97,7 @@ def measure_loss(k: Builder, losses: Ptr[F32], headroom: Ptr[F32], sums: Matrix[
         k.store(headroom + at, bits - _FLOAT16_TOTAL_BITS)
 
 
-@functools.cache
+@made_once
 def make_start_backward(half: Half, width: int) -> Kernel:
     @kernel(threads=THREADS, dependent=True)
     def start_backward(

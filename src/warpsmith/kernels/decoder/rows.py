@@ -1,11 +1,12 @@
 """A warp's work on one token's row of 16-bit values, and the row's RMS norm."""
 
+import functools
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 from warpsmith.blocks import reduce_lanes, tree
-from warpsmith.build import BF16, F16, F32, U32, U64, Builder, Ptr, maths
+from warpsmith.build import BF16, F16, F32, U32, U64, Builder, Kernel, Ptr, maths
 from warpsmith.isa.chips import WARP_SIZE
 
 Half = type[F16] | type[BF16]
@@ -18,6 +19,13 @@ WARPS = 8
 THREADS = WARPS * WARP_SIZE
 RUN = 8
 """The neighbouring columns that a lane moves at once."""
+
+Maker = TypeVar("Maker", bound=Callable[..., Kernel])
+
+
+def made_once(make: Maker) -> Maker:
+    """`functools.cache`, whose own signature refuses value types as arguments."""
+    return cast(Maker, functools.cache(make))
 
 
 def inverse_rms(squares: Any, width: int) -> Any:

@@ -1,6 +1,5 @@
 """Draws the token that follows a text."""
 
-import functools
 import math
 import operator
 from typing import Any
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from warpsmith.blocks import random_bits, reduce_block, uniform_float
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Matrix, Ptr, kernel, maths
-from warpsmith.kernels.decoder.rows import THREADS, Half, normalized_dot, own_row, row_of
+from warpsmith.kernels.decoder.rows import THREADS, Half, made_once, normalized_dot, own_row, row_of
 
 
 def reference(logits: NDArray[Any], temperature: float, top_k: int) -> NDArray[Any]:
@@ -19,7 +18,7 @@ def reference(logits: NDArray[Any], temperature: float, top_k: int) -> NDArray[A
     return np.asarray(weights / weights.sum())
 
 
-@functools.cache
+@made_once
 def make_last_logits(half: Half, width: int) -> Kernel:
     @kernel(threads=THREADS, dependent=True)
     def last_logits(

@@ -1,6 +1,5 @@
 """Finishes the sums that the products' epilogues leave in parts: the gains' gradients, the global norm, the loss."""
 
-import functools
 import operator
 from typing import Any
 
@@ -8,14 +7,14 @@ from warpsmith.blocks import reduce_block, reduce_lanes, tree
 from warpsmith.blocks.vectors import Element
 from warpsmith.build import F32, F64, U32, Builder, Kernel, Matrix, Ptr, kernel, maths
 from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE
-from warpsmith.kernels.decoder.rows import THREADS, dot, row_of
+from warpsmith.kernels.decoder.rows import THREADS, dot, made_once, row_of
 
 SQUARED = 4 * THREADS
 """How many elements of a gradient each partial sum of squares covers."""
 _FLIGHT = 8
 
 
-@functools.cache
+@made_once
 def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
     warps = MAX_THREADS // WARP_SIZE
 
@@ -42,9 +41,10 @@ def make_gain_gradient(element: Element, accumulate: bool) -> Kernel:
         k.barrier()
         k.exit_if(k.warp_id > 0)
         total = tree(operator.add, [k.load(shares.at(warp, k.lane_id)) for warp in range(warps)])
+        place: Ptr[Any] = gradient.at(norm, column)
         if accumulate:
-            total += k.load(gradient.at(norm, column)).to(F32)
-        k.store(gradient.at(norm, column), total.to(element))
+            total += k.load(place).to(F32)
+        k.store(place, total.to(element))
         square = reduce_lanes(k, operator.add, total * total)
         with k.if_(k.lane_id == 0):
             k.store(squares + (norm * k.grid.x + k.block_id.x), square)

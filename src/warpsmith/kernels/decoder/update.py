@@ -4,7 +4,6 @@ The weights are rows of the model's width. A copy is multiplied by the gain of t
 the product needs nothing of that norm but one number for each token.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from warpsmith.blocks.vectors import Element
 from warpsmith.build import F32, F64, U32, Builder, Kernel, Ptr, kernel
 from warpsmith.kernels.adamw import AdamW
-from warpsmith.kernels.decoder.rows import Half, row_of
+from warpsmith.kernels.decoder.rows import Half, made_once, row_of
 
 BAND = 64
 """How many rows each entry of `norms` stands for."""
@@ -53,7 +52,7 @@ def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: S
     k.store_vec(_own(k, copies, width), [(w * gain).to(copies.element) for w, gain in zip(weights, gains, strict=True)])
 
 
-@functools.cache
+@made_once
 def make_fold(half: Half, width: int) -> Kernel:
     @kernel(threads=_THREADS, dependent=True)
     def fold_gains(k: Builder, copies: Ptr[half], weights: Ptr[F32], gains: Ptr[F32], norms: Ptr[U32]) -> None:  # type: ignore[valid-type]
@@ -65,7 +64,7 @@ def make_fold(half: Half, width: int) -> Kernel:
     return fold_gains
 
 
-@functools.cache
+@made_once
 def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> Kernel:
     @kernel(threads=_THREADS, dependent=True)
     def update_weights(
@@ -79,15 +78,15 @@ def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> K
         norms: Ptr[U32],
         factors: Ptr[F64],
     ) -> None:
-        """`factors` are AdamW's three and one for the gradient. If that is zero, nothing is written."""
+        """`factors` are AdamW's three and one for the gradient. If that is zero, it does nothing."""
         k.wait_for_previous()
+        *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
+        k.exit_if(multiplier == 0)
         places = [_own(k, array, width) for array in (weights, means, variances, gradients)]
         old = [k.load_vec(place, _PER_THREAD, cache="evict_first") for place in places]
-        *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
         own_gains = _own_gains(k, gains, norms, width)
         stepped = [optimizer.stepped(w, m, v, g.to(F32) * multiplier, *common) for w, m, v, g in zip(*old, strict=True)]
         new = list(zip(*stepped, strict=True))
-        k.exit_if(multiplier == 0)
         for place, values in zip(places, new, strict=False):
             k.store_vec(place, values, cache="evict_first")
         _store_copies(k, copies, new[0], own_gains, width)

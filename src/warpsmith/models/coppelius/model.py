@@ -32,18 +32,21 @@ class Coppelius:
         self.device, self.shape, self._recipe, self._held_out = device, shape, recipe, held_out
         count = recipe.batch * shape.sequence * recipe.accumulate * replicas.size
         weights = self._weights = Weights(device, shape, recipe.dtype)
-        optimizer = self._optimizer = Optimizer(weights, recipe, count)
         gradient = self.gradient = Gradient(weights, F32 if replicas.add else gradient_element(recipe))
+        optimizer = self._optimizer = Optimizer(weights, gradient, recipe, count)
         losses = device.allocate((recipe.accumulate, recipe.batch * shape.sequence), np.float32)
 
         step = self.step = Step(device, replicas, gradient.values)
+        optimizer.record_pending(step.learn)
         for turn in range(recipe.accumulate):
             network = Network(step.learn, weights, recipe.batch, recipe.portable, learns=True)
             first_row = (replicas.rank * recipe.accumulate + turn) * recipe.batch
             network.forward(drawn, tokens, optimizer.step, first_row, recipe.seed)
             network.backward(losses[turn], gradient, optimizer.loss_scale, 1 / count, adds=turn > 0)
         squares = gradient.record_squares(step.update) if replicas.add else gradient.squares
-        optimizer.record(step.update, gradient, squares, losses)
+        optimizer.record_decision(step.update, squares, losses)
+        self._settling = Plan(device)
+        optimizer.record_settling(self._settling)
 
         start = Plan(device)
         weights.record_drawing(start, recipe.seed)
@@ -71,6 +74,7 @@ class Coppelius:
 
     def advance(self, steps: int) -> None:
         self.step.replay(steps)
+        self._settling.replay()
 
     def validation_loss(self) -> float:
         plans, done, shares = self._validation
@@ -90,7 +94,7 @@ class Coppelius:
             if size and times:
                 plan = Plan(self.device)
                 network = Network(plan, self._weights, size, self._recipe.portable, learns=False)
-                losses = plan.scratch("losses", network.count, np.float32)
+                losses = network.kept.numbers("losses")
                 network.score(network.forward(in_order, self._held_out, done, seed=batch), losses)
                 plan.launch(record_mean, shares, done, losses, losses.size, rows * sequence, shares.size, grid=1)
                 plans.append((plan, times))

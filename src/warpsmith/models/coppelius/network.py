@@ -4,17 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from warpsmith.build import F16
+from warpsmith.build import F16, Kernel
 from warpsmith.kernels.attention import launch_attention
 from warpsmith.kernels.attention.backward import launch_attention_backward
 from warpsmith.kernels.decoder import loss
 from warpsmith.kernels.decoder.embedding import Window, make_embed
 from warpsmith.kernels.decoder.rotation import through_rotation
 from warpsmith.kernels.decoder.rows import GROUP, WARPS
-from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.kernels.matmul import launch_matmul
+from warpsmith.models.coppelius.activations import Activations, column, turn
 from warpsmith.models.coppelius.epilogues import Epilogues, gained_weight_gradient, weight_gradient
 from warpsmith.models.coppelius.gradient import Gradient
 from warpsmith.models.coppelius.parameters import parts
@@ -23,49 +21,24 @@ from warpsmith.runtime import Buffer, Plan
 
 
 class Network:
-    """One batch's pass. Its activations are stacked by layer; unless it `learns`, the layers take turns at a few."""
+    """One batch's pass."""
 
     def __init__(self, plan: Plan, weights: Weights, batch: int, portable: bool, learns: bool) -> None:
-        shape = self.shape = weights.shape
-        self.plan, self.batch, self.portable, self.half = plan, batch, portable, weights.half
-        self.master, self.weights, self.rotary = (
-            parts(shape, weights.master),
-            parts(shape, weights.copies),
-            weights.rotary,
-        )
-        self.epilogues = Epilogues(shape, weights.half)
-        self.count, layers = batch * shape.sequence, shape.layers if learns else 1
-
-        self.tokens, self.targets = (plan.scratch(name, self.count, np.uint32) for name in ("tokens", "targets"))
-        self.x = self._rows("x", 2 * layers + 1, shape.width)
-        self.squares, self.scales = self._numbers("squares", shape.width // GROUP), self._numbers("scales", 2 * layers)
-        self.qkv = self._rows("qkv", layers + learns, 3 * shape.width)
-        self.attended = self._rows("attended", layers, shape.width)
-        self.log_totals = self._numbers("log totals", layers, shape.heads)
-        self.gate_up = self._rows("gate and up", layers, 2 * shape.hidden)
-        self.hidden = self._rows("hidden", layers, shape.hidden)
+        self.plan, self.shape, self.half, self.rotary = plan, weights.shape, weights.half, weights.rotary
+        self.master, self.weights = parts(self.shape, weights.master), parts(self.shape, weights.copies)
+        self.kept = Activations(plan, self.shape, self.half, batch, learns)
+        self.epilogues, self._portable = Epilogues(self.shape, self.half), portable
 
     def forward(self, window: Window, text: Buffer, counter: Buffer, first_row: int = 0, seed: int = 0) -> Buffer:
         """Returns the residual stream after the last layer."""
-        shape, weights, f, squares = self.shape, self.weights, self.epilogues, self.squares.T
-        table = self.master.embedding[: shape.vocabulary]
-        arrays = (self.x[0], self.squares, self.tokens, self.targets, table, text, counter)
-        self._by_token(make_embed(self.half, shape.width, window), *arrays, shape.sequence, first_row, seed)
+        shape, kept = self.shape, self.kept
+        results = (kept.x[0], kept.squares, kept.tokens, kept.targets)
+        sources = (self.master.embedding[: shape.vocabulary], text, counter, shape.sequence, first_row, seed)
+        self._by_token(make_embed(self.half, shape.width, window), *results, *sources)
         for layer in range(shape.layers):
-            x, middle, result = (_turn(self.x, 2 * layer + ahead) for ahead in range(3))
-            scale, middle_scale = (_column(_turn(self.scales, 2 * layer + ahead)) for ahead in range(2))
-            stacks = (self.qkv, self.attended, self.log_totals, self.gate_up, self.hidden)
-            qkv, attended, log_totals, gate_up, hidden = (_turn(stack, layer) for stack in stacks)
-
-            cut = self._sequences
-            operands = (cut(squares), self.rotary[0], self.rotary[1])
-            self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)))
-            (out,), lse = self._heads(attended), self._by_head(log_totals)
-            launch_attention(self.plan.launch, self._empty, *self._heads(qkv), out=out, lse=lse, portable=self.portable)
-            self._product(attended, weights.out[layer].T, f.residual, x, out=(middle, squares))
-            self._product(middle, weights.gate_up[layer].T, f.swiglu, squares, out=(gate_up, hidden, middle_scale))
-            self._product(hidden, weights.down[layer].T, f.residual, middle, out=(result, squares))
-        return result
+            self._attend(layer)
+            self._feed_forward(layer)
+        return turn(kept.x, 2 * shape.layers)
 
     def score(self, x: Buffer, losses: Buffer) -> None:
         """Each token's loss, and nothing for a backward pass."""
@@ -73,117 +46,110 @@ class Network:
 
     def backward(self, losses: Buffer, gradient: Gradient, loss_scale: Buffer, share: float, adds: bool) -> None:
         """Each token's loss, and the gradient of `share` of their sum. If it `adds`, to the gradient that is there."""
-        shape, weights, master, f = self.shape, self.weights, self.master, self.epilogues
-        x, dx, last = self.x, self._rows("dx", shape.norms, shape.width), shape.norms - 1
+        shape, kept, gains = self.shape, self.kept, self.master.gains[: self.shape.norms, None]
+        x, dx = kept.x, kept.rows("dx", shape.norms, shape.width)
+        learn = functools.partial(self._weight_gradient, gradient, adds)
 
-        def learn(name: str, du: Buffer, inputs: Buffer, gain: Buffer | None = None) -> None:
-            """The gradient of one kind of matrix, in all the layers at once."""
-            values, squares, gain_shares = (getattr(each, name) for each in gradient.parts)
-            epilogue: Callable[..., Any] = weight_gradient if gain is None else gained_weight_gradient
-            operands, more = ((), ()) if gain is None else ((gain, getattr(master, name)), (gain_shares,))
-            self._product(du.T, inputs, epilogue, *operands, *[values] * adds, out=(values, squares, *more))
-
-        scale, _, headroom = aim = self._aim(x[last])
-        if self.half is F16:  # its range is too narrow for an offset that is only a guess
-            self._measure(x[last], aim, losses)
-        powers = self._rows("exponentials", 1, shape.padded_vocabulary)[0]
-        sums, moments = (self._numbers(name, shape.padded_vocabulary // GROUP) for name in ("sums", "moments"))
-        self._product(x[last], weights.embedding.T, f.exponentials, *map(_column, aim), out=(powers, sums.T, moments.T))
-        factors, pulls, scaled_x = (
-            self._numbers("factors"),
-            self._numbers("pulls"),
-            self._rows("scaled", 1, shape.width)[0],
-        )
-        arrays = (losses, factors, pulls, scaled_x, powers, sums, moments, scale, headroom, x[last], self.targets)
-        self._by_token(loss.make_start_backward(self.half, shape.width), *arrays, loss_scale, share)
-        self._product(powers, weights.embedding, f.through_head, x[last], *map(_column, (factors, pulls)), out=dx[last])
-        learn("embedding", powers, scaled_x, master.gains[last])
-
-        # The gradients of gate and up replace their values. Those of q, k and v replace the next layer's values.
-        d_gate_up, d_qkv = self.gate_up, self.qkv[1:]
-        d_attended, deltas = self._rows("d attended", 1, shape.width)[0], self._numbers("deltas", shape.heads)
-        mlp_dots, qkv_dots = self._numbers("dots", shape.hidden // GROUP), self._numbers("dots", 3 * shape.heads)
+        learn("embedding", *self._head_backward(x[-1], dx[-1], losses, loss_scale, share), gains[-1])
         for layer in reversed(range(shape.layers)):
-            first, middle = 2 * layer, 2 * layer + 1
-            halves = self.gate_up[layer][:, : shape.hidden], self.gate_up[layer][:, shape.hidden :]
-            scale = _column(self.scales[middle])
-            self._product(
-                dx[middle + 1], weights.down[layer], f.through_swiglu, *halves, scale, out=(*halves, mlp_dots.T)
-            )
-            operands = (x[middle], dx[middle + 1], scale, mlp_dots.T)
-            self._product(d_gate_up[layer], weights.gate_up[layer], f.through_norm, *operands, out=dx[middle])
+            self._feed_forward_backward(layer, dx)
+            self._attend_backward(layer, dx)
+        learn("gate_up", kept.gate_up, x[1::2], gains[1::2])
+        learn("qkv", kept.qkv[1:], x[:-1:2], gains[:-1:2])
+        learn("down", dx[2::2], kept.hidden)
+        learn("out", dx[1::2], kept.attended)
+        gradient.record_finish(self.plan, dx[0], kept.tokens, adds)
 
-            attended = self.attended[layer]
-            self._product(dx[middle], weights.out[layer], f.into_attention, attended, out=(d_attended, deltas.T))
-            launch_attention_backward(
-                self.plan.launch,
-                self._empty,
-                *self._heads(self.qkv[layer]),
-                *self._heads(attended),
-                self._by_head(self.log_totals[layer]),
-                *self._heads(d_attended),
-                delta=self._by_head(deltas),
-                out=tuple(self._heads(d_qkv[layer])),
-                finish=through_rotation,
-                finish_arguments=(qkv_dots, self.scales[first], self.rotary[2:]),
-                portable=self.portable,
-            )
-            operands = (x[first], dx[middle], _column(self.scales[first]), qkv_dots.T)
-            self._product(d_qkv[layer], weights.qkv[layer], f.through_norm, *operands, out=dx[first])
+    def _attend(self, layer: int) -> None:
+        kept, weights, f, cut = self.kept, self.weights, self.epilogues, self.kept.by_sequence
+        x, result, scale = turn(kept.x, 2 * layer), turn(kept.x, 2 * layer + 1), turn(kept.scales, 2 * layer)
+        qkv, attended, log_totals = (turn(stack, layer) for stack in (kept.qkv, kept.attended, kept.log_totals))
+        operands = (cut(kept.squares.T), self.rotary[0], self.rotary[1])
+        self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)))
+        self._call(launch_attention, *kept.heads(qkv), out=kept.heads(attended)[0], lse=kept.by_head(log_totals))
+        self._product(attended, weights.out[layer].T, f.residual, x, out=(result, kept.squares.T))
 
-        gains = master.gains[:last].reshape((shape.layers, 2, 1, shape.width))
-        learn("gate_up", d_gate_up, x[1::2], gains[:, 1])
-        learn("qkv", d_qkv, x[:last:2], gains[:, 0])
-        learn("down", dx[2::2], self.hidden)
-        learn("out", dx[1::2], self.attended)
-        gradient.record_finish(self.plan, dx[0], self.tokens, adds)
+    def _feed_forward(self, layer: int) -> None:
+        kept, weights, f = self.kept, self.weights, self.epilogues
+        x, result, scale = turn(kept.x, 2 * layer + 1), turn(kept.x, 2 * layer + 2), turn(kept.scales, 2 * layer + 1)
+        gate_up, hidden = turn(kept.gate_up, layer), turn(kept.hidden, layer)
+        self._product(x, weights.gate_up[layer].T, f.swiglu, kept.squares.T, out=(gate_up, hidden, column(scale)))
+        self._product(hidden, weights.down[layer].T, f.residual, x, out=(result, kept.squares.T))
 
     def _aim(self, x: Buffer) -> list[Buffer]:
-        aim = [self._numbers(name) for name in ("scale", "aim", "headroom")]
-        self._by_token(loss.make_aim(self.half, self.shape.width), *aim, x, self.weights.embedding, self.targets)
+        aim = [self.kept.numbers(name) for name in ("scale", "aim", "headroom")]
+        self._by_token(loss.make_aim(self.half, self.shape.width), *aim, x, self.weights.embedding, self.kept.targets)
         return aim
 
     def _measure(self, x: Buffer, aim: list[Buffer], losses: Buffer) -> None:
-        sums = self._numbers("sums", self.shape.padded_vocabulary // GROUP)
-        self._product(x, self.weights.embedding.T, self.epilogues.partition, *map(_column, aim), out=sums.T)
+        sums = self.kept.numbers("sums", self.shape.padded_vocabulary // GROUP)
+        self._product(x, self.weights.embedding.T, self.epilogues.partition, *map(column, aim), out=sums.T)
         self._by_token(loss.measure_loss, losses, aim[-1], sums)
 
+    def _head_backward(
+        self, x: Buffer, dx: Buffer, losses: Buffer, loss_scale: Buffer, share: float
+    ) -> tuple[Buffer, Buffer]:
+        """Returns the two factors of the head's weight gradient."""
+        shape, kept, table, f = self.shape, self.kept, self.weights.embedding, self.epilogues
+        scale, _, headroom = aim = self._aim(x)
+        if self.half is F16:  # its range is too narrow for an offset that is only a guess
+            self._measure(x, aim, losses)
+        powers, scaled_x = kept.rows("exponentials", shape.padded_vocabulary), kept.rows("scaled x", shape.width)
+        sums, moments = (kept.numbers(name, shape.padded_vocabulary // GROUP) for name in ("sums", "moments"))
+        factors, pulls = kept.numbers("factors"), kept.numbers("pulls")
+        self._product(x, table.T, f.exponentials, *map(column, aim), out=(powers, sums.T, moments.T))
+        results, sources = (losses, factors, pulls, scaled_x, powers), (sums, moments, scale, headroom, x, kept.targets)
+        self._by_token(loss.make_start_backward(self.half, shape.width), *results, *sources, loss_scale, share)
+        self._product(powers, table, f.through_head, x, column(factors), column(pulls), out=dx)
+        return powers, scaled_x
+
+    def _feed_forward_backward(self, layer: int, dx: Buffer) -> None:
+        """The gradients of gate and up replace their values."""
+        kept, weights, f, norm = self.kept, self.weights, self.epilogues, 2 * layer + 1
+        gate_up, scale, hidden = kept.gate_up[layer], column(kept.scales[norm]), self.shape.hidden
+        halves, dots = (gate_up[:, :hidden], gate_up[:, hidden:]), kept.dots[: hidden // GROUP].T
+        self._product(dx[norm + 1], weights.down[layer], f.through_swiglu, *halves, scale, out=(*halves, dots))
+        operands = (kept.x[norm], dx[norm + 1], scale, dots)
+        self._product(gate_up, weights.gate_up[layer], f.through_norm, *operands, out=dx[norm])
+
+    def _attend_backward(self, layer: int, dx: Buffer) -> None:
+        """The gradients of q, k and v replace the next layer's values."""
+        kept, weights, f, norm = self.kept, self.weights, self.epilogues, 2 * layer
+        attended, d_qkv, scale = kept.attended[layer], kept.qkv[layer + 1], kept.scales[norm]
+        d_attended, deltas, dots = kept.d_attended, kept.deltas, kept.dots[: 3 * self.shape.heads]
+        self._product(dx[norm + 1], weights.out[layer], f.into_attention, attended, out=(d_attended, deltas.T))
+        self._call(
+            launch_attention_backward,
+            *kept.heads(kept.qkv[layer]),
+            *kept.heads(attended),
+            kept.by_head(kept.log_totals[layer]),
+            *kept.heads(d_attended),
+            delta=kept.by_head(deltas),
+            out=tuple(kept.heads(d_qkv)),
+            finish=through_rotation,
+            finish_arguments=(dots, scale, self.rotary[2:]),
+        )
+        operands = (kept.x[norm], dx[norm + 1], column(scale), dots.T)
+        self._product(d_qkv, weights.qkv[layer], f.through_norm, *operands, out=dx[norm])
+
+    def _weight_gradient(
+        self, gradient: Gradient, adds: bool, name: str, du: Buffer, x: Buffer, gain: Buffer | None = None
+    ) -> None:
+        """Of one kind of matrix, in all the layers at once."""
+        values, squares, gain_shares = (getattr(each, name) for each in gradient.parts)
+        earlier = [values] * adds
+        if gain is None:
+            self._product(du.T, x, weight_gradient, *earlier, out=(values, squares))
+        else:
+            operands = (gain, getattr(self.master, name), *earlier)
+            self._product(du.T, x, gained_weight_gradient, *operands, out=(values, squares, gain_shares))
+
     def _product(self, a: Buffer, b: Buffer, epilogue: Callable[..., Any], *operands: Buffer, out: Any) -> None:
-        launch_matmul(
-            self.plan.launch, self._empty, a, b, *operands, epilogue=epilogue, out=out, portable=self.portable
-        )
+        self._call(launch_matmul, a, b, *operands, epilogue=epilogue, out=out)
 
-    def _by_token(self, kernel: Any, *args: object) -> None:
-        self.plan.launch(kernel, *args, grid=self.count // WARPS)
+    def _call(self, record: Callable[..., Any], *arrays: Buffer, **options: Any) -> None:
+        empty = functools.partial(self.plan.scratch, "temporary")
+        record(self.plan.launch, empty, *arrays, portable=self._portable, **options)
 
-    @property
-    def _empty(self) -> Callable[..., Buffer]:
-        return functools.partial(self.plan.scratch, "temporary")
-
-    def _rows(self, name: str, stacked: int, width: int) -> Buffer:
-        return self.plan.scratch(name, (stacked, self.count, width), self.half.dtype)
-
-    def _numbers(self, name: str, *stacked: int) -> Buffer:
-        """The tokens come last, so that the rows of a tile write whole sectors."""
-        return self.plan.scratch(name, (*stacked, self.count), np.float32)
-
-    def _sequences(self, rows: Buffer) -> Buffer:
-        return rows.reshape((self.batch, self.shape.sequence, rows.shape[-1]))
-
-    def _heads(self, rows: Buffer) -> list[Buffer]:
-        """Each width of the columns, as (batch, head, position, column)."""
-        split = rows.reshape(
-            (self.batch, self.shape.sequence, rows.shape[-1] // self.shape.width, self.shape.heads, HEAD)
-        )
-        return [split[:, :, part].permute(0, 2, 1, 3) for part in range(split.shape[2])]
-
-    def _by_head(self, numbers: Buffer) -> Buffer:
-        return numbers.reshape((self.shape.heads, self.batch, self.shape.sequence)).permute(1, 0, 2)
-
-
-def _turn(stack: Buffer, index: int) -> Buffer:
-    return stack[index % stack.shape[0]]
-
-
-def _column(numbers: Buffer) -> Buffer:
-    return numbers.reshape((numbers.size, 1))
+    def _by_token(self, kernel: Kernel, *args: object) -> None:
+        self.plan.launch(kernel, *args, grid=self.kept.count // WARPS)
