@@ -33,6 +33,17 @@ def test_state_lasts_across_replays_with_no_traffic(device):
     assert plan.traffic == Traffic(downloads=1, synchronizations=1)
 
 
+def test_background_launches_follow_one_another_and_hold_up_only_their_readers(device):
+    plan, ones = Plan(device), device.upload(np.ones(N, U32))
+    first, second, third = (plan.buffer(name, N, U32) for name in "abc")
+    for out in (first, second):
+        plan.launch(add, out, ones, ones, N, grid=2, background=True)
+    record_add(plan, third, first, ones)
+    plan.replay()
+    assert plan.dependencies == [[], [0], [0]]
+    assert (second.read() == 2).all() and (third.read() == 3).all()
+
+
 def test_plans_share_buffers_and_can_grow(device):
     state = device.upload(np.ones(N, U32))
     first, second = Plan(device), Plan(device)
