@@ -96,5 +96,8 @@ def _noting_jobs(rows: dict[str, Row]) -> Iterator[list[str]]:
 
 
 def _product(a: Buffer, b: Buffer, *_: object, epilogue: Callable[..., Any], **__: object) -> tuple[str, float]:
-    depth, columns = b.shape[-2:]
-    return f"{epilogue.__name__} {a.size // depth} x {columns} x {depth}", 2 * a.size * columns
+    """Named for its epilogue, and for the widths that it goes from and to."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    is_weight_gradient = a.strides[-1] != 1
+    widths = (columns, rows) if is_weight_gradient else (depth, columns)
+    return f"{epilogue.__name__} {widths[0]} to {widths[1]}", 2 * a.size * columns
