@@ -122,7 +122,7 @@ class Trial:
         self.find("sample", bool(text), text=PROMPT + text.decode(errors="replace"))
 
     def killed(self) -> None:
-        run = self.full.killed("killed", self.arguments.kill_within)
+        run = self.full.killed("killed")
         self.same("killed and resumed", self.run, run, resumed_from=run["resumed_from"])
 
     def emulator(self) -> None:
@@ -156,7 +156,6 @@ def main() -> int:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--preset", default="full")
-    parser.add_argument("--kill-within", type=float, default=4.5, help="seconds from the start of each process")
     for name, default in {"steps": 1000, "long-steps": 100_000, "rank-steps": 20, "sampled": 120}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 KILLS = 10
+_LONGEST_WAIT_SECONDS = 1.5
 
 
 class Runs:
@@ -43,18 +44,27 @@ class Runs:
                 lines.append(line)
         raise RuntimeError(f"the run {name!r} failed:\n{''.join(lines)[-3000:]}")
 
-    def killed(self, name: str, longest_seconds: float) -> dict:
-        """Killed at random moments, and resumed each time. `resumed_from` has the checkpoint that each kill left."""
-        moments, steps, every = random.Random(0), [], max(self.options["steps"] // 25, 1)
-        for _ in range(KILLS):
+    def killed(self, name: str) -> dict:
+        """Killed at random moments, and resumed each time. `resumed_from` has the checkpoint that each kill left.
+
+        Every other kill first waits for a new checkpoint, so that the run advances however busy the machine is.
+        """
+        moments, steps, every = random.Random(0), [], max(self.options["steps"] // 50, 1)
+        for kill in range(KILLS):
+            before = self._checkpoint_step(name)
             with self.start(name, "--resume", checkpoint_every=every) as process:
-                time.sleep(moments.uniform(0, longest_seconds))
+                while kill % 2 and self._checkpoint_step(name) == before and process.poll() is None:
+                    time.sleep(0.01)
+                time.sleep(moments.uniform(0, _LONGEST_WAIT_SECONDS))
                 if process.poll() is not None:
                     raise RuntimeError(f"the run {name!r} ended before its kill:\n{process.stderr.read()[-3000:]}")
                 process.kill()
-            path = self.scratch / name / "checkpoint.json"
-            steps.append(json.loads(path.read_text())["position"]["step"] if path.exists() else 0)
+            steps.append(self._checkpoint_step(name))
         return self.whole(name, "--resume") | {"resumed_from": steps}
+
+    def _checkpoint_step(self, name: str) -> int:
+        path = self.scratch / name / "checkpoint.json"
+        return json.loads(path.read_text())["position"]["step"] if path.exists() else 0
 
     def under_torchrun(self, name: str, ranks: int, **options) -> dict:
         with socket.create_server(("127.0.0.1", 0)) as server:
