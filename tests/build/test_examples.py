@@ -132,7 +132,7 @@ def test_the_same_source_gives_the_same_bytes_in_any_process():
     assert len(outputs) == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/builder.md", "docs/blocks.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/builder.md", "docs/blocks.md", "docs/hopper.md"])
 def test_the_manuals_code_runs(page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(
