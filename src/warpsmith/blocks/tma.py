@@ -5,11 +5,13 @@ beyond the array's edges loads as zero, and is not stored.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from warpsmith.blocks.shared_tile import SharedTile
-from warpsmith.build import U64, Builder, Ptr, TensorMap
+from warpsmith.build import U32, U64, Builder, Ptr, TensorMap
 from warpsmith.build.bulk import Coordinates, Keep
+from warpsmith.build.integers import Int32
 
 
 def load(
@@ -23,11 +25,9 @@ def load(
     cache: Keep = "normal",
 ) -> None:
     """`tile.nbytes` count on the barrier. With `multicast`, each block of the cluster fetches a part for them all."""
-    everyone = None
-    if multicast and k.cluster > 1:
-        tile = tile.T if tile.transposed else tile
-        height, everyone = tile.shape[0] // k.cluster, (1 << k.cluster) - 1
-        tile, at = tile.rows(k.cluster_rank * height, height), (*at[:-2], at[-2] + k.cluster_rank * height, at[-1])  # type: ignore[operator]
+    everyone = (1 << k.cluster) - 1 if multicast and k.cluster > 1 else None
+    if everyone:
+        tile, at = _own_part(k, tile.T if tile.transposed else tile, at)
     for start, corner in _boxes(k, tile, source, at, writes=False):
         k.load_box(start, source.address, corner, barrier, multicast=everyone, cache=cache)
 
@@ -50,6 +50,22 @@ def store(
     """Every thread that wrote the tile runs `k.fence_async()`, and then a barrier or `k.sync_warp()`, before this."""
     for start, corner in _boxes(k, tile, target, at, writes=True, reads=add):
         k.store_box(target.address, corner, start, add=add, cache=cache)
+
+
+def _own_part(k: Builder, tile: SharedTile[Any], at: Coordinates) -> tuple[SharedTile[Any], Coordinates]:
+    """Whole panels if there are enough, since fewer copies are faster; otherwise some rows of each."""
+    (rows, columns), rank, (*outer, top, left) = tile.shape, k.cluster_rank, at
+    if columns % (k.cluster * tile.panel_columns):
+        height = rows // k.cluster
+        return tile.rows(rank * height, height), (*outer, _moved(top, rank * height), left)
+    width = columns // k.cluster
+    skipped = rank * (width // tile.panel_columns * tile.panel_bytes // tile.element.dtype.itemsize)
+    part = replace(tile, pointer=tile.pointer + skipped, stored_shape=(rows, width))
+    return part, (*outer, top, _moved(left, rank * width))
+
+
+def _moved(coordinate: Int32 | int, distance: U32) -> U32:
+    return distance + (coordinate if isinstance(coordinate, int) else coordinate.unsigned())
 
 
 def _boxes(

@@ -1,6 +1,8 @@
 """Copies of whole tiles by the tensor memory accelerator. Each call acts once for the warp that runs it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from warpsmith.build.base import BuilderBase
@@ -10,9 +12,11 @@ from warpsmith.build.trace import Word
 from warpsmith.build.wide import U64
 from warpsmith.isa.families.copies import UTMACCTL, UTMACMDFLUSH, UTMALDG, UTMALDG_EXTRA, UTMAPF, UTMAREDG, UTMASTG
 from warpsmith.isa.families.fences import DEPBAR, FENCE, MEMBAR
+from warpsmith.isa.families.uniform import UMOV
 from warpsmith.isa.op import Op
+from warpsmith.isa.operands import UR
 from warpsmith.passes.control import BULK_GROUPS
-from warpsmith.passes.ir import Arg
+from warpsmith.passes.ir import Arg, Ref, Virtual
 
 Coordinates = Sequence[Int32 | int]
 """Of a box's first element, outermost first as in an array's index."""
@@ -68,8 +72,21 @@ class Bulk(BuilderBase):
         corner = [(each if isinstance(each, Int32) else self.const(U32, each % 2**32)).word() for each in reversed(at)]
         if cache != "normal":
             more["policy"] = trace.in_uniform([0, _POLICIES[cache]])
-        address, block = trace.in_uniform(tensor_map.words()), trace.in_uniform([*leading, *corner])
+        address, block = trace.in_uniform(tensor_map.words()), self._block([*leading, *corner])
         trace.emit(op(rank=f"{len(at)}D", **mods), block=block, map=address, **more)
+
+    @cached_property
+    def _blocks(self) -> dict[int, Iterator[list[Virtual]]]:
+        return {}
+
+    def _block(self, words: Sequence[Word]) -> Ref:
+        """Copies take turns at two groups of registers. More at once would leave no room between the groups."""
+        if len(words) not in self._blocks:
+            self._blocks[len(words)] = itertools.cycle([[Virtual(UR, variable=True) for _ in words] for _ in range(2)])
+        virtuals = next(self._blocks[len(words)])
+        for virtual, word in zip(virtuals, words, strict=True):
+            self.trace.emit(UMOV(), d=Ref((virtual,)), b=word).chosen = True  # or the groups would be merged
+        return Ref(tuple(virtuals))
 
     def commit_stores(self) -> None:
         """Closes a group of this warp's `store_box` copies."""
