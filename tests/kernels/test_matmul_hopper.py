@@ -1,47 +1,53 @@
-"""Every tiling of the Hopper loop, with more tiles than blocks, whichever the rule would choose."""
+"""The tilings of the Hopper loop, with more tiles than blocks, whichever the rule would choose."""
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.products import normal
-from warpsmith.kernels.matmul import hopper, hopper_tiling, launch_matmul
+from warpsmith.kernels.matmul import hopper, launch_matmul
+from warpsmith.kernels.matmul.hopper_choice import Choice
+from warpsmith.kernels.matmul.hopper_tiling import TILINGS, Tiling, possible
 from warpsmith.runtime import launch
 
-
-@pytest.fixture(params=["emulator", *["cuda"] * ws.gpu_present()])
-def small_device(request, monkeypatch):
-    device = ws.open_device(request.param, "sm_90")
-    monkeypatch.setattr(device, "sm_count", 2)
-    return device
+# The card runs them all, and the emulator a third and those that take turns.
+RUNS = [("emulator", at) for at in range(len(TILINGS)) if at % 3 == at // 3 % 3 or TILINGS[at].takes_turns]
+RUNS += [("cuda", at) for at in range(len(TILINGS)) if ws.gpu_present()]
 
 
-def product(device, monkeypatch, shape, *arrays, epilogue=None):
+def product(kind, monkeypatch, tiling, *arrays, epilogue=None):
+    device = ws.open_device(kind, "sm_90")
+
     def chosen(work, splits=None):
-        fitted = hopper_tiling._possible(work.problem.epilogue)
-        return hopper_tiling.Choice(next(each for each in fitted if each[:6] == shape[:6]), 1)
+        return Choice(next(each for each in possible(work.problem) if each[:-1] == tiling[:-1]), 1)
 
     def on_device(array):
         return device.upload(array) if array.flags.c_contiguous else device.upload(array.T).T
 
+    def run(kernel, *args, grid):
+        launch(kernel, args, grid)
+
+    monkeypatch.setattr(device, "sm_count", 2)
     monkeypatch.setattr(hopper, "choice_for", chosen)
-    run = lambda kernel, *args, grid: launch(kernel, args, grid)  # noqa: E731
     results = launch_matmul(run, device.allocate, *map(on_device, arrays), epilogue=epilogue)
     return [each.read().astype(np.float64) for each in (results if epilogue else [results])]
 
 
-@pytest.mark.parametrize(("at", "tiling"), list(enumerate(hopper_tiling.TILINGS)))
-def test_each_tiling_multiplies_ragged_factors(small_device, monkeypatch, at, tiling):
-    rows, columns, depth = tiling.block_rows * tiling.cluster * (1 + tiling.is_persistent) + 8, tiling.columns + 8, 136
+@pytest.mark.parametrize(("kind", "at"), RUNS)
+def test_a_tiling_multiplies_ragged_factors(monkeypatch, kind, at):
+    tiling, depth = TILINGS[at], 136
+    rows = tiling.block_rows * tiling.cluster[0] * (1 + tiling.is_persistent) + 8
+    columns = tiling.columns * tiling.cluster[1] + 8
     a = normal(depth, rows).T if at % 2 else normal(rows, depth)
     b = normal(columns, depth).T if at // 2 % 2 else normal(depth, columns)
-    (result,) = product(small_device, monkeypatch, tiling, a, b)
+    (result,) = product(kind, monkeypatch, tiling, a, b)
     np.testing.assert_allclose(result, a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-4)
 
 
-@pytest.mark.parametrize("tiling", [(128, 128, 2, 1, 2, True), (64, 256, 2, 2, 2, True), (64, 128, 3, 3, 1, False)])
-def test_operands_come_through_slots_that_are_used_again(small_device, monkeypatch, tiling):
+@pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
+@pytest.mark.parametrize("tiling", [Tiling(128, 128, 2, 1, (2, 1), True), Tiling(64, 256, 2, 2, (1, 2), False)])
+def test_operands_come_through_slots_that_are_used_again(monkeypatch, kind, tiling):
     a, b, x = normal(520, 520), normal(520, 136), normal(520, 136, seed=1)
-    results = product(small_device, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
+    results = product(kind, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
     np.testing.assert_allclose(results[0], a.astype(np.float64) @ b.astype(np.float64) + x, rtol=2**-8, atol=1e-3)
     assert (results[1] == x.astype(np.float64) * 2).all()

@@ -1,6 +1,7 @@
 """The main loop for sm_90a: one warp loads a ring of stages by TMA, and warpgroups multiply them by wgmma."""
 
 import functools
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from warpsmith.build import F32, U8, U32, Builder, Kernel, TensorMap
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.matmul.hopper_epilogue import Delivery, Staging, slot_bytes
-from warpsmith.kernels.matmul.hopper_tiling import DEPTH, REGISTERS, Tiling, choice_for
+from warpsmith.kernels.matmul.hopper_choice import choice_for
+from warpsmith.kernels.matmul.hopper_epilogue import Arrays, Delivery, Staging, slot_bytes
+from warpsmith.kernels.matmul.hopper_tiling import DEPTH, REGISTERS, Tiling
 from warpsmith.kernels.matmul.order import ORDER, Order, Place
 from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.runtime import view_of, window
@@ -25,20 +27,20 @@ _TURN = 1  # the first of two named barriers
 class _Block:
     """What the roles of one block share."""
 
-    def __init__(self, k: Builder, problem: Problem, tiling: Tiling, order: Order, steps: U32, rest: list[Any]) -> None:
+    def __init__(
+        self, k: Builder, problem: Problem, tiling: Tiling, order: Order, steps: U32, factors: list[Any], arrays: Arrays
+    ) -> None:
         self.k, self.problem, self.tiling, self.order, self.steps = k, problem, tiling, order, steps
-        epilogue = problem.epilogue
-        self.a, *self.bs = rest[: 1 + epilogue.sides]
+        (self.a, *self.bs), self.arrays, epilogue = factors, arrays, problem.epilogue
         self.width = tiling.columns // epilogue.sides
         self.a_tiles = self._stages(tiling.block_rows, runs_in_depth=not problem.a_transposed)
-        self.b_tiles = self._stages(tiling.columns, runs_in_depth=problem.b_transposed)
-        warps, slots = tiling.consumers * WARPS_IN_GROUP, tiling.slots(epilogue)
-        self.is_overlaid = tiling.overlays(epilogue)
-        size = warps * slots * slot_bytes(epilogue)
-        memory = self.a_tiles.first.pointer if self.is_overlaid or not size else k.shared(U8, size, align=1024).pointer
-        self.staging = Staging(k, epilogue, memory, warps, slots, tiling.pieces(epilogue), rest[1 + epilogue.sides :])
+        self.b_tiles = self._stages(tiling.loaded_columns(problem), runs_in_depth=problem.b_transposed)
+        warps, slots = tiling.consumers * WARPS_IN_GROUP, tiling.slots(problem)
+        size = 0 if tiling.overlays(epilogue) else warps * slots * slot_bytes(epilogue)
+        memory = k.shared(U8, size, align=1024).pointer if size else self.a_tiles.first.pointer
+        self.staging = Staging(k, epilogue, memory, warps, slots, tiling.pieces(epilogue))
         self.ring = Ring(k, tiling.stages, tiling.sharing, multicast=True)
-        self.first, self.stride = k.block_id.x // tiling.cluster, k.grid.x // tiling.cluster
+        self.first, self.stride = k.block_id.x // tiling.blocks, k.grid.x // tiling.blocks
 
     def _stages(self, height: int, runs_in_depth: bool) -> SharedTiles[Any]:
         """Seen with the depth along their columns."""
@@ -47,48 +49,46 @@ class _Block:
         return tiles if runs_in_depth else replace(tiles, first=tiles.first.T)
 
     def _corner(self, place: Place) -> tuple[U32, U32]:
-        below = place.down * self.tiling.cluster + self.k.cluster_rank
-        return below * self.tiling.block_rows, place.across * self.width
+        """In uniform registers, from which copies take their coordinates."""
+        k, (down, across) = self.k, self.tiling.cluster
+        below, right = place.down * down + k.cluster_rank % down, place.across * across + k.cluster_rank // down
+        return k.uniform(below * self.tiling.block_rows), k.uniform(right * self.width)
 
     def load(self) -> None:
-        k, ring = self.k, self.ring
+        k, ring, (down, across) = self.k, self.ring, self.tiling.cluster
         k.exit_if(k.warp_id != 0)
-        for array in (self.a, *self.bs, *self.staging.sources, *self.staging.targets):
+        for array in (self.a, *self.bs, *self.arrays.sources, *self.arrays.targets, *self.arrays.narrow_targets):
             k.prefetch_map(array.address)
         at, place = ring.cursor(), Place(*map(k.var, self.order.place(k, self.first)))
         k.wait_for_previous()
         with k.loop(self.first, self.order.tiles, step=self.stride) as tile:
-            (top, left), start = self._corner(place), place.split * self.steps
-            batch = place.batch.get()
+            (top, left), batch, start = self._corner(place), place.batch.get(), place.split * self.steps
             with k.loop(start, start + self.steps) as step:
                 a_tile, b_tile = self.a_tiles[at.stage], self.b_tiles[at.stage]
-                full = ring.acquire(at, a_tile.nbytes + b_tile.nbytes)
-                copies = [(a_tile, self.a, top, False)]
-                copies += [
-                    (b_tile.rows(side * self.width, self.width), b, left, True) for side, b in enumerate(self.bs)
-                ]
-                for part, source, line, is_shared in copies:
+                full, height = ring.acquire(at, a_tile.nbytes + b_tile.nbytes), b_tile.shape[0] // len(self.bs)
+                copies = [(a_tile, self.a, top, across)]
+                copies += [(b_tile.rows(side * height, height), b, left, down) for side, b in enumerate(self.bs)]
+                for part, source, line, sharers in copies:
                     corner = (step * DEPTH, line) if part.transposed else (line, step * DEPTH)
-                    tma.load(k, part, source, (batch, *corner), full, multicast=is_shared)
+                    tma.load(k, part, source, (batch, *corner), full, multicast=sharers > 1)
                 at.advance()
             for variable, value in zip(place, self.order.place(k, tile + self.stride), strict=True):
                 variable.set(value)
-        if self.tiling.cluster > 1:
+        if k.cluster > 1:
             ring.drain(at)
 
     def multiply(self, consumer: U32) -> None:
         """Consumers either share each tile, or take tiles in turns, so that one's epilogue runs under the other."""
         k, tiling, at = self.k, self.tiling, self.ring.cursor()
-        turns, delivered = tiling.consumers // tiling.sharing, k.var(U32, 0)
-        own_top = k.const(U32, 0) if turns > 1 else consumer * tiling.rows
-        warp = k.warp_id - WARPS_IN_GROUP
-        if turns > 1:
+        takes_turns, delivered = tiling.takes_turns, k.var(U32, 0)
+        first, own_top = self.first, consumer * tiling.rows
+        if takes_turns:
+            first, own_top = first + consumer * self.stride, k.const(U32, 0)
             at.advance(consumer * self.steps)
         k.wait_for_previous()
-        first = self.first + consumer * self.stride if turns > 1 else self.first
-        with k.loop(first, self.order.tiles, step=self.stride * turns) as tile:
+        with k.loop(first, self.order.tiles, step=self.stride * (1 + takes_turns)) as tile:
             sums = wgmma.Accumulator(k, F32, (tiling.rows, tiling.columns))
-            if turns > 1:
+            if takes_turns:
                 with k.if_(tile != self.first):
                     k.barrier(_TURN + consumer, 2 * WARPGROUP_SIZE)
             self._start(sums, at, own_top, accumulate=False)
@@ -97,25 +97,25 @@ class _Block:
             layout = replace(sums.layout, width=self.width).moved(top + own_top, left)
             late = k.minimum(k.maximum(self.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, self.steps)
             self._continue(sums, at, own_top, 1, late)
-            delivery = Delivery(self.staging, warp, place, layout, delivered.get())
+            delivery = Delivery(self.staging, self.arrays, k.warp_id - WARPS_IN_GROUP, place, layout, delivered.get())
             self._continue(sums, at, own_top, late, self.steps)
-            if turns > 1:
+            if takes_turns:
                 with k.if_(tile + self.stride < self.order.tiles):
                     k.signal(_TURN + 1 - consumer, 2 * WARPGROUP_SIZE)
             delivery.prepare()
             finished = sums.finish()
             self.ring.release(at.stage)
-            if self.is_overlaid:
+            if tiling.overlays(self.problem.epilogue):
                 k.barrier(_TURN, tiling.consumers * WARPGROUP_SIZE)
             delivery.deliver(finished)
-            at.advance(1 + self.steps if turns > 1 else 1)
+            at.advance(1 + self.steps if takes_turns else 1)
             delivered.set(delivered + 1)
         k.wait_stores()
 
     def _start(self, sums: wgmma.Accumulator, at: Cursor, top: U32, accumulate: bool) -> None:
-        a, b = self.a_tiles[at.stage].rows(top, self.tiling.rows), self.b_tiles[at.stage].T
+        a, b = self.a_tiles[at.stage].rows(top, self.tiling.rows), self.b_tiles[at.stage].rows(0, self.tiling.columns)
         self.ring.wait_full(at)
-        sums.mma(a, b, accumulate)
+        sums.mma(a, b.T, accumulate)
 
     def _continue(self, sums: wgmma.Accumulator, at: Cursor, top: U32, start: U32 | int, stop: U32) -> None:
         """Each step starts its products, and then frees the stage of the step before."""
@@ -130,17 +130,15 @@ class _Block:
 @functools.cache
 def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
     epilogue = problem.epilogue
-    arrays = {"a": [problem.element], "b": [problem.element] * epilogue.sides}
-    arrays |= {"tile": epilogue.tiles_in, "out": epilogue.tiles_out}
+    maps = {"factor": [problem.element] * (1 + epilogue.sides), "tile": epilogue.tiles_in, "out": epilogue.tiles_out}
+    maps["narrow_out"] = epilogue.tiles_out * tiling.ends_narrow
     parameters = [Parameter("order", None, ORDER, ()), Parameter("steps", None, U32, ())]
-    parameters += [
-        Parameter(f"{name}{at}" if len(elements) > 1 else name, TensorMap, element, ())
-        for name, elements in arrays.items()
-        for at, element in enumerate(elements)
-    ]
+    parameters += [Parameter(f"{name}{at}", TensorMap, each, ()) for name in maps for at, each in enumerate(maps[name])]
 
     def matmul(k: Builder, order: Order, steps: U32, *rest: Any) -> None:
-        block = _Block(k, problem, tiling, order, steps, list(rest))
+        given = iter(rest)
+        factors, *tiles = [list(itertools.islice(given, len(elements))) for elements in maps.values()]
+        block = _Block(k, problem, tiling, order, steps, factors, Arrays._make([*tiles, list(given)]))
         few, many = REGISTERS[tiling.consumers]
         with k.role("load", [0], few):
             block.load()
@@ -148,7 +146,7 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
             block.multiply(consumer)
 
     threads, name = (1 + tiling.consumers) * WARPGROUP_SIZE, f"{problem.name}_hopper"
-    cluster = tiling.cluster if tiling.cluster > 1 else None
+    cluster = tiling.blocks if tiling.blocks > 1 else None
     parameters += epilogue.parameters
     return Kernel(matmul, threads, None, None, [SM90A], name, parameters, cluster=cluster, dependent=True)
 
@@ -162,9 +160,9 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     down, across = tiling.counts(work.rows, work.columns * problem.epilogue.sides)
     clusters = work.batch * splits * down * across
     if tiling.is_persistent:
-        clusters = min(clusters, view_of(work.a).device.sm_count // tiling.cluster)
-    order = Order.of(work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster))
+        clusters = min(clusters, view_of(work.a).device.sm_count // tiling.blocks)
+    order = Order.of(work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster[0]))
     a = window(work.a).T if problem.a_transposed else work.a
     bs = [window(b).T if problem.b_transposed else b for b in work.bs]
-    arguments = (order, work.share(splits) // DEPTH, a, *bs, *work.tiles_in, *work.tiles_out, *work.small)
-    launch(make_hopper(problem, tiling), *arguments, grid=clusters * tiling.cluster)
+    arrays = (a, *bs, *work.tiles_in, *work.tiles_out * (1 + tiling.ends_narrow), *work.small)
+    launch(make_hopper(problem, tiling), order, work.share(splits) // DEPTH, *arrays, grid=clusters * tiling.blocks)

@@ -5,7 +5,7 @@ A piece is 16 rows by 64 columns of every array. Its results take the place of i
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
 from warpsmith.blocks.epilogue import Epilogue, Evaluation
@@ -26,33 +26,20 @@ def _piece_bytes(elements: Sequence[Element]) -> int:
 
 
 class Staging:
-    """For each of `warps` warps, `slots` slots in `memory`, through which the `pieces` of each tile go in turn."""
+    """`slots` slots in `memory` for each of `warps` warps, through which the `pieces` of a tile go in turn."""
 
-    def __init__(
-        self,
-        k: Builder,
-        epilogue: Epilogue,
-        memory: Ptr[Any],
-        warps: int,
-        slots: int,
-        pieces: int,
-        arguments: list[Any],
-    ) -> None:
+    def __init__(self, k: Builder, epilogue: Epilogue, memory: Ptr[Any], warps: int, slots: int, pieces: int) -> None:
         self.k, self.epilogue, self.slots, self.pieces = k, epilogue, slots, pieces
-        inputs, outputs = len(epilogue.tiles_in), len(epilogue.tiles_out)
-        self.sources: list[TensorMap[Any]] = arguments[:inputs]
-        self.targets: list[TensorMap[Any]] = arguments[inputs : inputs + outputs]
-        self.small = arguments[inputs + outputs :]
         self._memory = memory.cast(U8)
         self._rounds = 1 + pieces - slots  # the first fills every slot, and each of the others one
-        self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if inputs else None
+        self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if epilogue.tiles_in else None
 
-    def tiles(self, warp: U32, piece: int, elements: Sequence[Element]) -> list[SharedTile[Any]]:
+    def tiles(self, warp: U32, piece: int, elements: Sequence[Element], width: int = CHUNK) -> list[SharedTile[Any]]:
         size = slot_bytes(self.epilogue)
         slot = self._memory + warp * (self.slots * size) + piece % self.slots * size
         starts = [slot + _piece_bytes(elements[:at]) for at in range(len(elements))]
         return [
-            shared_tiles(self.k, element, (BAND_ROWS, CHUNK), over=start.cast(element))[0]
+            shared_tiles(self.k, element, (BAND_ROWS, width), over=start.cast(element))[0]
             for element, start in zip(elements, starts, strict=True)
         ]
 
@@ -61,19 +48,30 @@ class Staging:
         return self._barriers + warp * self._rounds + max(0, piece + 1 - self.slots)
 
 
+class Arrays(NamedTuple):
+    """A kernel's arguments for its epilogue."""
+
+    sources: list[TensorMap[Any]]
+    targets: list[TensorMap[Any]]
+    narrow_targets: list[TensorMap[Any]]
+    """The same again, if a tile ends in half a piece: a map copies boxes of one shape."""
+    small: list[Any]
+
+
 class Delivery:
     """One warp's part of one tile. Making it starts the loads, so do that some time before the products end.
 
     `layout` counts from the corner of the matrix, and `parity` is that of the tiles which the warp has delivered.
     """
 
-    def __init__(self, staging: Staging, warp: U32, place: Place, layout: Layout, parity: U32) -> None:
-        self.k, self._staging, self._warp, self._place, self._parity = staging.k, staging, warp, place, parity
+    def __init__(self, staging: Staging, arrays: Arrays, warp: U32, place: Place, layout: Layout, parity: U32) -> None:
+        self.k, self._staging, self._arrays = staging.k, staging, arrays
+        self._warp, self._place, self._parity = warp, place, parity
         self._bands = [layout.band(band) for band in range(layout.bands)]
-        self._chunks = layout.width // CHUNK
+        self._width, self._chunks = layout.width, -(-layout.width // CHUNK)
         self.k.wait_stores()
         self._fetch(range(staging.slots))
-        self._evaluations = [Evaluation(staging.epilogue, staging.small, place.batch, each) for each in self._bands]
+        self._evaluations = [Evaluation(staging.epilogue, arrays.small, place.batch, each) for each in self._bands]
 
     def prepare(self) -> None:
         """The work that needs no sums."""
@@ -82,22 +80,24 @@ class Delivery:
 
     def deliver(self, sums: Fragment[F32]) -> None:
         """`sums` has the epilogue's sides one after another."""
-        k, staging = self.k, self._staging
+        staging = self._staging
         lag = int(staging.slots > 2)  # a slot is refilled this many pieces late, when its store has had time to end
         for piece in range(staging.pieces):
             results, (band, chunk) = self._evaluated(piece, sums), divmod(piece + 1, self._chunks)
             if chunk == 0 and band < len(self._bands):  # the band before has left room for this one's tables
                 self._evaluations[band].prepare(tables=True)
             self._store(piece, results)
-            if staging.sources and lag <= piece < staging.pieces - staging.slots + lag:
-                k.wait_stores(lag)
+            if self._arrays.sources and lag <= piece < staging.pieces - staging.slots + lag:
+                self.k.wait_stores(lag)
                 self._fetch([piece - lag + staging.slots])
 
     def _corner(self, piece: int) -> tuple[U32, U32]:
         band = self._bands[piece // self._chunks]
-        return U32.coerce(self.k.trace, band.first_row), U32.coerce(
-            self.k.trace, band.first_column
-        ) + piece % self._chunks * CHUNK
+        top, left = (U32.coerce(self.k.trace, each) for each in (band.first_row, band.first_column))
+        return top, left + piece % self._chunks * CHUNK
+
+    def _columns(self, piece: int) -> int:
+        return min(CHUNK, self._width - piece % self._chunks * CHUNK)
 
     def _fetch(self, pieces: Sequence[int]) -> None:
         staging, elements = self._staging, self._staging.epilogue.tiles_in
@@ -106,33 +106,32 @@ class Delivery:
         barrier = staging.barrier(self._warp, pieces[0])
         self.k.arrive(barrier, expect_bytes=len(pieces) * _piece_bytes(elements))
         for piece in pieces:
-            for tile, source in zip(staging.tiles(self._warp, piece, elements), staging.sources, strict=True):
+            for tile, source in zip(staging.tiles(self._warp, piece, elements), self._arrays.sources, strict=True):
                 tma.load(self.k, tile, source, (self._place.batch, *self._corner(piece)), barrier)
 
     def _evaluated(self, piece: int, sums: Fragment[F32]) -> list[Fragment[Any]]:
-        staging, (band, chunk), local = self._staging, divmod(piece, self._chunks), Layout(self.k, 1, CHUNK)
-        if staging.sources and (piece == 0 or piece >= staging.slots):
+        staging, (band, chunk), columns = self._staging, divmod(piece, self._chunks), self._columns(piece)
+        if self._arrays.sources and (piece == 0 or piece >= staging.slots):
             self.k.wait(staging.barrier(self._warp, piece), self._parity)
-        operands = [local.load(tile) for tile in staging.tiles(self._warp, piece, staging.epilogue.tiles_in)]
-        whole = Fragment(sums.layout.band(band), sums.band(band))
-        sides = [whole.columns((side * self._chunks + chunk) * CHUNK, CHUNK) for side in range(staging.epilogue.sides)]
-        own = self._bands[band]
-        return self._evaluations[band].apply(
-            self._corner(piece)[1], [Fragment(replace(own, width=CHUNK), each.values) for each in sides], operands
-        )
+        tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_in)
+        operands = [Layout(self.k, 1, CHUNK).load(tile) for tile in tiles]
+        whole, layout = Fragment(sums.layout.band(band), sums.band(band)), replace(self._bands[band], width=columns)
+        sides = [whole.columns(side * self._width + chunk * CHUNK, columns) for side in range(staging.epilogue.sides)]
+        placed = [Fragment(layout, each.values) for each in sides]
+        return self._evaluations[band].apply(self._corner(piece)[1], placed, operands)
 
     def _store(self, piece: int, results: Sequence[Fragment[Any]]) -> None:
-        k, staging, local = self.k, self._staging, Layout(self.k, 1, CHUNK)
-        tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_out)
-        if staging.sources:
+        k, staging, arrays, columns = self.k, self._staging, self._arrays, self._columns(piece)
+        tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_out, columns)
+        if arrays.sources:
             k.sync_warp()  # a lane may overwrite what another has just read
         elif tiles and piece >= staging.slots:
             k.wait_stores(staging.slots - 1)
         for result, tile in zip(results, tiles, strict=True):
-            Fragment(local, result.values).store(tile)
-        if tiles or staging.sources:
+            Fragment(Layout(k, 1, columns), result.values).store(tile)
+        if tiles or arrays.sources:
             k.fence_async()
             k.sync_warp()
-            for tile, target in zip(tiles, staging.targets, strict=True):
+            for tile, target in zip(tiles, arrays.targets if columns == CHUNK else arrays.narrow_targets, strict=True):
                 tma.store(k, target, (self._place.part, *self._corner(piece)), tile)
             k.commit_stores()

@@ -1,0 +1,101 @@
+"""Chooses the Hopper loop's tiling and splits by a model of its time, fitted to a sweep of 170 products on an H100."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling, possible
+from warpsmith.kernels.matmul.problem import Problem, Work
+
+_SMS = 132
+"""No real count, on which no result may depend."""
+_LEAST_SHARE, _SHALLOWEST_SPLIT = 4, 16  # steps
+_LINE = 64  # elements in a line of the L2 cache
+
+# Microseconds. A step multiplies and loads at once, and the slower of the two mostly decides.
+_MULTIPLY, _CROWDED, _NARROW = 0.14, 0.12, 1.1  # for 128 x 128; the clock falls as more SMs draw power
+_TAKE_IN, _PAIRED, _STRADDLING = 0.0061, 0.0038, 0.0077  # for each KiB of a stage
+_SHARPNESS = 3.4
+_MOVE, _OPERATION = 0.55, 0.049  # an epilogue's, for 128 x 128: each 16-bit array, and each node of its program
+_TABLE, _REFILL = 1.2, 0.67  # for each band, and for each piece that waits for a slot
+_CLUSTER, _RESTART, _SPLIT, _SHARE_MEGABYTE = 0.4, 1.0, 0.94, 0.63
+
+
+class Choice(NamedTuple):
+    tiling: Tiling
+    splits: int
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    """Of all sides."""
+    depth: int
+
+
+def choice_for(work: Work, splits: int | None = None) -> Choice:
+    """With these splits, or with the best."""
+    columns = work.columns * work.problem.epilogue.sides
+    return _best(work.problem, _Sizes(work.batch, work.rows, columns, work.depth), splits)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _best(problem: Problem, sizes: _Sizes, splits: int | None) -> Choice:
+    return min(_choices(problem, sizes, splits), key=lambda choice: _microseconds(problem, sizes, *choice))
+
+
+def _choices(problem: Problem, sizes: _Sizes, splits: int | None) -> Iterator[Choice]:
+    steps = -(-sizes.depth // DEPTH)
+    for tiling in possible(problem):
+        yield Choice(tiling, splits or 1)
+        filling = min(_SMS // _tiles(tiling, sizes), steps // _LEAST_SHARE)
+        if not splits and filling > 1 and steps >= _SHALLOWEST_SPLIT and not tiling.is_persistent:
+            yield Choice(tiling, filling)
+
+
+def _tiles(tiling: Tiling, sizes: _Sizes) -> int:
+    down, across = tiling.counts(sizes.rows, sizes.columns)
+    return sizes.batch * down * across * tiling.blocks
+
+
+def _microseconds(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int) -> float:
+    tiles = _tiles(tiling, sizes) * splits
+    waves = -(-tiles // _SMS)
+    products = -(-sizes.depth // (DEPTH * splits)) * _step(problem, sizes, tiling, tiles / (waves * _SMS))
+    epilogue = _epilogue(problem, tiling) if splits == 1 else 2 * _MOVE * _area(tiling)
+    time = waves * (products + epilogue)
+    if tiling.takes_turns:
+        time = max(waves * products + epilogue, (waves + 1) / 2 * (products + epilogue))
+    if splits > 1:
+        time += _SPLIT + _SHARE_MEGABYTE * 4e-6 * sizes.batch * sizes.rows * sizes.columns * splits
+    return time + _CLUSTER * (tiling.blocks > 1) + _RESTART * (waves - 1) * (not tiling.is_persistent)
+
+
+def _area(tiling: Tiling) -> float:
+    return tiling.block_rows * tiling.columns / 128**2
+
+
+def _step(problem: Problem, sizes: _Sizes, tiling: Tiling, busy: float) -> float:
+    """Two SMs share their way to L2, and a row that straddles two of its lines takes two requests."""
+    multiplying = _area(tiling) * (_MULTIPLY + _CROWDED * busy) * (1 + _NARROW * 64 / tiling.columns)
+    paired = 1 if tiling.blocks > 1 else max(2 * busy - 1, 0)
+    lengths = (
+        sizes.rows if problem.a_transposed else sizes.depth,
+        sizes.depth if problem.b_transposed else sizes.columns,
+    )
+    heights = tiling.block_rows, tiling.loaded_columns(problem)
+    loading = sum(
+        height / 8 * (_TAKE_IN + (_PAIRED * paired + _STRADDLING * (length % _LINE != 0)) / sharers)
+        for height, length, sharers in zip(heights, lengths, reversed(tiling.cluster), strict=True)
+    )
+    return float((multiplying**_SHARPNESS + loading**_SHARPNESS) ** (1 / _SHARPNESS))
+
+
+def _epilogue(problem: Problem, tiling: Tiling) -> float:
+    epilogue = problem.epilogue
+    arrays = sum(each.dtype.itemsize for each in (*epilogue.tiles_in, *epilogue.tiles_out)) / (2 * epilogue.sides)
+    tables = sum(bool(each.spread.columns) and not each.spread.chunks for each in epilogue.small)
+    refills = tiling.pieces(epilogue) - tiling.slots(problem) if epilogue.tiles_in else 0
+    working = _area(tiling) * (_MOVE * arrays + _OPERATION * (len(epilogue.program.nodes) - 1))
+    return working + _TABLE * tables * tiling.rows / 64 + _REFILL * refills
