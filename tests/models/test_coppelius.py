@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -174,8 +175,13 @@ def test_shapes_that_cannot_run_are_refused_with_the_nearest():
     with pytest.raises(ws.Error, match=r"width must be a multiple of 64.*nearest that works is 512"):
         Shape(width=500)
     card = SimpleNamespace(name="a card", free_bytes=lambda: 2**32)
-    with pytest.raises(ws.Error, match="the largest batch that fits is 18,"):
-        require_fit(card, FULL, dataclasses.replace(RECIPE, batch=64))
-    require_fit(card, FULL, dataclasses.replace(RECIPE, batch=18))
-    with pytest.raises(ws.Error, match=r"batch 1 and layers 52"):
-        require_fit(card, dataclasses.replace(FULL, layers=200), RECIPE)
+    for size, advice, shape, recipe in [
+        ("batch", "the largest batch that fits is", lambda _: FULL, lambda n: dataclasses.replace(RECIPE, batch=n)),
+        ("layers", "batch 1 and layers", lambda n: Shape(layers=n), lambda _: RECIPE),
+    ]:
+        with pytest.raises(ws.Error, match=advice) as refusal:
+            require_fit(card, shape(200), recipe(200))
+        nearest = int(re.search(rf"{advice} (\d+)", str(refusal.value))[1])
+        require_fit(card, shape(nearest), recipe(nearest))
+        with pytest.raises(ws.Error, match=size):
+            require_fit(card, shape(nearest + 1), recipe(nearest + 1))

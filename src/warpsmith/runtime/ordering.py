@@ -24,9 +24,9 @@ def dependencies_of(calls: Sequence[Call]) -> list[list[int]]:
     dependencies: list[list[int]] = []
     ancestors: list[int] = []  # bit sets
     for at, mine in enumerate(touched):
-        direct, reached = [], 0
-        for earlier in reversed(range(at)):
-            if not reached >> earlier & 1 and _conflict(mine, touched[earlier]):
+        direct, reached, earlier = [], 0, at
+        while (earlier := (~reached & (1 << earlier) - 1).bit_length() - 1) >= 0:  # the latest not yet reached
+            if _conflict(mine, touched[earlier]):
                 direct.append(earlier)
                 reached |= ancestors[earlier] | 1 << earlier
         dependencies.append(direct[::-1])

@@ -32,7 +32,7 @@ def needed_bytes(shape: Shape, recipe: Recipe) -> int:
     width, hidden, vocabulary = shape.width, shape.hidden, shape.padded_vocabulary
     layer, head = 2 * (8 * width + 3 * hidden) + width // 8 + 8, 14 * width + hidden // 8 + vocabulary // 4 + 64
     step = recipe.batch * (shape.layers * layer + head + 2 * vocabulary + 4 * recipe.accumulate)
-    validation = 2 * validation_batch(recipe) * (layer + head)
+    validation = 2 * validation_batch(recipe) * (layer + vocabulary // 16)
     return math.ceil(18.3 * math.prod(flat_shape(shape))) + (step + validation) * shape.sequence + _SPARE_BYTES
 
 

@@ -11,7 +11,7 @@ from warpsmith.errors import InputError
 from warpsmith.kernels.decoder.embedding import drawn, in_order
 from warpsmith.kernels.record import record_mean
 from warpsmith.models.coppelius.gradient import Gradient
-from warpsmith.models.coppelius.memory import gradient_element, validation_batch
+from warpsmith.models.coppelius.memory import gradient_element, require_fit, validation_batch
 from warpsmith.models.coppelius.network import Network
 from warpsmith.models.coppelius.optimizer import Optimizer
 from warpsmith.models.coppelius.shape import Shape
@@ -27,6 +27,7 @@ class Coppelius:
     def __init__(
         self, device: Device, shape: Shape, recipe: Recipe, tokens: Buffer, held_out: Buffer, replicas: Replicas = ALONE
     ) -> None:
+        require_fit(device, shape, recipe)
         _check_text("tokens", tokens, shape)
         _check_text("held_out", held_out, shape)
         self.device, self.shape, self._recipe, self._held_out = device, shape, recipe, held_out
