@@ -5,8 +5,7 @@ from typing import Any, TypeVar, cast
 
 from warpsmith.kernels.attention import launch_attention, launch_attention_backward
 from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, problem_of
-from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.ops.operation import Operation, Output
 from warpsmith.runtime import Replayer, window
 from warpsmith.runtime.arrays import is_tensor

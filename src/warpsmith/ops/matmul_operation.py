@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul import launch_matmul
 from warpsmith.kernels.matmul.call import Call, Function, Shaped, matmul
 from warpsmith.kernels.pointwise import Function as PointwiseFunction
-from warpsmith.kernels.pointwise.dispatch import Empty
 from warpsmith.ops.operation import Operation, Output
 from warpsmith.ops.pointwise import pointwise
 from warpsmith.ops.pointwise_operation import as_floats, gradients_for

@@ -7,8 +7,8 @@ from typing import Any
 
 from warpsmith.build import Kernel
 from warpsmith.errors import InputError, LaunchError
+from warpsmith.kernels.launching import Empty
 from warpsmith.kernels.pointwise import Function, launch_backward, launch_pointwise
-from warpsmith.kernels.pointwise.dispatch import Empty
 from warpsmith.ops.pointwise_operation import operation_for
 from warpsmith.pointwise import Expr, derivative_of
 from warpsmith.runtime import Plan, empty_like

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise import Function, launch_backward, launch_pointwise
-from warpsmith.kernels.pointwise.dispatch import Empty, number_spec
+from warpsmith.kernels.pointwise.dispatch import number_spec
 from warpsmith.kernels.pointwise.function import ArraySpec, memory_order
 from warpsmith.ops.operation import Operation, Output
 from warpsmith.pointwise import Program

@@ -9,8 +9,7 @@ from warpsmith.kernels.attention.portable import block_height, make_portable
 from warpsmith.kernels.attention.problem import problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
 from warpsmith.kernels.attention.schedule import divide
-from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.runtime import view_of
 
 

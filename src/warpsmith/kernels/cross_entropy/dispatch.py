@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +12,14 @@ from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
-from warpsmith.runtime import Dims, view_of
+from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.runtime import view_of
 from warpsmith.runtime.view import merged_axes
 
 MAX_VOCABULARY = 2**30
 MAX_ROWS = 2**31 - 1
 _MOST_COUNTED_INLINE = 8 * WARP_SIZE  # above this many rows, a second launch costs less than each warp counting
 _ELEMENTS: dict[str, Element] = {"float32": F32, "float16": F16, "bfloat16": BF16}
-
-
-class Launch(Protocol):
-    def __call__(self, kernel: Kernel, /, *args: Any, grid: Dims) -> None: ...
 
 
 class _Choice(NamedTuple):
@@ -38,14 +34,14 @@ class _Choice(NamedTuple):
 
 def launch_cross_entropy(
     launch: Launch,
-    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    empty: Empty,
     logits: Any,
     targets: Any,
     scale: float | None = None,
     ignore_index: int = -100,
     weights: Any = None,
 ) -> tuple[Any, Any]:
-    """Returns the loss and the gradient. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
+    """Returns the loss and the gradient."""
     x, t = view_of(logits, "logits"), view_of(targets, "targets")
     aligned = x.address % VECTOR_BYTES == 0
     layouts = (x.shape, x.strides, x.dtype, t.shape, t.strides, t.dtype)
@@ -72,7 +68,7 @@ def launch_cross_entropy(
 
 def launch_weighted_gradient(
     launch: Launch,
-    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    empty: Empty,
     logits: Any,
     targets: Any,
     weights: Any,

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from warpsmith.build import F32, Kernel
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.linear_step import bodies
 from warpsmith.kernels.linear_step.chains import LOADERS, loss_chain, row_chains
 from warpsmith.kernels.linear_step.step import Layout, make_kernel
@@ -37,14 +35,14 @@ class _Pass(NamedTuple):
 
 def launch_linear_step(
     launch: Launch,
-    empty: Callable[[tuple[int, ...], np.dtype[Any]], Any],
+    empty: Empty,
     w: Any,
     x: Any,
     t: Any,
     eta: float,
     order: Order = "sequential",
 ) -> tuple[Any, Any, Any, Any]:
-    """Returns y, the loss, dW and W'. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
+    """Returns y, the loss, dW and W'."""
     matrix, inputs, targets = view_of(w, "w"), view_of(x, "x"), view_of(t, "t")
     shape, dtype = matrix.shape, F32.dtype
     if len(shape) != 2 or max(shape) > MAX_SIDE:

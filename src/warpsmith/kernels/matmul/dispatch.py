@@ -10,7 +10,7 @@ from warpsmith.blocks.epilogue import Epilogue, Tile
 from warpsmith.build import F32
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import HOPPER
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul import hopper
 from warpsmith.kernels.matmul import portable as portable_loop
 from warpsmith.kernels.matmul.call import Call, Function, Result, Shaped, element_of, matmul, program_of
@@ -18,15 +18,7 @@ from warpsmith.kernels.matmul.finish import launch_finish
 from warpsmith.kernels.matmul.problem import ALIGNMENT, Problem, Work
 from warpsmith.kernels.matmul.stacks import Stager
 from warpsmith.kernels.matmul.work import work_for
-from warpsmith.kernels.pointwise.dispatch import (
-    COPY,
-    Empty,
-    is_number,
-    launch_pointwise,
-    placement,
-    share_memory,
-    spec_of,
-)
+from warpsmith.kernels.pointwise.dispatch import COPY, is_number, launch_pointwise, placement, share_memory, spec_of
 from warpsmith.kernels.pointwise.function import overlaps_itself
 from warpsmith.kernels.pointwise.gradients import ZERO
 from warpsmith.kernels.pointwise.summation import launch_sum
@@ -46,7 +38,7 @@ def launch_matmul(
     dtype: Any = None,
     portable: bool = False,
 ) -> Any:
-    """`epilogue(a @ b, *operands)`, as arrays. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array.
+    """`epilogue(a @ b, *operands)`, as arrays.
 
     `out` has an array for each result, or `None` for a new one. `portable` keeps to mma.sync on any chip.
     """

@@ -12,7 +12,7 @@ from warpsmith.blocks.shared_tile import shared_tiles
 from warpsmith.build import BF16, F32, U32, Builder, Kernel, Record
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.problem import Work
 from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
 from warpsmith.pointwise.spread import CHUNK

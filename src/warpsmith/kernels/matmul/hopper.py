@@ -11,7 +11,7 @@ from warpsmith.blocks.shared_tile import SharedTiles, shared_tiles
 from warpsmith.build import F32, U8, U32, Builder, Kernel, TensorMap
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.hopper_choice import choice_for
 from warpsmith.kernels.matmul.hopper_epilogue import Arrays, Delivery, Staging, slot_bytes
 from warpsmith.kernels.matmul.hopper_tiling import DEPTH, REGISTERS, Tiling

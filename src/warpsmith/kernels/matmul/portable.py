@@ -10,7 +10,7 @@ from warpsmith.blocks.fragment import BAND_ROWS, Fragment
 from warpsmith.blocks.shared_tile import Index, shared_tiles
 from warpsmith.build import F32, I32, U32, Builder, Kernel
 from warpsmith.build.signature import Parameter
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.factors import Factor
 from warpsmith.kernels.matmul.order import ORDER, Order
 from warpsmith.kernels.matmul.portable_tiling import Tiling, splits, tiling_for

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul.problem import ALIGNMENT
-from warpsmith.kernels.pointwise.dispatch import COPY, Empty, launch_pointwise
+from warpsmith.kernels.pointwise.dispatch import COPY, launch_pointwise
 from warpsmith.kernels.pointwise.gradients import ZERO
 from warpsmith.runtime import view_of, window
 from warpsmith.runtime.view import dense_strides, merged_axes

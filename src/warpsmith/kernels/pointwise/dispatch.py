@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise.function import ArraySpec, Choice, Function, Spec
 from warpsmith.kernels.pointwise.layout import VECTOR_BYTES
 from warpsmith.pointwise.program import argument_names
@@ -18,8 +18,6 @@ from warpsmith.runtime import ArrayView, view_of
 from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.buffer import Scratch
 from warpsmith.runtime.view import bytes_at, overlap
-
-Empty = Callable[[tuple[int, ...], np.dtype[Any]], Any]
 
 COPY = Function(operator.pos)
 _OVERLAP_EFFORT = 10_000  # NumPy's measure; the exact answer can take exponential time
@@ -33,10 +31,7 @@ def launch_pointwise(
     keywords: tuple[str, ...] = (),
     outs: Sequence[Any] | None = None,
 ) -> Any:
-    """Returns what the function does, as arrays. The last of `args` go by these keywords.
-
-    `launch` is `Kernel.launch` or a plan's, and `empty` makes a contiguous array.
-    """
+    """Returns what the function does, as arrays. The last of `args` go by these keywords."""
     given = [*args, *(outs or ())]
     views = _views(function, given, len(args), keywords)
     specs = tuple([spec_of(views[at]) if at in views else number_spec(each) for at, each in enumerate(given)])

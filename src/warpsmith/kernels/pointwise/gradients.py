@@ -7,8 +7,8 @@ from typing import Any
 
 from warpsmith.build import F32, F64
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.pointwise.dispatch import Empty, is_number, launch_pointwise
+from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.kernels.pointwise.dispatch import is_number, launch_pointwise
 from warpsmith.kernels.pointwise.function import Function
 from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise import ELEMENTS, Expr, derivative_of

@@ -9,9 +9,8 @@ from typing import Any
 from warpsmith.blocks.reduce import tree
 from warpsmith.build import I64, Builder, Kernel, Ptr
 from warpsmith.build.signature import Parameter
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise.addressing import Divisor
-from warpsmith.kernels.pointwise.dispatch import Empty
 from warpsmith.kernels.pointwise.layout import THREADS, divisor_of
 from warpsmith.pointwise import Element
 

@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from warpsmith.errors import LaunchError
-from warpsmith.kernels.cross_entropy import Launch
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.transpose.choice import choose_step
 from warpsmith.kernels.transpose.layout import VECTOR_BYTES, Layout, swapped
 from warpsmith.kernels.transpose.walk import BITS, Step
@@ -18,8 +17,8 @@ MOST_PER_LAUNCH = 2**30
 """Elements. Even with the spare places of its edge tiles, a launch then counts below 2**31."""
 
 
-def launch_transpose(launch: Launch, empty: Callable[[tuple[int, ...], np.dtype[Any]], Any], x: Any) -> Any:
-    """Returns the result. `launch` is `Kernel.launch` or a plan's, and `empty` makes an array."""
+def launch_transpose(launch: Launch, empty: Empty, x: Any) -> Any:
+    """Returns the result."""
     view = view_of(x, "x")
     shape, steps = plan_transpose(view.shape, view.strides, view.dtype, view.address % VECTOR_BYTES)
     out = empty(shape, view.dtype)

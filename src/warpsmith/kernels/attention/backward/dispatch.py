@@ -15,8 +15,7 @@ from warpsmith.kernels.attention.backward.schedule import plan
 from warpsmith.kernels.attention.backward.stages import TILE
 from warpsmith.kernels.attention.problem import Problem, problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
-from warpsmith.kernels.cross_entropy import Launch
-from warpsmith.kernels.pointwise.dispatch import Empty
+from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.runtime import view_of
 
 _DIVISOR, _DELTA_SHAPE = Record(Divisor), Record(tuple[Divisor, Divisor, U32])
