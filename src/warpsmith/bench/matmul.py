@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from warpsmith import ops
 from warpsmith.bench.comparison import RANDOM_CASES, log_uniform
 from warpsmith.bench.measure import Result, graph_microseconds
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import load, open_device
 
 _LAYERS = ((512, 1536), (512, 512), (512, 2816), (1408, 512), (512, 12288))
@@ -87,7 +88,7 @@ def measure_portable() -> Iterator[Result]:
 
     def theirs(a: Any, b: Any) -> Any:
         (rows, depth), columns = a.shape, b.shape[1]
-        out, tiles = a.new_empty(rows, columns), -(-rows // _PEER_SIDE) * -(-columns // _PEER_SIDE)
+        out, tiles = a.new_empty(rows, columns), ceil_div(rows, _PEER_SIDE) * ceil_div(columns, _PEER_SIDE)
         peer.launch(out, a, b.T, rows, columns, depth, grid=tiles, block=_PEER_THREADS, shared=_PEER_SHARED_BYTES)
         return out
 
@@ -128,7 +129,7 @@ def _fault(a: Any, b: Any, ours: Any, theirs: Any) -> str | None:
     """All of ours must be near the peer's, and some of its rows as near float64's as the peer's are."""
     if not (apart := (ours - theirs).abs().max()) <= theirs.abs().max() / 64:
         return f"an element is {apart} from the peer's"
-    rows = slice(None, None, -(-len(a) // _JUDGED_ROWS))
+    rows = slice(None, None, ceil_div(len(a), _JUDGED_ROWS))
     exact = a[rows].double() @ b.double()
     mine, peers = ((each[rows].double() - exact).norm() for each in (ours, theirs))
     return None if mine <= 1.02 * peers else f"our error is {mine / peers:.2f} times the peer's"

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from warpsmith.build import U32, U64
+from warpsmith.rounding import ceil_div
 
 
 class Divisor(NamedTuple):
@@ -16,7 +17,7 @@ class Divisor(NamedTuple):
     def of(value: int, bits: int = 31) -> tuple[int, int, int]:
         """The host's side, for numbers below 2**bits."""
         shift = bits + (value - 1).bit_length()
-        return value, -(-(1 << shift) // value), shift
+        return value, ceil_div(1 << shift, value), shift
 
     def quotient(self, number: U32) -> U32:
         return (number.to(U64) * self.multiplier.to(U64) >> self.shift).to(U32)

@@ -10,6 +10,7 @@ from typing import Generic, Self
 
 from warpsmith.build import U32, Builder, Ptr
 from warpsmith.build.values import V
+from warpsmith.rounding import round_up
 
 Index = U32 | int
 SWIZZLES = (128, 64, 32)
@@ -169,7 +170,7 @@ def shared_tiles(
             f"there is no {shape} tile of {element.__name__} with swizzle {swizzle}",
             "use elements of 2 or 4 bytes, a multiple of 8 rows, and rows of whole panels of 128, 64 or 32 bytes.",
         )
-    stage_bytes = -(-rows * columns * size // _ALIGNMENT) * _ALIGNMENT
+    stage_bytes = round_up(rows * columns * size, _ALIGNMENT)
     if over is None:
         over = k.shared(element, stages * stage_bytes // size, align=_ALIGNMENT).pointer
     return SharedTiles(SharedTile(over, (rows, columns), fitting[0], rows * fitting[0]), stages, stage_bytes)

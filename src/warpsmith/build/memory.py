@@ -23,6 +23,7 @@ from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import UR, Const, Mem, Reg
 from warpsmith.passes.ir import Ref, fresh
+from warpsmith.rounding import round_up
 
 Cache = Literal["normal", "evict_first", "evict_last", "no_allocate"]
 """How long the caches should keep the data of a global access."""
@@ -45,7 +46,7 @@ class Memory(ControlFlow, Threads):
         if align.bit_count() != 1 or not element.dtype.itemsize <= align <= 1024:
             raise self.trace.error(f"align must be a power of two from the element's size to 1024, got {align}")
         padded = (*sizes[:-1], sizes[-1] + pad)
-        start = -(-self.shared_bytes // align) * align
+        start = round_up(self.shared_bytes, align)
         self.shared_bytes = start + math.prod(padded) * element.dtype.itemsize
         if self.shared_bytes > self.chip.max_shared_bytes:
             raise self.trace.error(

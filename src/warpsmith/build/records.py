@@ -11,6 +11,7 @@ from warpsmith.build.integers import Integer
 from warpsmith.build.values import Value
 from warpsmith.cubin import ParamSlot, lay_out_params
 from warpsmith.errors import BuildError, LaunchError
+from warpsmith.rounding import round_up
 from warpsmith.runtime import Scalar
 
 _WIDEST_FIELD = 8
@@ -33,7 +34,7 @@ class Record:
         self._hint, self._kinds = hint, list(_leaves(hint))
         self._slots = lay_out_params([kind.dtype.itemsize for kind in self._kinds])
         end = max((offset + size for offset, size in self._slots), default=1)
-        self.size_bytes = end + -end % _WIDEST_FIELD
+        self.size_bytes = round_up(end, _WIDEST_FIELD)
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """The argument for a launch, from Python numbers nested as the record's fields are."""

@@ -17,6 +17,7 @@ from warpsmith.isa.families.integer import PLOP3, PRMT, TABLE_C
 from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC, USETMAXREG_DEALLOC
 from warpsmith.isa.operands import PT, UP
 from warpsmith.passes.ir import fresh
+from warpsmith.rounding import ceil_div, round_up
 
 _REGISTER_COUNTS = range(24, 257, 8)
 _INTO_TOP_BYTE = 0x654
@@ -44,7 +45,7 @@ class Roles(ControlFlow, Threads):
 
     @property
     def _warpgroups(self) -> int:
-        return -(-math.prod(self.threads) // WARPGROUP_SIZE)
+        return ceil_div(math.prod(self.threads), WARPGROUP_SIZE)
 
     @cached_property
     def _shares(self) -> list[int]:
@@ -53,7 +54,7 @@ class Roles(ControlFlow, Threads):
 
     @property
     def _launch_registers(self) -> int:
-        return -(-(self.trace.function.register_budget + RESERVED_REGISTERS) // 8) * 8
+        return round_up(self.trace.function.register_budget + RESERVED_REGISTERS, 8)
 
     def _resize(self, name: str, warpgroups: Sequence[int], registers: int) -> None:
         if registers not in _REGISTER_COUNTS or math.prod(self.threads) % WARPGROUP_SIZE:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from warpsmith.cubin.image import KernelImage
 from warpsmith.isa.chips import REGISTERS_PER_SM, WARP_SIZE
+from warpsmith.rounding import ceil_div, round_up
 
 _WARPS_AND_BLOCKS = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32)}
 _QUARTERS, _REGISTER_GRANULE = 4, 8
@@ -25,9 +26,9 @@ class Occupancy:
 
 def occupancy(image: KernelImage, threads: int, dynamic_shared_bytes: int = 0) -> Occupancy:
     most_warps, most_blocks = _WARPS_AND_BLOCKS[image.chip.sm]
-    warps = _rounded(threads, WARP_SIZE) // WARP_SIZE
-    warp_registers = _rounded(max(image.registers, 1), _REGISTER_GRANULE) * WARP_SIZE
-    shared_bytes = _rounded(image.shared_bytes + dynamic_shared_bytes + _SYSTEM_SHARED_BYTES, _SHARED_GRANULE)
+    warps = ceil_div(threads, WARP_SIZE)
+    warp_registers = round_up(max(image.registers, 1), _REGISTER_GRANULE) * WARP_SIZE
+    shared_bytes = round_up(image.shared_bytes + dynamic_shared_bytes + _SYSTEM_SHARED_BYTES, _SHARED_GRANULE)
     limits = {
         "warps": most_warps // warps,
         "blocks": most_blocks,
@@ -36,7 +37,3 @@ def occupancy(image: KernelImage, threads: int, dynamic_shared_bytes: int = 0) -
     }
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(threads, limits[limit], limits[limit] * warps, most_warps, limit)
-
-
-def _rounded(count: int, granule: int) -> int:
-    return count + -count % granule

@@ -19,6 +19,7 @@ from warpsmith.isa.chips import (
 from warpsmith.isa.families.flow import BAR
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import R
+from warpsmith.rounding import round_up
 
 MAX_PARAM_BYTES = 4096
 MAX_BARRIERS = 16
@@ -90,7 +91,7 @@ def lay_out_params(
 
 def most_threads(registers: int) -> int:
     """The largest block that can run with this many registers a thread."""
-    per_warp = math.ceil(max(registers, 1) / _REGISTER_GRANULE) * _REGISTER_GRANULE * WARP_SIZE
+    per_warp = round_up(max(registers, 1), _REGISTER_GRANULE) * WARP_SIZE
     return min(REGISTERS_PER_SM // _PARTITIONS // per_warp * _PARTITIONS * WARP_SIZE, MAX_THREADS)
 
 

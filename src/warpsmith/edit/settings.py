@@ -9,6 +9,7 @@ from warpsmith.asm.numbers import parse_integer
 from warpsmith.cubin.image import KernelImage, ParamSlot, param_alignment
 from warpsmith.errors import AssemblyError, CubinError, EncodingError
 from warpsmith.isa.chips import MAX_REGISTERS, MAX_THREADS
+from warpsmith.rounding import round_up
 
 _PARAM = re.compile(r"(?:([a-z_]\w*) ?: ?)?(\w+)(?: ?@ ?(\w+))?", re.IGNORECASE)
 _MAX_BARRIERS, _MAX_STACK_BYTES, _BANK_BYTES = 16, 512 * 1024, 0x8000
@@ -35,7 +36,7 @@ def format_params(params: Iterable[ParamSlot]) -> str:
 
 
 def _natural(end: int, size: int) -> int:
-    return end + -end % param_alignment(size)
+    return round_up(end, param_alignment(size))
 
 
 def with_settings(image: KernelImage, directives: Iterable[Directive]) -> tuple[KernelImage, dict[str, int]]:

@@ -5,6 +5,7 @@ from warpsmith.kernels import bigram, record
 from warpsmith.kernels.bigram import BYTES, ROWS_PER_BLOCK, SCORE_BLOCKS
 from warpsmith.kernels.library import require_range
 from warpsmith.kernels.realization import Policy, Realization
+from warpsmith.rounding import ceil_div
 
 _TABLE = BYTES * BYTES
 _SMALL = Policy(registers=48)
@@ -15,7 +16,7 @@ def draw_batch(chip: Chip, *, batch: int = 1024) -> Realization:
     """Draws byte pairs from a text, and copies out their rows of the table."""
     require_range(1, 2**32 // BYTES, batch=batch)
     elements = {"logits": batch * BYTES, "contexts": batch, "targets": batch, "table": _TABLE}
-    return Realization(bigram.draw_batch, (-(-batch // ROWS_PER_BLOCK), 1, 1), _SMALL, elements)
+    return Realization(bigram.draw_batch, (ceil_div(batch, ROWS_PER_BLOCK), 1, 1), _SMALL, elements)
 
 
 def sum_by_context(chip: Chip) -> Realization:

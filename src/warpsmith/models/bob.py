@@ -11,6 +11,7 @@ from warpsmith.kernels.bigram import BYTES, ROWS_PER_BLOCK
 from warpsmith.kernels.cross_entropy import launch_cross_entropy
 from warpsmith.kernels.record import record_mean
 from warpsmith.models.trainable import ALONE, LOG_SLOTS, Arrays, Recipe, Replicas, Step
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Buffer, Device, Plan
 
 RECIPE = Recipe(steps=250, batch=1024, learning_rate=0.35)
@@ -47,7 +48,7 @@ class Bob:
 
         seed = recipe.seed ^ replicas.rank << 48
         drawn = (logits, contexts, targets, table, text, taken, text.shape[0] - 1, batch, seed)
-        plan.launch(bigram.draw_batch, *drawn, grid=-(-batch // ROWS_PER_BLOCK))
+        plan.launch(bigram.draw_batch, *drawn, grid=ceil_div(batch, ROWS_PER_BLOCK))
         losses, gradient = _cross_entropy(plan, logits, targets, scale=1 / (batch * replicas.size))
         plan.launch(bigram.sum_by_context, table_gradient, gradient, contexts, batch, grid=BYTES)
         plan.launch(record_mean, self.logs["loss"], taken, losses, batch, batch, LOG_SLOTS, grid=1)

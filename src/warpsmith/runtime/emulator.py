@@ -17,6 +17,7 @@ from warpsmith import emu
 from warpsmith.emu.tensor_map import Descriptor
 from warpsmith.errors import DeviceError, InputError
 from warpsmith.isa.chips import SM90, Chip, chip_named
+from warpsmith.rounding import round_up
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
@@ -67,7 +68,7 @@ class EmulatedDevice(Device):
             block = np.zeros(nbytes + ALLOCATION_ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"out of memory: the host has no {nbytes:,} bytes; use smaller arrays") from None
-        return block.ctypes.data + -block.ctypes.data % ALLOCATION_ALIGNMENT, block
+        return round_up(block.ctypes.data, ALLOCATION_ALIGNMENT), block
 
     def _copy_in(self, address: int, host_address: int, nbytes: int) -> None:
         ctypes.memmove(address, host_address, nbytes)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warpsmith.cubin import KernelImage
+from warpsmith.rounding import round_up
 from warpsmith.runtime.geometry import Geometry
 from warpsmith.runtime.program import Program
 
@@ -51,7 +52,7 @@ class Function:
 
 
 def _config_offset(image: KernelImage) -> int:
-    return image.param_bytes + -image.param_bytes % 8
+    return round_up(image.param_bytes, 8)
 
 
 def packed(geometry: Geometry) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from warpsmith.rounding import round_up
 from warpsmith.runtime.call import Call
 from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap
 
@@ -47,6 +48,6 @@ def place(needs: Mapping[Key, Need]) -> dict[Key, range]:
         for extent in sorted(taken, key=lambda extent: extent.start):
             if offset + nbytes <= extent.start:
                 break
-            offset = max(offset, extent.stop + -extent.stop % ALLOCATION_ALIGNMENT)
+            offset = max(offset, round_up(extent.stop, ALLOCATION_ALIGNMENT))
         placed[key] = range(offset, offset + nbytes)
     return placed

@@ -7,17 +7,19 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from warpsmith.rounding import ceil_div, round_up
+
 _POINTS = 2000
 
 
 def loss_plot(title: str, steps: int, records: Iterable[Mapping[str, Any]]) -> bytes:
     """A PNG of the training loss, averaged over neighbouring steps in a long run, and of the validation loss."""
-    width, validation = -(-steps // _POINTS), {}
+    width, validation = ceil_div(steps, _POINTS), {}
     sums: dict[int, float] = defaultdict(float)
     counts: dict[int, int] = defaultdict(int)
     for record in records:
         if record.get("loss") is not None:
-            end = min(-(-record["step"] // width) * width, steps)
+            end = min(round_up(record["step"], width), steps)
             sums[end] += record["loss"]
             counts[end] += 1
         if record.get("validation_loss") is not None:

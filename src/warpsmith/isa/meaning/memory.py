@@ -12,6 +12,7 @@ from warpsmith.isa.meaning.rounding import U32
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Boards
+from warpsmith.rounding import ceil_div
 
 SIZE_BYTES: dict[Setting, int] = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, 32: 4, 64: 8, 128: 16}
 _SIGNED: dict[Setting, type[np.generic]] = {"S8": np.int8, "S16": np.int16}
@@ -30,7 +31,7 @@ def load(space: Space) -> Callable[..., Results]:
 
 def load_if(space: Space) -> Callable[..., Results]:
     def run(m: Machine, address: Array, valid: Array, size: Setting) -> Results:
-        words: Sequence[Array] = [np.zeros((1, 1), U32)] * -(-SIZE_BYTES[size] // 4)
+        words: Sequence[Array] = [np.zeros((1, 1), U32)] * ceil_div(SIZE_BYTES[size], 4)
         if (m.active & valid).any():
             with m.only(valid):
                 words = m.load(space, address, SIZE_BYTES[size])

@@ -13,6 +13,7 @@ from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
 from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import view_of
 from warpsmith.runtime.view import merged_axes
 
@@ -101,13 +102,13 @@ def _choose(
     unit_columns = strides[-1] == 1 or vocabulary == 1
     vectorizable = aligned and unit_columns and not any(drift * dtype.itemsize % VECTOR_BYTES for drift in drifts)
     tiling = choose_tiling(vocabulary, dtype.itemsize, vectorizable, chip)
-    counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, -(-rows // WARP_SIZE))
+    counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, ceil_div(rows, WARP_SIZE))
     spec = Specialization(
         _ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts, weighted
     )
     kernel = make_cross_entropy(spec)
     count = make_count(target_dtype.name, nested) if counts == 0 else None
-    grid = -(-rows // tiling.rows_per_block)
+    grid = ceil_div(rows, tiling.rows_per_block)
     return _Choice(kernel, count, grid, rows, inner, (outer[0], within[0], strides[-1]), (outer[1], within[1]))
 
 

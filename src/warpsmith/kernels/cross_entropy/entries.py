@@ -9,6 +9,7 @@ from warpsmith.kernels.cross_entropy.kernel import TALLIES, Specialization, make
 from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
 from warpsmith.kernels.library import require_range
 from warpsmith.kernels.realization import Policy, Realization
+from warpsmith.rounding import ceil_div
 
 _ELEMENTS: dict[int, Element] = {23: F32, 10: F16, 7: BF16}
 _REDUCTION_BYTES = 1024
@@ -25,7 +26,7 @@ def cross_entropy(chip: Chip, *, rows: int, vocabulary: int, fraction_bits: int 
     kernel = make_cross_entropy(Specialization(element, I64, tiling, nested=False, unit_columns=True, counts=None))
     policy = Policy(registers=128, shared_bytes=tiling.stashed * tiling.threads * VECTOR_BYTES + _REDUCTION_BYTES)
     elements = {"loss": rows, "gradient": rows * vocabulary, "logits": rows * vocabulary, "targets": rows}
-    return Realization(kernel, (-(-rows // tiling.rows_per_block), 1, 1), policy, elements)
+    return Realization(kernel, (ceil_div(rows, tiling.rows_per_block), 1, 1), policy, elements)
 
 
 def count_targets(chip: Chip) -> Realization:

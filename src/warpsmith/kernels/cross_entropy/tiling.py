@@ -7,6 +7,7 @@ registers first, then to shared memory. Only what fits neither is read again, so
 from dataclasses import dataclass
 
 from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE, Chip
+from warpsmith.rounding import ceil_div, power_of_two_from, round_up
 
 VECTOR_BYTES = 16
 _SMALL_BLOCK = 128
@@ -54,11 +55,11 @@ def choose_tiling(vocabulary: int, element_bytes: int, vectorizable: bool, chip:
 def _spread(width: int, ragged: bool, most: int, least: int, vector_bytes: int, chip: Chip) -> Tiling:
     # A thread's fixed work needs several elements to pay for it; past that, more threads finish a row sooner.
     per_thread = 8 if width == 1 or most > 1024 else 4 if most > 2 * WARP_SIZE else 2
-    threads = min(MAX_THREADS, 1 << (-(-most // per_thread) - 1).bit_length())
-    vectors = -(-most // threads)
+    threads = min(MAX_THREADS, power_of_two_from(ceil_div(most, per_thread)))
+    vectors = ceil_div(most, threads)
     if vectors <= 8:
         return Tiling(width, ragged, threads, vectors, least // threads)
     held, batch = 6, 2
     room = (chip.max_shared_bytes - _SHARED_RESERVE) // (threads * vector_bytes) // batch * batch
-    stashed = min(room, -(-(vectors - held) // batch) * batch) if width > 1 else 0
+    stashed = min(room, round_up(vectors - held, batch)) if width > 1 else 0
     return Tiling(width, ragged, threads, held, held, stashed, vectors > held + stashed, batch)

@@ -11,7 +11,8 @@ from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.linear_step import bodies
 from warpsmith.kernels.linear_step.chains import LOADERS, loss_chain, row_chains
 from warpsmith.kernels.linear_step.step import Layout, make_kernel
-from warpsmith.kernels.linear_step.tiling import WIDTH, Tiling, power_of_two
+from warpsmith.kernels.linear_step.tiling import WIDTH, Tiling
+from warpsmith.rounding import ceil_div, power_of_two_from
 from warpsmith.runtime import view_of
 
 Order = Literal["sequential", "tree"]
@@ -78,14 +79,14 @@ def _choose(rows: int, columns: int, layout: Layout, order: Order) -> list[_Pass
 
 
 def _chains(rows: int, columns: int, layout: Layout) -> list[_Pass]:
-    span, width = min(max(power_of_two(columns), WARP_SIZE), LOADERS), 1 if columns % WIDTH else WIDTH
+    span, width = min(max(power_of_two_from(columns), WARP_SIZE), LOADERS), 1 if columns % WIDTH else WIDTH
     height, threads = min(_STAGED_WEIGHTS // span, WARP_SIZE), LOADERS + WARP_SIZE
     if rows <= height and columns <= span:
         tiling = Tiling.of(rows, columns, WARP_SIZE)
         return [_Pass(make_kernel(threads, layout, bodies.all_chains, height, span, width, tiling), 1)]
     return [
-        _Pass(make_kernel(threads, layout, row_chains, height, span, width), -(-rows // height)),
-        _update(rows, columns, layout, loss_chain, min(max(power_of_two(rows), 2 * WARP_SIZE), _LOSS_SPAN)),
+        _Pass(make_kernel(threads, layout, row_chains, height, span, width), ceil_div(rows, height)),
+        _update(rows, columns, layout, loss_chain, min(max(power_of_two_from(rows), 2 * WARP_SIZE), _LOSS_SPAN)),
     ]
 
 
@@ -93,7 +94,7 @@ def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
     if rows < _MANY_ROWS and columns > _LONG_ROW:
         part = Tiling.of(rows, columns, _THREADS).repeated(2)
         return [
-            _Pass(make_kernel(_THREADS, layout, bodies.row_parts, part), (-(-columns // part.columns), rows)),
+            _Pass(make_kernel(_THREADS, layout, bodies.row_parts, part), (ceil_div(columns, part.columns), rows)),
             _Pass(make_kernel(_THREADS, layout, bodies.add_parts, part), rows),
             _update(rows, columns, layout, bodies.loss_tree),
         ]
@@ -103,17 +104,19 @@ def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
         kept = tiling._replace(held=tiling.held - 1)  # its loops take the registers of one vector
         return [_Pass(make_kernel(lanes, layout, bodies.long_rows, kept, tiling.repeated(2)), rows), _loss_alone(rows)]
     if rows == 1 or (lanes <= WARP_SIZE and rows * lanes <= MAX_THREADS):
-        return [_Pass(make_kernel(max(power_of_two(rows * lanes), WARP_SIZE), layout, bodies.all_trees, tiling), 1)]
+        return [
+            _Pass(make_kernel(max(power_of_two_from(rows * lanes), WARP_SIZE), layout, bodies.all_trees, tiling), 1)
+        ]
     threads = lanes if lanes > WARP_SIZE else _THREADS // 2
     return [
-        _Pass(make_kernel(threads, layout, bodies.held_rows, tiling), -(-rows * lanes // threads)),
+        _Pass(make_kernel(threads, layout, bodies.held_rows, tiling), ceil_div(rows * lanes, threads)),
         _loss_alone(rows),
     ]
 
 
 def _update(rows: int, columns: int, layout: Layout, sum_loss: Callable[..., None], *settings: object) -> _Pass:
     tiling = Tiling.of(rows, columns, _UPDATE_LANES).repeated(4)
-    tiles = -(-rows * tiling.lanes // _THREADS) * -(-columns // tiling.columns)
+    tiles = ceil_div(rows * tiling.lanes, _THREADS) * ceil_div(columns, tiling.columns)
     return _Pass(make_kernel(_THREADS, layout, bodies.update, tiling, sum_loss, *settings), 1 + tiles)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warpsmith.build.memory import Cache
 from warpsmith.isa.chips import MAX_THREADS
+from warpsmith.rounding import ceil_div, power_of_two_from
 
 WIDTH = 4
 """Elements in the widest access."""
@@ -34,7 +35,7 @@ class Tiling(NamedTuple):
         width = 1 if columns % WIDTH and columns < _LINE else WIDTH
         vectors = columns // width
         lanes = min(_lanes(vectors), most_lanes)
-        held = min(max(-(-vectors // lanes), 1), _MOST_HELD)
+        held = min(max(ceil_div(vectors, lanes), 1), _MOST_HELD)
         boundary = min(lanes // 2, _LINE)  # which leaves a thread for each loose column
         if boundary < width or width == 1 or not columns % boundary:
             boundary = 1
@@ -58,14 +59,12 @@ class Tiling(NamedTuple):
 def _lanes(vectors: int) -> int:
     """Enough that a warp touches whole lines, and then few enough that each has several loads in flight."""
     if vectors <= 32:
-        return min(power_of_two(vectors), 16)
+        return min(power_of_two_from(vectors), 16)
     if vectors <= 256:
-        return min(power_of_two(vectors) // 2, 64)
+        return min(power_of_two_from(vectors) // 2, 64)
     # The largest block is the last resort: an SM holds only one, so nothing overlaps its loads and stores.
     return (
-        min(power_of_two(vectors) // 4, MAX_THREADS // 2) if vectors <= MAX_THREADS // 2 * _MOST_HELD else MAX_THREADS
+        min(power_of_two_from(vectors) // 4, MAX_THREADS // 2)
+        if vectors <= MAX_THREADS // 2 * _MOST_HELD
+        else MAX_THREADS
     )
-
-
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()

@@ -27,6 +27,7 @@ from warpsmith.pointwise.spread import (
     spreads_of,
     whole,
 )
+from warpsmith.rounding import ceil_div
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
@@ -185,8 +186,8 @@ class Call:
         if is_tile or spread.columns & WITHIN:
             spread, columns = spread | Spread(True, True, WITHIN), self.width
         else:
-            columns = -(-self.width // CHUNK) if spread.chunks else 1
-        rows = -(-self.rows // BAND) if is_banded else self.rows
+            columns = ceil_div(self.width, CHUNK) if spread.chunks else 1
+        rows = ceil_div(self.rows, BAND) if is_banded else self.rows
         return Output(node, spread, is_tile, (*self.batch, rows, columns * spread.sides))
 
 

@@ -24,6 +24,7 @@ from warpsmith.kernels.pointwise.gradients import ZERO
 from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise.epilogue import split
 from warpsmith.pointwise.spread import WITHIN, Spread
+from warpsmith.rounding import ceil_div, round_up
 from warpsmith.runtime import device_of, view_of
 
 
@@ -65,13 +66,13 @@ def launch_matmul(
 
 
 def _run(launch: Launch, empty: Empty, work: Work, loop: ModuleType) -> None:
-    splits = -(-work.depth // work.share(loop.splits(work))) if work.depth else 0
+    splits = ceil_div(work.depth, work.share(loop.splits(work))) if work.depth else 0
     if splits == 1:
         loop.launch(launch, work, 1)
         return
     problem, piece, shares = work.problem, ALIGNMENT // F32.dtype.itemsize, []
     if splits:
-        shape = (work.batch * splits, work.rows, -(-work.columns // piece) * piece)
+        shape = (work.batch * splits, work.rows, round_up(work.columns, piece))
         shares = [empty(shape, F32.dtype) for _ in work.bs]
         plain = Problem(problem.element, problem.a_transposed, problem.b_transposed, _unfinished(len(work.bs)))
         loop.launch(launch, work._replace(problem=plain, tiles_in=[], tiles_out=shares, small=work.small[:2]), splits)

@@ -16,6 +16,7 @@ from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.problem import Work
 from warpsmith.kernels.matmul.tiles import Matrices, Window, tile_parameters
 from warpsmith.pointwise.spread import CHUNK
+from warpsmith.rounding import ceil_div
 
 _WARPS = 2
 _IN_FLIGHT = 128  # registers' worth of loads
@@ -68,9 +69,9 @@ def launch_finish(launch: Launch, work: Work, shares: Sequence[Any], splits: int
     epilogue = work.problem.epilogue
     most = min(_IN_FLIGHT * 2 // (_width(epilogue) * epilogue.sides), 8, splits)
     together = max([each for each in range(1, most + 1) if splits % each == 0], default=0)
-    across = -(-work.columns // _width(epilogue))
-    parts = -(-work.rows // BAND_ROWS) * across
+    across = ceil_div(work.columns, _width(epilogue))
+    parts = ceil_div(work.rows, BAND_ROWS) * across
     kernel = make_finish(epilogue, together)
     sizes = (work.rows, work.columns, splits, work.batch * parts, Divisor.of(parts), Divisor.of(across))
     arrays = Matrices.arguments([*shares, *work.tiles_in, *work.tiles_out])
-    launch(kernel, _SIZES.pack(sizes), *arrays, *work.small, grid=-(-work.batch * parts // _WARPS))
+    launch(kernel, _SIZES.pack(sizes), *arrays, *work.small, grid=ceil_div(work.batch * parts, _WARPS))

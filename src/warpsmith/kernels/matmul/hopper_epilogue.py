@@ -15,6 +15,7 @@ from warpsmith.build import F32, U8, U32, Builder, Ptr, TensorMap
 from warpsmith.kernels.matmul.order import Place
 from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK
+from warpsmith.rounding import ceil_div
 
 
 def slot_bytes(epilogue: Epilogue) -> int:
@@ -68,7 +69,7 @@ class Delivery:
         self.k, self._staging, self._arrays = staging.k, staging, arrays
         self._warp, self._place, self._parity = warp, place, parity
         self._bands = [layout.band(band) for band in range(layout.bands)]
-        self._width, self._chunks = layout.width, -(-layout.width // CHUNK)
+        self._width, self._chunks = layout.width, ceil_div(layout.width, CHUNK)
         self.k.wait_stores()
         self._fetch(range(staging.slots))
         self._evaluations = [Evaluation(staging.epilogue, arrays.small, place.batch, each) for each in self._bands]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.kernels.matmul.problem import Work
+from warpsmith.rounding import ceil_div
 
 _BLOCKS = 128
 """About as many as fill a GPU. It is no real count of SMs, on which no result may depend."""
@@ -29,7 +30,7 @@ class Tiling(NamedTuple):
 
     def counts(self, work: Work) -> tuple[int, int]:
         """Of tiles, down and across."""
-        return -(-work.rows // self.rows), -(-work.columns // self.columns)
+        return ceil_div(work.rows, self.rows), ceil_div(work.columns, self.columns)
 
 
 LARGE = {1: Tiling(128, 128, (2, 2)), 2: Tiling(128, 64, (4, 1))}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.isa.chips import Chip
 from warpsmith.pointwise import Element
+from warpsmith.rounding import ceil_div
 
 ALIGNMENT = 16
 """In bytes, of each matrix and of its rows in memory."""
@@ -55,4 +56,4 @@ class Work(NamedTuple):
 
     def share(self, splits: int) -> int:
         """How much of the depth each split takes, but for the last."""
-        return -(-self.depth // (splits * SHARE_UNIT)) * SHARE_UNIT
+        return ceil_div(self.depth, splits * SHARE_UNIT) * SHARE_UNIT

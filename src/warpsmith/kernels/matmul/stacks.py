@@ -10,6 +10,7 @@ from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul.problem import ALIGNMENT
 from warpsmith.kernels.pointwise.dispatch import COPY, launch_pointwise
 from warpsmith.kernels.pointwise.gradients import ZERO
+from warpsmith.rounding import round_up
 from warpsmith.runtime import view_of, window
 from warpsmith.runtime.view import dense_strides, merged_axes
 
@@ -104,7 +105,7 @@ class Stager:
     def _rows(self, stack: Stack, fits: bool, is_written: bool) -> Stack:
         piece = _piece(stack.array)
         flat = (fits and stack.merged(2)) or self._stand_in(stack, piece, is_written)
-        (batch_stride, stride, _), least = flat.strides, -(-flat.shape[2] // piece) * piece
+        (batch_stride, stride, _), least = flat.strides, round_up(flat.shape[2], piece)
         return flat._replace(strides=(batch_stride, stride or least, 1))
 
     def _stand_in(self, stack: Stack, piece: int, is_written: bool) -> Stack:
@@ -113,7 +114,7 @@ class Stager:
         if is_shared:
             batch = [1] * len(batch)
             stack = stack._replace(shape=(*batch, rows, columns))
-        padded = (*batch, rows, -(-columns // piece) * piece)
+        padded = (*batch, rows, round_up(columns, piece))
         stand_in = Stack(self._empty(padded, view_of(stack.array).dtype), stack.shape, dense_strides(padded))
         if is_written:
             self._pending.append((stand_in, stack))

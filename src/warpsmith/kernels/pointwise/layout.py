@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from warpsmith.rounding import ceil_div, power_of_two_up_to
 from warpsmith.runtime.view import dense_strides, merged_axes
 
 VECTOR_BYTES = 16
@@ -126,11 +127,11 @@ class _Planner:
         for array, walk in zip(self.arrays, self.walks, strict=True):
             sizes += array.strides * walk.is_strided
         if side:
-            down, across = (-(-length // side) for length in lengths[-2:])
+            down, across = (ceil_div(length, side) for length in lengths[-2:])
             sizes += lengths[-2], *divisor_of(across, is_wide), *divisor_of(down, is_wide)
             return Launching(layout, tuple(sizes), math.prod(lengths[:-2]) * down * across)
         tiles, left = divmod(self.count, THREADS * run * runs) if runs else (0, self.count)
-        return Launching(layout, (*sizes, self.count, tiles), tiles + -(-left // THREADS))
+        return Launching(layout, (*sizes, self.count, tiles), tiles + ceil_div(left, THREADS))
 
     def _walk(self, array: Array) -> Walk:
         if not any(array.strides):
@@ -161,7 +162,7 @@ class _Planner:
     def _run(self, most: int) -> int:
         if self.count <= FEW_ELEMENTS:
             return 1
-        run = _power_of_two(min(VECTOR_BYTES // self.widest, most, self.lengths[-1]))
+        run = power_of_two_up_to(min(VECTOR_BYTES // self.widest, most, self.lengths[-1]))
         is_gathered = any(
             walk is not Walk.REPEATED and walk.is_strided and not self._is_vector(at, run)
             for at, walk in enumerate(self.walks)
@@ -180,14 +181,10 @@ class _Planner:
             return 0
         loaded = max(self.widest, sum(array.itemsize for array in self.streamed if array.is_read))
         wanted = _BYTES_IN_FLIGHT if self.is_large else VECTOR_BYTES // 2
-        return _power_of_two(min(self.most // run, -(-wanted // (run * loaded))))
+        return power_of_two_up_to(min(self.most // run, ceil_div(wanted, run * loaded)))
 
 
 def divisor_of(length: int, is_wide: bool) -> tuple[int, int, int]:
     """The length, m and s, such that n // length is the upper half of 2 n m, shifted down by s."""
     shift = (length - 1).bit_length()
-    return length, -(-(1 << (63 if is_wide else 31) + shift) // length), shift
-
-
-def _power_of_two(limit: int) -> int:
-    return 1 << limit.bit_length() - 1
+    return length, ceil_div(1 << (63 if is_wide else 31) + shift, length), shift

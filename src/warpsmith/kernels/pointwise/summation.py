@@ -13,6 +13,7 @@ from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise.addressing import Divisor
 from warpsmith.kernels.pointwise.layout import THREADS, divisor_of
 from warpsmith.pointwise import Element
+from warpsmith.rounding import ceil_div
 
 _TERMS = 32
 
@@ -59,13 +60,13 @@ def launch_sum(
     for axis in (axis for axis, (summed, _) in enumerate(groups) if summed):
         rows, inner = math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
         while lengths[axis] > 1:
-            length, lengths[axis] = lengths[axis] * inner, -(-lengths[axis] // _TERMS)
+            length, lengths[axis] = lengths[axis] * inner, ceil_div(lengths[axis], _TERMS)
             width = lengths[axis] * inner
             is_last = rows * width == math.prod(to)
             element = target if is_last else source
             out = empty(to if is_last else (rows, width), element.dtype)
             sizes = (rows * width, length, *divisor_of(width, is_wide=True))
             fold = make_fold(source, element)  # type: ignore[arg-type]  # mypy takes a class for unhashable
-            launch(fold, out, terms, *sizes, grid=-(-rows * width // THREADS))
+            launch(fold, out, terms, *sizes, grid=ceil_div(rows * width, THREADS))
             terms = out
     return terms

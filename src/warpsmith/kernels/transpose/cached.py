@@ -15,7 +15,8 @@ import numpy as np
 from warpsmith.build import I32, U32, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.isa.chips import MAX_GRID, WARP_SIZE
 from warpsmith.kernels.transpose.layout import Axis, Layout
-from warpsmith.kernels.transpose.walk import BITS, Step, ceil_div, offset_type
+from warpsmith.kernels.transpose.walk import BITS, Step, offset_type
+from warpsmith.rounding import ceil_div
 
 _BANK_BYTES = 4
 

@@ -16,7 +16,8 @@ from warpsmith.kernels.transpose.layout import Axis, Layout
 from warpsmith.kernels.transpose.square import Square, plan_square
 from warpsmith.kernels.transpose.staged import plan_staged
 from warpsmith.kernels.transpose.staging import Budget, Form, choose_staging
-from warpsmith.kernels.transpose.walk import Step, ceil_div
+from warpsmith.kernels.transpose.walk import Step
+from warpsmith.rounding import ceil_div, power_of_two_from
 
 _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
@@ -175,7 +176,7 @@ def _square(layout: Layout) -> Square | None:
     """A tile that the matrix fills well."""
     if layout.size < _TINY_ELEMENTS or _is_thin(layout):
         return None
-    columns = min(32, 1 << (layout.columns.length - 1).bit_length())
+    columns = min(32, power_of_two_from(layout.columns.length))
     small, large = (Square(area // columns, columns, area // min(columns, 8)) for area in (1024, 2048))
     many = layout.size >= {4: 2**19, 8: 2**21}.get(layout.item_bytes, 2**16)
     tile = large if many and _fill(layout, large) >= 0.9 * _fill(layout, small) else small

@@ -17,7 +17,8 @@ from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import U32, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.build.records import tuple_of
 from warpsmith.kernels.transpose.layout import Axis, Layout
-from warpsmith.kernels.transpose.walk import BITS, Offset, OffsetType, Step, ceil_div, offset_type
+from warpsmith.kernels.transpose.walk import BITS, Offset, OffsetType, Step, offset_type
+from warpsmith.rounding import ceil_div
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 from warpsmith.build import I32, U32, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.build.records import tuple_of
 from warpsmith.kernels.transpose.layout import Layout
-from warpsmith.kernels.transpose.walk import BITS, Step, Walk, ceil_div, plan_walk
+from warpsmith.kernels.transpose.walk import BITS, Step, Walk, plan_walk
+from warpsmith.rounding import ceil_div
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from warpsmith.build import I64, U8, U32, U64, Builder, Holding, Kernel, Ptr, Re
 from warpsmith.isa.families.integer import TABLE_A, TABLE_B
 from warpsmith.kernels.transpose.layout import VECTOR_BYTES
 from warpsmith.kernels.transpose.staging import JOINED_BITS, Form, Staging
-from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, ceil_div, plan_walk
+from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, plan_walk
+from warpsmith.rounding import ceil_div
 
 _MASKED_XOR = TABLE_A & TABLE_B ^ 0xAA  # a & b ^ c, as one instruction
 _LINE_BYTES = 128

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from warpsmith.kernels.transpose.layout import Axis, Layout
-from warpsmith.kernels.transpose.walk import ceil_div
+from warpsmith.rounding import ceil_div
 
 JOINED_BITS = 15
 """A tile whose output is one run has fewer elements than this many bits count, and any tile has fewer vectors."""

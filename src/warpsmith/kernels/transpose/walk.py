@@ -12,6 +12,7 @@ from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import I32, I64, U8, U16, U32, U64, Kernel, Record, Value
 from warpsmith.build.records import tuple_of
 from warpsmith.kernels.transpose.layout import Layout
+from warpsmith.rounding import ceil_div
 
 BITS: dict[int, type[Value]] = {1: U8, 2: U16, 4: U32, 8: U64}
 BAND_ROWS = 2**14
@@ -78,7 +79,3 @@ def offset_type(layout: Layout) -> OffsetType:
     """The narrowest that holds every offset in elements, with room for the difference of two strides."""
     last_out = layout.out_start + sum((axis.length - 1) * axis.out for axis in layout.axes)
     return I32 if max(len(layout.extent), last_out) < 2**29 else I64
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)
