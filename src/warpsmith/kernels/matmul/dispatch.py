@@ -38,10 +38,12 @@ def launch_matmul(
     out: Any = None,
     dtype: Any = None,
     portable: bool = False,
+    upward: bool = False,
 ) -> Any:
     """`epilogue(a @ b, *operands)`, as arrays.
 
     `out` has an array for each result, or `None` for a new one. `portable` keeps to mma.sync on any chip.
+    `upward` starts with the last rows, which are still in the L2 cache if the kernel before has just written them.
     """
     call = Call(*_shaped(a, b, operands), epilogue or matmul, dtype)
     given, outs = [a, b, *operands], _checked_outs(call, out)
@@ -56,7 +58,7 @@ def launch_matmul(
         outputs = [(each, given[1 + at]) for at, each in call.writes.items()]
         outputs += zip([each.output for each in call.results], targets, strict=True)
         stager = Stager(launch, empty)
-        work = work_for(call, stager, given, outputs)
+        work = work_for(call, stager, given, outputs)._replace(upward=upward)
         _run(launch, empty, work, hopper if work.chip in HOPPER and not portable else portable_loop)
         stager.deliver()
     elif any(0 not in each.output.shape for each in call.results):

@@ -161,7 +161,9 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     clusters = work.batch * splits * down * across
     if tiling.is_persistent:
         clusters = min(clusters, view_of(work.a).device.sm_count // tiling.blocks)
-    order = Order.of(work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster[0]))
+    order = Order.of(
+        work.batch, splits, down, across, _GROUP_ROWS // (tiling.block_rows * tiling.cluster[0]), work.upward
+    )
     a = window(work.a).T if problem.a_transposed else work.a
     bs = [window(b).T if problem.b_transposed else b for b in work.bs]
     arrays = (a, *bs, *work.tiles_in, *work.tiles_out * (1 + tiling.ends_narrow), *work.small)

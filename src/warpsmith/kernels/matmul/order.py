@@ -26,14 +26,19 @@ class Order(NamedTuple):
     height: Divisor
     last_height: Divisor
     whole_groups: U32
+    first: U32
+    step: U32
+    """From one tile to the next: 1, or -1 as it wraps."""
 
     @staticmethod
-    def of(batch: int, splits: int, down: int, across: int, height: int) -> bytes:
+    def of(batch: int, splits: int, down: int, across: int, height: int, upward: bool) -> bytes:
         divisors = (down * across, height * across, splits, height, down % height or height)
-        return ORDER.pack((batch * splits * down * across, *map(Divisor.of, divisors), down // height))
+        tiles = batch * splits * down * across
+        walk = (tiles - 1, 2**32 - 1) if upward else (0, 1)
+        return ORDER.pack((tiles, *map(Divisor.of, divisors), down // height, *walk))
 
     def place(self, k: Builder, tile: U32) -> Place:
-        part, within = self.of_part.split(tile)
+        part, within = self.of_part.split(self.first + tile * self.step)
         group, within = self.of_group.split(within)
         is_last = group >= self.whole_groups
         height = Divisor(*[k.select(is_last, *each) for each in zip(self.last_height, self.height, strict=True)])

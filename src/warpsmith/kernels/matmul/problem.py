@@ -53,6 +53,8 @@ class Work(NamedTuple):
     """
     small: list[Any]
     """The arguments for the epilogue's own parameters."""
+    upward: bool = False
+    """Whether to start with the last rows, if the loop can."""
 
     def share(self, splits: int) -> int:
         """How much of the depth each split takes, but for the last."""

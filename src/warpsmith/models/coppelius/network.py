@@ -65,16 +65,16 @@ class Network:
         x, result, scale = turn(kept.x, 2 * layer), turn(kept.x, 2 * layer + 1), turn(kept.scales, 2 * layer)
         qkv, attended, log_totals = (turn(stack, layer) for stack in (kept.qkv, kept.attended, kept.log_totals))
         operands = (cut(kept.squares.T), self.rotary[0], self.rotary[1])
-        self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)))
+        self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)), upward=True)
         self._call(launch_attention, *kept.heads(qkv), out=kept.heads(attended)[0], lse=kept.by_head(log_totals))
-        self._product(attended, weights.out[layer].T, f.residual, x, out=(result, kept.squares.T))
+        self._product(attended, weights.out[layer].T, f.residual, x, out=(result, kept.squares.T), upward=True)
 
     def _feed_forward(self, layer: int) -> None:
         kept, weights, f = self.kept, self.weights, self.epilogues
         x, result, scale = turn(kept.x, 2 * layer + 1), turn(kept.x, 2 * layer + 2), turn(kept.scales, 2 * layer + 1)
         gate_up, hidden = turn(kept.gate_up, layer), turn(kept.hidden, layer)
         self._product(x, weights.gate_up[layer].T, f.swiglu, kept.squares.T, out=(gate_up, hidden, column(scale)))
-        self._product(hidden, weights.down[layer].T, f.residual, x, out=(result, kept.squares.T))
+        self._product(hidden, weights.down[layer].T, f.residual, x, out=(result, kept.squares.T), upward=True)
 
     def _aim(self, x: Buffer) -> list[Buffer]:
         aim = [self.kept.numbers(name) for name in ("scale", "aim", "headroom")]
@@ -100,7 +100,7 @@ class Network:
         self._product(x, table.T, f.exponentials, *map(column, aim), out=(powers, sums.T, moments.T))
         results, sources = (losses, factors, pulls, scaled_x, powers), (sums, moments, scale, headroom, x, kept.targets)
         self._by_token(loss.make_start_backward(self.half, shape.width), *results, *sources, loss_scale, share)
-        self._product(powers, table, f.through_head, x, column(factors), column(pulls), out=dx)
+        self._product(powers, table, f.through_head, x, column(factors), column(pulls), out=dx, upward=True)
         return powers, scaled_x
 
     def _feed_forward_backward(self, layer: int, dx: Buffer) -> None:
@@ -108,7 +108,9 @@ class Network:
         kept, weights, f, norm = self.kept, self.weights, self.epilogues, 2 * layer + 1
         gate_up, scale, hidden = kept.gate_up[layer], column(kept.scales[norm]), self.shape.hidden
         halves, dots = (gate_up[:, :hidden], gate_up[:, hidden:]), kept.dots[: hidden // GROUP].T
-        self._product(dx[norm + 1], weights.down[layer], f.through_swiglu, *halves, scale, out=(*halves, dots))
+        self._product(
+            dx[norm + 1], weights.down[layer], f.through_swiglu, *halves, scale, out=(*halves, dots), upward=True
+        )
         operands = (kept.x[norm], dx[norm + 1], scale, dots)
         self._product(gate_up, weights.gate_up[layer], f.through_norm, *operands, out=dx[norm])
 
@@ -117,7 +119,9 @@ class Network:
         kept, weights, f, norm = self.kept, self.weights, self.epilogues, 2 * layer
         attended, d_qkv, scale = kept.attended[layer], kept.qkv[layer + 1], kept.scales[norm]
         d_attended, deltas, dots = kept.d_attended, kept.deltas, kept.dots[: 3 * self.shape.heads]
-        self._product(dx[norm + 1], weights.out[layer], f.into_attention, attended, out=(d_attended, deltas.T))
+        self._product(
+            dx[norm + 1], weights.out[layer], f.into_attention, attended, out=(d_attended, deltas.T), upward=True
+        )
         self._call(
             launch_attention_backward,
             *kept.heads(kept.qkv[layer]),
@@ -130,7 +134,7 @@ class Network:
             finish_arguments=(dots, scale, self.rotary[2:]),
         )
         operands = (kept.x[norm], dx[norm + 1], column(scale), dots.T)
-        self._product(d_qkv, weights.qkv[layer], f.through_norm, *operands, out=dx[norm])
+        self._product(d_qkv, weights.qkv[layer], f.through_norm, *operands, out=dx[norm], upward=True)
 
     def _weight_gradient(
         self, gradient: Gradient, adds: bool, name: str, du: Buffer, x: Buffer, gain: Buffer | None = None
@@ -144,8 +148,11 @@ class Network:
             operands = (gain, getattr(self.master, name), *earlier)
             self._product(du.T, x, gained_weight_gradient, *operands, out=(values, squares, gain_shares))
 
-    def _product(self, a: Buffer, b: Buffer, epilogue: Callable[..., Any], *operands: Buffer, out: Any) -> None:
-        self._call(launch_matmul, a, b, *operands, epilogue=epilogue, out=out)
+    def _product(
+        self, a: Buffer, b: Buffer, epilogue: Callable[..., Any], *operands: Buffer, out: Any, upward: bool = False
+    ) -> None:
+        """Launches walk the tokens down and up by turns, so that each starts with what is still in the L2 cache."""
+        self._call(launch_matmul, a, b, *operands, epilogue=epilogue, out=out, upward=upward)
 
     def _call(self, record: Callable[..., Any], *arrays: Buffer, **options: Any) -> None:
         empty = functools.partial(self.plan.scratch, "temporary")
