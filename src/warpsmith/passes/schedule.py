@@ -13,6 +13,7 @@ from warpsmith.passes.occupancy import same_occupancy
 from warpsmith.passes.pressure import Pressure
 
 _WINDOW = 96  # how far an instruction may move ahead, which keeps the cost linear
+_PRODUCT_URGENCY = 300  # cycles, which put a warpgroup's product before the arithmetic that hides it
 _SLACK = 4  # aligned groups leave holes, so a full count may not fit
 
 
@@ -22,23 +23,24 @@ def schedule(function: Function, spare: int = 0) -> None:
     pressures = {block: Pressure(block.nodes, live_out[block]) for block in function.blocks}
     peak = max(pressure.peak(R) for pressure in pressures.values())
     roomy = same_occupancy(peak + _SLACK + RESERVED_REGISTERS) - RESERVED_REGISTERS
-    function.register_goal = R.count if function.trades_registers else roomy
+    alone = function.trades_registers
+    function.register_goal = R.count if alone else roomy
     for block, pressure in pressures.items():
         if len(block.nodes) > 1 and not block.exact:
             goal = min(function.register_goal, function.budget_in(block.scope))
             pressure.watch({R: goal - _SLACK - spare, UR: UR.count - 16, P: P.count - 1, UP: UP.count - 1})
-            order = _Scheduler(block.nodes, function.timing, pressure, function.frugal)
+            order = _Scheduler(block.nodes, function.timing, pressure, function.frugal, alone)
             block.nodes = order.run(ends_with_branch=block.branch is not None or not block.falls_through)
 
 
 class _Scheduler:
     """List scheduling: of the instructions that can issue soonest, the one with the longest path left."""
 
-    def __init__(self, nodes: list[Node], timing: Timing, pressure: Pressure, in_order: bool) -> None:
+    def __init__(self, nodes: list[Node], timing: Timing, pressure: Pressure, in_order: bool, alone: bool) -> None:
         self.nodes, self.timing, self.pressure = nodes, timing, pressure
         self.window = 1 if in_order else _WINDOW
         self.edges = dependences(nodes, timing)
-        self.rank = [-length for length in _path_lengths(nodes, self.edges, timing)]
+        self.rank = [-length for length in _path_lengths(nodes, self.edges, timing, alone)]
         self.blockers = [0] * len(nodes)
         for edges in self.edges:
             for later, _ in edges:
@@ -94,11 +96,20 @@ class _Scheduler:
                 bisect.insort(self.ready, later, key=self.rank.__getitem__)
 
 
-def _path_lengths(nodes: list[Node], edges: Edges, timing: Timing) -> list[int]:
-    """Cycles from each instruction to the end of the block, where a load's result counts as awaited."""
+def _path_lengths(nodes: list[Node], edges: Edges, timing: Timing, alone: bool) -> list[int]:
+    """Cycles from each instruction to the end of the block, where a load's result counts as awaited.
+
+    Where a block is `alone` on its SM, too few warps are left to keep MUFU busy, so its queue counts as a path too.
+    """
     lengths = [timing.typical_cycles.get(node.variant.unit, 0) if node.defs else 0 for node in nodes]
+    queued = 0
     for at in reversed(range(len(nodes))):
+        unit = nodes[at].variant.unit
+        if unit is Unit.WARPGROUP and nodes[at].defs:
+            lengths[at] += _PRODUCT_URGENCY
         for later, cycles in edges[at]:
             if lengths[later] + cycles > lengths[at]:
                 lengths[at] = lengths[later] + cycles
+        if alone and unit is Unit.XU:
+            queued = lengths[at] = max(lengths[at], queued + timing.issue_cycles[unit])
     return lengths
