@@ -5,6 +5,7 @@ import warpsmith as ws
 from support.attention import inputs
 from support.kernels import names
 from warpsmith import BF16, F16, F32, Ptr
+from warpsmith.isa.families.warpgroup import HGMMA_REGISTERS
 from warpsmith.kernels.attention import launch_attention_backward, reference, reference_gradients
 from warpsmith.kernels.attention.backward.frame import Variant, unchanged
 from warpsmith.kernels.attention.backward.hopper import make_hopper
@@ -164,6 +165,8 @@ def test_the_hopper_loops_move_nothing(size):
     ]
     steps = [body for body in loops if body.count("MUFU") == 32]
     assert len(steps) == 2
+    factors = [each["a"].index for each in code if each.variant.op is HGMMA_REGISTERS]
+    assert min(factors) >= 24  # compute-sanitizer borrows those below
     assert not {"MOV", "R2UR", "SEL", "NOP"} & {name for body in steps for name in body}
 
 

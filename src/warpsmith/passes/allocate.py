@@ -17,6 +17,7 @@ from warpsmith.passes.liveness import live_ranges, positions
 _FIRST_UNIFORM = 4  # as ptxas
 _FIRST_TOTAL, _TOTAL_ALIGNMENT = 24, 8  # where ptxas puts the accumulators of warpgroup products
 _LATE_READ_SPAN = 12  # instructions for which a late reader's sources are better left alone
+_LONG_LIFE = 256  # instructions
 _FILE_NAMES = {R: "registers", UR: "uniform registers", P: "predicates", UP: "uniform predicates"}
 
 
@@ -52,6 +53,9 @@ def try_to_allocate(function: Function) -> _Want | None:
         wants = [_Want(group, budget, group[0] in totals, group[0] in high) for group, budget in budgeted]
         wants.sort(key=_urgency)
         failed = _assign(wants, ranges, wishes, function.register_goal) and _assign(wants, ranges, ranges, R.count)
+        if failed and high:  # brief groups may have left no register free for the whole of a long life
+            wants.sort(key=lambda want: (*_urgency(want)[:-1], ranges[want.group[0]].bit_count() < _LONG_LIFE))
+            failed = _assign(wants, ranges, ranges, R.count)
         if not failed:
             break
     return failed
