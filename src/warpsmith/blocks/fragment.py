@@ -15,13 +15,13 @@ from warpsmith.blocks.shared_tile import Index, SharedTile, split_index
 from warpsmith.build import F32, U32, Builder, Ptr, Value
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.narrow import HalfPair
+from warpsmith.isa.chips import WARPS_IN_GROUP
 
 V = TypeVar("V", bound=Value)
 W = TypeVar("W", bound=Value)
 
 BAND_ROWS = 16
 QUAD = 4
-_GROUP_WARPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +49,10 @@ class Layout:
     @classmethod
     def of_warpgroup(cls, k: Builder, shape: tuple[int, int]) -> Layout:
         """For wgmma: each of four warps takes one band of every 64 rows."""
-        step = _GROUP_WARPS * BAND_ROWS
+        step = WARPS_IN_GROUP * BAND_ROWS
         if shape[0] % step or shape[1] % 8:
             raise k.error(f"a warpgroup holds multiples of 64 rows and 8 columns, got {shape}")
-        return cls(k, shape[0] // step, shape[1], k.warp_id % _GROUP_WARPS * BAND_ROWS, 0, step)
+        return cls(k, shape[0] // step, shape[1], k.warp_id % WARPS_IN_GROUP * BAND_ROWS, 0, step)
 
     def moved(self, down: Index = 0, right: Index = 0) -> Layout:
         """The same elements, counted from the corner of a larger tile."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from warpsmith.build import U32, U64, Bool, Builder, Ptr
+from warpsmith.isa.chips import WARPS_IN_GROUP
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Ring:
         self.k, self.stages = k, stages
         self._blocks = k.cluster if multicast else 1
         self._full = k.mbarriers(stages, arrivals=1 + stores)
-        self._empty = k.mbarriers(stages, arrivals=4 * consumers * self._blocks)
+        self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * self._blocks)
 
     def cursor(self) -> Cursor:
         return Cursor(self.k, self.stages, self.k.var(U32, 0), self.k.var(U32, 0))

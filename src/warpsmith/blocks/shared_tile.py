@@ -10,12 +10,12 @@ from typing import Generic, Self
 
 from warpsmith.build import U32, Builder, Ptr
 from warpsmith.build.values import V
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.rounding import round_up
 
 Index = U32 | int
 SWIZZLES = (128, 64, 32)
 PATTERN_ROWS = 8
-PIECE_BYTES = 16
 _ALIGNMENT = 1024
 
 
@@ -105,8 +105,8 @@ class SharedTile(Generic[V]):
         return column // width * (self.panel_bytes // self._size) + row * width + column % width
 
     def _permuted(self, row: Index, column: Index) -> Index:
-        line = row // (SWIZZLES[0] // self.swizzle) % (self.swizzle // PIECE_BYTES)
-        return self._unpermuted(row, column) ^ line * (PIECE_BYTES // self._size)
+        line = row // (SWIZZLES[0] // self.swizzle) % (self.swizzle // VECTOR_BYTES)
+        return self._unpermuted(row, column) ^ line * (VECTOR_BYTES // self._size)
 
     def _stored_rows(self, start: Index, count: int) -> Self:
         self._check(start, count, self.stored_shape[0], PATTERN_ROWS)
@@ -115,7 +115,7 @@ class SharedTile(Generic[V]):
         )
 
     def _stored_columns(self, start: Index, count: int) -> Self:
-        self._check(start, count, self.stored_shape[1], PIECE_BYTES // self._size)
+        self._check(start, count, self.stored_shape[1], VECTOR_BYTES // self._size)
         pointer, first = self.pointer, self.first_column + start
         if isinstance(start, int):
             whole = (first if isinstance(first, int) else start) // self.panel_columns * self.panel_columns

@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from warpsmith.blocks.shared_tile import PIECE_BYTES, SharedTile
+from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.build import I32, U32, U64, Bool, Builder, Ptr
+from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 
 Stride = U32 | U64 | int
 Extent = U32 | I32 | None
@@ -37,7 +38,7 @@ def copy_tile(
 
     The block shares the work, or each aligned group of `threads` does all of it.
     """
-    count = PIECE_BYTES // tile.element.dtype.itemsize
+    count = VECTOR_BYTES // tile.element.dtype.itemsize
     for piece in _pieces(k, tile, source, stride, rows, columns, threads):
         missing = None if piece.left is None else k.maximum(count - piece.left, 0).unsigned() % count
         k.copy_async(piece.shared, piece.far, count, present=piece.present, missing=missing)
@@ -54,7 +55,7 @@ def store_tile(
     threads: int | None = None,
 ) -> None:
     """Writes the part of `tile` that is inside the edges. Here `columns` must make whole pieces of 16 bytes."""
-    count = PIECE_BYTES // tile.element.dtype.itemsize
+    count = VECTOR_BYTES // tile.element.dtype.itemsize
     for piece in _pieces(k, tile, destination, stride, rows, columns, threads):
         words = k.load_vec(piece.shared.cast(U32), count * tile.element.dtype.itemsize // 4)
         if piece.present is True:
@@ -69,12 +70,12 @@ def _pieces(
 ) -> Iterator[_Piece]:
     """Neighbouring threads take neighbouring pieces of a row, and each keeps its columns all the way down."""
     threads = threads or math.prod(k.threads)
-    (height, width), count = tile.shape, PIECE_BYTES // tile.element.dtype.itemsize
+    (height, width), count = tile.shape, VECTOR_BYTES // tile.element.dtype.itemsize
     across = math.gcd(width // count, threads)
     down = threads // across
     if tile.transposed or height % down:
         raise k.error(f"{threads} threads copy {down} stored rows at a time, which does not suit a {tile.shape} tile")
-    thread = (k.warp_id * 32 + k.lane_id if k.threads[1:] != (1, 1) else k.thread_id.x) % threads
+    thread = (k.warp_id * WARP_SIZE + k.lane_id if k.threads[1:] != (1, 1) else k.thread_id.x) % threads
     row, column = thread // across, thread % across * count
     shared = tile.around(row, column)
     far += row.to(U64) * stride + column.to(U64) if isinstance(stride, U64) else row * stride + column

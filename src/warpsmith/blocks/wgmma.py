@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from warpsmith.blocks.fragment import Fragment, Layout
+from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.mma import DEPTH, Factor
 from warpsmith.blocks.shared_tile import PATTERN_ROWS, SharedTile
 from warpsmith.build import BF16, F16, F32, U32, Builder
 from warpsmith.build.products import Descriptor, Product
+from warpsmith.isa.chips import WARPS_IN_GROUP
 
-_BAND_ROWS, _MOST_COLUMNS = 64, 256
+ROWS = WARPS_IN_GROUP * BAND_ROWS
+"""Of one instruction."""
+_MOST_COLUMNS = 256
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _UNIT_BYTES, _ADDRESS_UNITS = 16, 1 << 14  # of a descriptor's fields
 
@@ -25,7 +28,7 @@ class Accumulator:
 
     def mma(self, a: Factor, b: SharedTile[Any], accumulate: bool = True) -> None:
         """Starts adding a @ b, or putting it in the sums' place, as one group."""
-        a_shape = a.shape if isinstance(a, SharedTile) else (a.layout.bands * _BAND_ROWS, a.layout.width)
+        a_shape = a.shape if isinstance(a, SharedTile) else (a.layout.bands * ROWS, a.layout.width)
         (m, n), depth = self.shape, a_shape[1]
         if (a_shape, b.shape) != ((m, depth), (depth, n)) or depth % DEPTH or b.element not in (BF16, F16):
             raise self.k.error(f"{a_shape} @ {b.shape} is no {self.shape} product of 16-bit floats in whole sixteens")
@@ -37,7 +40,7 @@ class Accumulator:
         products = [
             Product(
                 self._sums.band(band),
-                left.at(band * _BAND_ROWS, at) if isinstance(left, _Matrix) else left.columns(at, DEPTH).band(band),
+                left.at(band * ROWS, at) if isinstance(left, _Matrix) else left.columns(at, DEPTH).band(band),
                 right.at(0, at),
                 accumulate or at > 0,
             )

@@ -5,7 +5,7 @@ from functools import cached_property
 from warpsmith.build.integers import U32
 from warpsmith.build.memory import Memory
 from warpsmith.build.pointers import Ptr
-from warpsmith.build.roles import Roles
+from warpsmith.build.roles import MBARRIER_REACH, Roles
 from warpsmith.build.values import Bool
 from warpsmith.build.wide import U64
 from warpsmith.isa.families.mbarriers import SYNCS_ARRIVE, SYNCS_EXCH, SYNCS_PHASECHK
@@ -15,7 +15,6 @@ from warpsmith.isa.operands import RZ, UP, UPT, URZ, Mem, Reg
 from warpsmith.passes.ir import Ref, fresh
 
 _COUNTS = 1 << 20
-_OFFSET_REACH = 1 << 18
 
 
 class MBarriers(Memory, Roles):
@@ -29,7 +28,7 @@ class MBarriers(Memory, Roles):
         first_warp, missing = self._first_warp, _COUNTS - arrivals
         with self.trace.at_entry():
             first = self.shared(U64, count, align=8).at(0)
-            base, offset = first.base_and_offset(_OFFSET_REACH)
+            base, offset = first.base_and_offset(MBARRIER_REACH)
             base, state = self.trace.in_uniform([base]), self.trace.in_uniform([missing << 1, missing << 11])
             for at in range(count):
                 self.trace.emit(SYNCS_EXCH(), first_warp, d=URZ, address=Mem(RZ, offset + 8 * at, base), state=state)
@@ -72,4 +71,4 @@ class MBarriers(Memory, Roles):
     def _mbarrier(self, barrier: Ptr[U64]) -> Mem[Ref | Reg]:
         if not isinstance(barrier, Ptr) or (barrier.space, barrier.element) != (Space.SHARED, U64):
             raise self.error(f"expected a barrier from k.mbarriers, got {barrier!r}")
-        return Mem(*barrier.base_and_offset(_OFFSET_REACH), URZ)
+        return Mem(*barrier.base_and_offset(MBARRIER_REACH), URZ)

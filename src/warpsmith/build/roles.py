@@ -11,7 +11,14 @@ from warpsmith.build.integers import U32
 from warpsmith.build.pointers import Ptr
 from warpsmith.build.threads import Threads
 from warpsmith.build.values import Bool, V
-from warpsmith.isa.chips import HOPPER, RESERVED_REGISTERS, WARPGROUP_SIZE, WARPS_IN_GROUP
+from warpsmith.isa.chips import (
+    HOPPER,
+    MAX_REGISTERS,
+    REGISTER_GRANULE,
+    RESERVED_REGISTERS,
+    WARPGROUP_SIZE,
+    WARPS_IN_GROUP,
+)
 from warpsmith.isa.families.fences import ACQBULK, CCTL_ALL, PREEXIT, UCGABAR_ARV, UCGABAR_WAIT
 from warpsmith.isa.families.integer import PLOP3, PRMT, TABLE_C
 from warpsmith.isa.families.warpgroup import USETMAXREG_ALLOC, USETMAXREG_DEALLOC
@@ -19,8 +26,9 @@ from warpsmith.isa.operands import PT, UP
 from warpsmith.passes.ir import fresh
 from warpsmith.rounding import ceil_div, round_up
 
-_REGISTER_COUNTS = range(24, 257, 8)
+_REGISTER_COUNTS = range(24, 257, REGISTER_GRANULE)
 _INTO_TOP_BYTE = 0x654
+MBARRIER_REACH = 1 << 18  # of the offset in an mbarrier's address, in bytes either way
 
 
 class Roles(ControlFlow, Threads):
@@ -39,7 +47,7 @@ class Roles(ControlFlow, Threads):
         with branch_scope(self.trace, place < count) as region:
             if registers is not None:
                 self._resize(name, warpgroups, registers)
-                region.first.scope.register_budget = min(registers, 255) - RESERVED_REGISTERS
+                region.first.scope.register_budget = min(registers, MAX_REGISTERS) - RESERVED_REGISTERS
             yield place if count > 1 else self.const(U32, 0)
             self.exit()
 
@@ -54,7 +62,7 @@ class Roles(ControlFlow, Threads):
 
     @property
     def _launch_registers(self) -> int:
-        return round_up(self.trace.function.register_budget + RESERVED_REGISTERS, 8)
+        return round_up(self.trace.function.register_budget + RESERVED_REGISTERS, REGISTER_GRANULE)
 
     def _resize(self, name: str, warpgroups: Sequence[int], registers: int) -> None:
         if registers not in _REGISTER_COUNTS or math.prod(self.threads) % WARPGROUP_SIZE:
@@ -83,7 +91,7 @@ class Roles(ControlFlow, Threads):
 
     def in_block(self, pointer: Ptr[V], rank: U32 | int) -> Ptr[V]:
         """The same place in the shared memory of another block of the cluster, for `k.arrive_remote`."""
-        base, offset_bytes = pointer.base_and_offset(1 << 18)
+        base, offset_bytes = pointer.base_and_offset(MBARRIER_REACH)
         moved = self.trace.compute(PRMT(), a=U32.coerce(self.trace, rank).word(), b=_INTO_TOP_BYTE, c=base)
         far = pointer.made_of(moved)
         far.offset_bytes = offset_bytes

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from warpsmith.cubin.image import KernelImage
-from warpsmith.isa.chips import REGISTERS_PER_SM, WARP_SIZE
+from warpsmith.isa.chips import QUARTERS, REGISTER_GRANULE, REGISTERS_PER_SM, WARP_SIZE
 from warpsmith.rounding import ceil_div, round_up
 
 _WARPS_AND_BLOCKS = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32)}
-_QUARTERS, _REGISTER_GRANULE = 4, 8
 _SYSTEM_SHARED_BYTES, _SHARED_GRANULE = 1024, 128
 
 
@@ -27,12 +26,12 @@ class Occupancy:
 def occupancy(image: KernelImage, threads: int, dynamic_shared_bytes: int = 0) -> Occupancy:
     most_warps, most_blocks = _WARPS_AND_BLOCKS[image.chip.sm]
     warps = ceil_div(threads, WARP_SIZE)
-    warp_registers = round_up(max(image.registers, 1), _REGISTER_GRANULE) * WARP_SIZE
+    warp_registers = round_up(max(image.registers, 1), REGISTER_GRANULE) * WARP_SIZE
     shared_bytes = round_up(image.shared_bytes + dynamic_shared_bytes + _SYSTEM_SHARED_BYTES, _SHARED_GRANULE)
     limits = {
         "warps": most_warps // warps,
         "blocks": most_blocks,
-        "registers": REGISTERS_PER_SM // _QUARTERS // warp_registers * _QUARTERS // warps,
+        "registers": REGISTERS_PER_SM // QUARTERS // warp_registers * QUARTERS // warps,
         "shared memory": (image.chip.max_shared_bytes + _SYSTEM_SHARED_BYTES) // shared_bytes,
     }
     limit = min(limits, key=limits.__getitem__)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from warpsmith.check.step import Step, step_of
 from warpsmith.isa.chips import WORD_BYTES, Chip
+from warpsmith.isa.codec import MOVE_IMMEDIATE, OPCODE_MASK
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import PT, UP, UPT, P, Reg, Target
 
 _JUMPS = frozenset({Effect.BRANCH, Effect.JUMP, Effect.CALL, Effect.RETURN, Effect.EXIT, Effect.TRAP})
-_MOVE_IMMEDIATE, _OPCODE_MASK = 0x802, 0xFFF
 
 
 class Layout(NamedTuple):
@@ -100,7 +100,7 @@ class Paths:
 
     @cached_property
     def _immediates(self) -> set[int]:
-        return {word >> 32 & 0xFFFFFFFF for word in self.words if word & _OPCODE_MASK == _MOVE_IMMEDIATE}
+        return {word >> 32 & 0xFFFFFFFF for word in self.words if word & OPCODE_MASK == MOVE_IMMEDIATE}
 
     def _returns_of(self, start: int) -> list[int]:
         """The returns that a subroutine reaches, stepping over its own calls."""

@@ -10,6 +10,8 @@ from warpsmith.isa.chips import (
     HOPPER,
     MAX_REGISTERS,
     MAX_THREADS,
+    QUARTERS,
+    REGISTER_GRANULE,
     REGISTERS_PER_SM,
     RESERVED_REGISTERS,
     SM90,
@@ -26,8 +28,6 @@ MAX_BARRIERS = 16
 MAX_CLUSTER_BLOCKS = 8  # more need a card's special permission
 MAX_BLOCK = (1024, 1024, 64)
 _MAX_PARAM_ALIGNMENT = 16
-_REGISTER_GRANULE = 8
-_PARTITIONS = 4  # a warp takes all its registers from one quarter of the SM's file
 
 
 class ParamSlot(NamedTuple):
@@ -91,8 +91,8 @@ def lay_out_params(
 
 def most_threads(registers: int) -> int:
     """The largest block that can run with this many registers a thread."""
-    per_warp = round_up(max(registers, 1), _REGISTER_GRANULE) * WARP_SIZE
-    return min(REGISTERS_PER_SM // _PARTITIONS // per_warp * _PARTITIONS * WARP_SIZE, MAX_THREADS)
+    per_warp = round_up(max(registers, 1), REGISTER_GRANULE) * WARP_SIZE
+    return min(REGISTERS_PER_SM // QUARTERS // per_warp * QUARTERS * WARP_SIZE, MAX_THREADS)
 
 
 def block_problem(block: Sequence[int], registers: int) -> str | None:

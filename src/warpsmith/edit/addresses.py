@@ -13,13 +13,12 @@ from functools import cached_property
 from warpsmith.cubin.moves import Moves
 from warpsmith.errors import EditError
 from warpsmith.isa.chips import WORD_BYTES, Chip
-from warpsmith.isa.codec import decode, encode
+from warpsmith.isa.codec import MOVE_IMMEDIATE, OPCODE_MASK, decode, encode
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import Operand, R, Reg, Target
 
 # Apart from their forms, the opcodes that change or read the program counter. They need not be in the tables.
 _FLOW_OPCODES = frozenset({*range(0x140, 0x160), 0x1CE})
-_MOVE_IMMEDIATE = 0x802
 
 
 def flow_of(code: bytes, chip: Chip) -> Iterator[tuple[int, Instruction | None]]:
@@ -127,7 +126,7 @@ class _Follower:
         """Each `MOV` of an immediate, by its value."""
         found = defaultdict(list)
         for at in range(0, len(self.old), WORD_BYTES):
-            is_move = int.from_bytes(self.old[at : at + 2], "little") & 0xFFF == _MOVE_IMMEDIATE
+            is_move = int.from_bytes(self.old[at : at + 2], "little") & OPCODE_MASK == MOVE_IMMEDIATE
             if is_move and (move := _decode_at(self.old, at, self.chip)) and type(value := move.operands[1]) is int:
                 found[value].append((at, move))
         return found

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from warpsmith.asm.listing import SETTINGS, Directive
 from warpsmith.asm.numbers import parse_integer
-from warpsmith.cubin.image import KernelImage, ParamSlot, param_alignment
+from warpsmith.cubin.image import MAX_BARRIERS, KernelImage, ParamSlot, param_alignment
 from warpsmith.errors import AssemblyError, CubinError, EncodingError
 from warpsmith.isa.chips import MAX_REGISTERS, MAX_THREADS
 from warpsmith.rounding import round_up
 
 _PARAM = re.compile(r"(?:([a-z_]\w*) ?: ?)?(\w+)(?: ?@ ?(\w+))?", re.IGNORECASE)
-_MAX_BARRIERS, _MAX_STACK_BYTES, _BANK_BYTES = 16, 512 * 1024, 0x8000
+_MAX_STACK_BYTES, _BANK_BYTES = 512 * 1024, 0x8000
 
 
 def format_settings(image: KernelImage, is_kernel: bool) -> list[str]:
@@ -61,7 +61,7 @@ def _with_setting(image: KernelImage, name: str, value: str, names: dict[str, in
         case ".shared":
             return replace(image, shared_bytes=_number(value, image.chip.max_shared_bytes))
         case ".barriers":
-            return replace(image, barriers=_number(value, _MAX_BARRIERS))
+            return replace(image, barriers=_number(value, MAX_BARRIERS))
         case ".stack":
             return replace(image, stack_bytes=_number(value, _MAX_STACK_BYTES))
         case ".threads":

@@ -7,10 +7,13 @@ from warpsmith.errors import InputError
 WARP_SIZE = 32
 WARPS_IN_GROUP = 4
 WARPGROUP_SIZE = WARPS_IN_GROUP * WARP_SIZE
-WORD_BYTES = 16
+WORD_BYTES = 16  # of one instruction
+VECTOR_BYTES = 16  # the most that a thread moves by one access
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536
+QUARTERS = 4  # of an SM. A warp takes all its registers from one
+REGISTER_GRANULE = 8  # a thread's are handed out in multiples of this
 MAX_REGISTERS = 255
 RESERVED_REGISTERS = 2  # the top two of those declared fault when used (measured on an H100)
 

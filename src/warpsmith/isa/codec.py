@@ -16,7 +16,8 @@ from warpsmith.isa.operands import File, Operand, Reg, Target, shape_of
 from warpsmith.isa.slots import Slot
 from warpsmith.isa.table import OPS
 
-_OPCODE_MASK = 0xFFF
+OPCODE_MASK = 0xFFF
+MOVE_IMMEDIATE = 0x802  # the opcode by which code that may not decode is searched for addresses
 _ALWAYS = 7
 
 
@@ -120,7 +121,7 @@ def _reader(field: Field, slot: Slot) -> tuple[int, Memo[int, Operand]]:
 
 def patterns_of(word: int, chip: Chip) -> list[Pattern]:
     """The layouts that have this word's opcode and modifiers, in the table's order."""
-    mask, known = _opcodes(chip)[word & _OPCODE_MASK]
+    mask, known = _opcodes(chip)[word & OPCODE_MASK]
     return known[word & mask]
 
 
@@ -131,11 +132,11 @@ def _opcodes(chip: Chip) -> Memo[int, tuple[int, Memo[int, list[Pattern]]]]:
     for op in OPS:
         for form in op.forms if chip in op.chips else ():
             if chip in form.chips:
-                entries[(op.opcode | form.bits) & _OPCODE_MASK][op] = None
+                entries[(op.opcode | form.bits) & OPCODE_MASK][op] = None
 
     def index(opcode: int) -> tuple[int, Memo[int, list[Pattern]]]:
         ops = entries[opcode]
-        mask = union(mod.mask for op in ops for mod in op.mods if chip in mod.chips) | _OPCODE_MASK
+        mask = union(mod.mask for op in ops for mod in op.mods if chip in mod.chips) | OPCODE_MASK
         return mask, Memo(lambda bits: [pattern for op in ops for pattern in _patterns(op, bits, chip)])
 
     return Memo(index)
@@ -153,7 +154,7 @@ def _patterns(op: Op, bits: int, chip: Chip) -> list[Pattern]:
     with contextlib.suppress(EncodingError):  # modifiers that do not go together, or not on this chip
         variant = op(**mods)
         layouts = variant.on(chip).layouts.values()
-        return [Pattern(variant, layout) for layout in layouts if not (layout.bits ^ bits) & _OPCODE_MASK]
+        return [Pattern(variant, layout) for layout in layouts if not (layout.bits ^ bits) & OPCODE_MASK]
     return []
 
 

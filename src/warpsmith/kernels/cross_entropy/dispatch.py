@@ -9,9 +9,9 @@ import numpy as np
 from warpsmith.blocks.vectors import Element
 from warpsmith.build import BF16, F16, F32, U32, Kernel
 from warpsmith.errors import LaunchError
-from warpsmith.isa.chips import WARP_SIZE, Chip
+from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
-from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
+from warpsmith.kernels.cross_entropy.tiling import choose_tiling
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import view_of

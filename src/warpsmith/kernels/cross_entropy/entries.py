@@ -3,10 +3,10 @@
 from warpsmith.blocks.vectors import Element
 from warpsmith.build import BF16, F16, F32, I64
 from warpsmith.errors import InputError
-from warpsmith.isa.chips import Chip
+from warpsmith.isa.chips import VECTOR_BYTES, Chip
 from warpsmith.kernels.cross_entropy.dispatch import MAX_ROWS, MAX_VOCABULARY
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, Specialization, make_count, make_cross_entropy
-from warpsmith.kernels.cross_entropy.tiling import VECTOR_BYTES, choose_tiling
+from warpsmith.kernels.cross_entropy.tiling import choose_tiling
 from warpsmith.kernels.library import require_range
 from warpsmith.kernels.realization import Policy, Realization
 from warpsmith.rounding import ceil_div

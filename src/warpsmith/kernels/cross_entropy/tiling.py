@@ -6,10 +6,9 @@ registers first, then to shared memory. Only what fits neither is read again, so
 
 from dataclasses import dataclass
 
-from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE, Chip
+from warpsmith.isa.chips import MAX_THREADS, VECTOR_BYTES, WARP_SIZE, Chip
 from warpsmith.rounding import ceil_div, power_of_two_from, round_up
 
-VECTOR_BYTES = 16
 _SMALL_BLOCK = 128
 _SHARED_RESERVE = 1024  # for the reduction
 

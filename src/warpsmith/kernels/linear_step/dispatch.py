@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from warpsmith.build import F32, Kernel
 from warpsmith.errors import LaunchError
-from warpsmith.isa.chips import MAX_THREADS, WARP_SIZE
+from warpsmith.isa.chips import MAX_THREADS, VECTOR_BYTES, WARP_SIZE
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.linear_step import bodies
 from warpsmith.kernels.linear_step.chains import LOADERS, loss_chain, row_chains
@@ -19,7 +19,6 @@ Order = Literal["sequential", "tree"]
 
 MAX_SIDE = 2**31 - 1
 _THREADS = 256
-_VECTOR_BYTES = 16
 _STAGED_WEIGHTS = 4096  # by a block at a time; two blocks on an SM then keep its memory busy
 _UPDATE_LANES = 64
 _MANY_ROWS = 64  # enough that a block for each keeps the memory busy
@@ -58,8 +57,8 @@ def launch_linear_step(
     drift = (matrix.strides[0] - shape[1]) * dtype.itemsize
     layout = Layout(
         unit,
-        wide_weights=unit and not (matrix.address | drift) % _VECTOR_BYTES,
-        wide_inputs=unit and not (inputs.address | shape[1] * dtype.itemsize) % _VECTOR_BYTES,
+        wide_weights=unit and not (matrix.address | drift) % VECTOR_BYTES,
+        wide_inputs=unit and not (inputs.address | shape[1] * dtype.itemsize) % VECTOR_BYTES,
     )
     y, loss, dw, updated = empty(shape[:1], dtype), empty((), dtype), empty(shape, dtype), empty(shape, dtype)
     rest = dw, updated, w, x, t, eta, *shape, *matrix.strides, *inputs.strides, *targets.strides

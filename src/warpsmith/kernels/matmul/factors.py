@@ -5,10 +5,11 @@ from typing import Any
 from warpsmith.blocks.mma import DEPTH
 from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
 from warpsmith.build import I32, U8, U32, Builder, Ptr
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.matmul.portable_tiling import Tiling
 from warpsmith.kernels.matmul.tiles import Matrices
 
-_PIECE = 8  # elements in 16 bytes
+_PIECE = VECTOR_BYTES // 2  # elements
 
 
 class Factor:

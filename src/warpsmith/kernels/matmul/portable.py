@@ -10,6 +10,7 @@ from warpsmith.blocks.fragment import BAND_ROWS, Fragment
 from warpsmith.blocks.shared_tile import Index, shared_tiles
 from warpsmith.build import F32, I32, U32, Builder, Kernel
 from warpsmith.build.signature import Parameter
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.factors import Factor
 from warpsmith.kernels.matmul.order import ORDER, Order
@@ -90,7 +91,7 @@ def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bo
         _multiply(k, tiling, factors, sums, k.minimum(share, depth - start))
 
         small, layout, finished = list(given), sums[0].layout.moved(top, left), [each.finish() for each in sums]
-        staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // 32, over=memory)[k.warp_id]
+        staging = shared_tiles(k, element, (BAND_ROWS, CHUNK), tiling.threads // WARP_SIZE, over=memory)[k.warp_id]
         for band in range(layout.bands):  # one at a time, which leaves registers for the operands
             own = layout.band(band)
             window, evaluation = Window(own, rows, columns), Evaluation(epilogue, small, batch, own)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from warpsmith.blocks.epilogue import Epilogue
-from warpsmith.isa.chips import Chip
+from warpsmith.isa.chips import VECTOR_BYTES, Chip
 from warpsmith.pointwise import Element
 from warpsmith.rounding import ceil_div
 
-ALIGNMENT = 16
+ALIGNMENT = VECTOR_BYTES
 """In bytes, of each matrix and of its rows in memory."""
 SHARE_UNIT = 64
 

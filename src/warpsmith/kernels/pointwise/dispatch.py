@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise.function import ArraySpec, Choice, Function, Spec
-from warpsmith.kernels.pointwise.layout import VECTOR_BYTES
 from warpsmith.pointwise.program import argument_names
 from warpsmith.runtime import ArrayView, view_of
 from warpsmith.runtime.arrays import library_of

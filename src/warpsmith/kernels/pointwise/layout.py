@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.rounding import ceil_div, power_of_two_up_to
 from warpsmith.runtime.view import dense_strides, merged_axes
 
-VECTOR_BYTES = 16
 THREADS = 256
 NARROW_LIMIT = 2**31 - 2**16
 """Positions and offsets under this, which leaves room for a last block, take 32 bits."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.transpose.choice import choose_step
-from warpsmith.kernels.transpose.layout import VECTOR_BYTES, Layout, swapped
+from warpsmith.kernels.transpose.layout import Layout, swapped
 from warpsmith.kernels.transpose.walk import BITS, Step
 from warpsmith.runtime import view_of
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.runtime.view import dense_strides
 
-VECTOR_BYTES = 16
 _CUT = 256  # parts of a long axis start at multiples of this, so that they are as aligned as the whole
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import I64, U8, U32, U64, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.isa.families.integer import TABLE_A, TABLE_B
-from warpsmith.kernels.transpose.layout import VECTOR_BYTES
 from warpsmith.kernels.transpose.staging import JOINED_BITS, Form, Staging
 from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, plan_walk
 from warpsmith.rounding import ceil_div
