@@ -15,7 +15,7 @@ from warpsmith.runtime.half_format import code_of_program, plan_in_bfloat16, pro
 
 class _Bfloat16Kernel(Kernel):
     def __init__(self, source: Kernel) -> None:
-        super().__init__(source.function, source.threads, None, None, source.archs, source.name)
+        super().__init__(source.function, source.threads, archs=source.archs, name=source.name)
         self._source = source
 
     def build(self, arch: str | Chip) -> Built:

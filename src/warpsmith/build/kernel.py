@@ -51,16 +51,16 @@ class Kernel:
         self,
         function: Callable[..., None],
         threads: int | Sequence[int],
-        align: int | Mapping[str, int] | None,
-        registers: int | None,
-        archs: Sequence[str | Chip] | None,
-        name: str | None,
-        parameters: list[Parameter] | None = None,
         *,
+        align: int | Mapping[str, int] | None = None,
+        registers: int | None = None,
+        archs: Sequence[str | Chip] | None = None,
+        name: str | None = None,
+        parameters: list[Parameter] | None = None,
         cluster: int | Sequence[int] | None = None,
         dependent: bool = False,
     ) -> None:
-        """`parameters` stands in for the annotations of a function that takes `*arguments`."""
+        """As `kernel` describes. `parameters` stands in for the annotations of a function that takes `*arguments`."""
         self.function, self.__doc__ = function, function.__doc__
         self.name = name or re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         self.threads = _block_size(threads)
@@ -192,7 +192,14 @@ def kernel(
     dependent: it calls `k.wait_for_previous()` before it touches global memory, so on sm_90 it may start early.
     """
     return lambda function: Kernel(
-        function, threads, align, registers, archs, name, cluster=cluster, dependent=dependent
+        function,
+        threads,
+        align=align,
+        registers=registers,
+        archs=archs,
+        name=name,
+        cluster=cluster,
+        dependent=dependent,
     )
 
 

@@ -61,7 +61,7 @@ def make_finish(epilogue: Epilogue, together: int) -> Kernel:
 
     parameters += tile_parameters(epilogue) + epilogue.parameters
     name = f"{epilogue.program.name}_finish"
-    return Kernel(finish, _WARPS * WARP_SIZE, None, None, None, name, parameters, dependent=True)
+    return Kernel(finish, _WARPS * WARP_SIZE, name=name, parameters=parameters, dependent=True)
 
 
 def launch_finish(launch: Launch, work: Work, shares: Sequence[Any], splits: int) -> None:

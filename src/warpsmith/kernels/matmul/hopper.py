@@ -146,9 +146,10 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
             block.multiply(consumer)
 
     threads, name = (1 + tiling.consumers) * WARPGROUP_SIZE, f"{problem.name}_hopper"
-    cluster = tiling.blocks if tiling.blocks > 1 else None
     parameters += epilogue.parameters
-    return Kernel(matmul, threads, None, None, [SM90A], name, parameters, cluster=cluster, dependent=True)
+    return Kernel(
+        matmul, threads, archs=[SM90A], name=name, parameters=parameters, cluster=tiling.blocks, dependent=True
+    )
 
 
 def splits(work: Work) -> int:

@@ -101,7 +101,7 @@ def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bo
                 window.store(matrices, part, result, staging)
 
     parameters += tile_parameters(epilogue) + epilogue.parameters
-    return Kernel(matmul, tiling.threads, None, None, None, f"{problem.name}_portable", parameters, dependent=True)
+    return Kernel(matmul, tiling.threads, name=f"{problem.name}_portable", parameters=parameters, dependent=True)
 
 
 def launch(launch: Launch, work: Work, splits: int) -> None:

@@ -29,7 +29,7 @@ def make_kernel(program: Program, elements: Sequence[Element], layout: Layout) -
         else:
             _in_a_line(k, thread)
 
-    return Kernel(pointwise, THREADS, None, None, None, program.name, parameters, dependent=True)
+    return Kernel(pointwise, THREADS, name=program.name, parameters=parameters, dependent=True)
 
 
 def _in_a_line(k: Builder, thread: Thread) -> None:

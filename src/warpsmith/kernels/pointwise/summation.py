@@ -37,7 +37,7 @@ def make_fold(source: Element, target: Element) -> Kernel:
     arrays = [Parameter("out", Ptr, target, ()), Parameter("terms", Ptr, source, ())]
     sizes = [("count", I64), ("length", I64), *Divisor.parameters("width", is_wide=True)]
     numbers = [Parameter(name, None, kind, ()) for name, kind in sizes]
-    return Kernel(fold, THREADS, None, None, None, None, parameters=arrays + numbers, dependent=True)
+    return Kernel(fold, THREADS, parameters=arrays + numbers, dependent=True)
 
 
 def launch_sum(

@@ -56,4 +56,4 @@ def state_kernel(function: Callable[..., None], *, strict: bool = False, observe
 
     parameters = [signature.Parameter(name, None if is_number else Ptr, F64, ()) for name, is_number in numbers.items()]
     parameters += [signature.Parameter("flag", Ptr, U32, ())] * strict
-    return Kernel(update, 1, None, None, None, program.name, parameters)
+    return Kernel(update, 1, name=program.name, parameters=parameters)
