@@ -10,7 +10,7 @@ import numpy as np
 
 from warpsmith.build import division
 from warpsmith.build.trace import Trace, Word
-from warpsmith.build.values import Bool, Ordered
+from warpsmith.build.values import Bitwise, Bool, Ordered
 from warpsmith.isa.families.integer import (
     BREV,
     FLO,
@@ -24,7 +24,6 @@ from warpsmith.isa.families.integer import (
     POPC,
     SHF,
     TABLE_A,
-    TABLE_B,
     VIMNMX,
 )
 from warpsmith.passes.constants import predicate
@@ -48,7 +47,7 @@ def integer_words(trace: Trace, number: Any, dtype: np.dtype[Any], name: str) ->
     return [int(number) >> shift & WORD_MASK for shift in range(0, 8 * dtype.itemsize, 32)]
 
 
-class Integer(Ordered):
+class Integer(Ordered, Bitwise):
     """What 32-bit and 64-bit integers share."""
 
     signed: ClassVar[bool]
@@ -96,19 +95,10 @@ class Integer(Ordered):
     def __mul__(self, other: Self | int) -> Self:
         return self._multiply(self._wrapped(other))
 
-    def __and__(self, other: Self | int) -> Self:
-        return self._logic(TABLE_A & TABLE_B, other)
-
-    def __or__(self, other: Self | int) -> Self:
-        return self._logic(TABLE_A | TABLE_B, other)
-
-    def __xor__(self, other: Self | int) -> Self:
-        return self._logic(TABLE_A ^ TABLE_B, other)
-
     def __invert__(self) -> Self:
         return self._logic(TABLE_A ^ 0xFF, 0)
 
-    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+    __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: object) -> Self:
         raise self.trace.error(f"{self.type_name} has no `/`", "use `//`, or convert with .to(F32).")

@@ -6,6 +6,7 @@ from warpsmith.build.integers import U32
 from warpsmith.build.memory import Memory
 from warpsmith.build.pointers import Ptr
 from warpsmith.build.roles import MBARRIER_REACH, Roles
+from warpsmith.build.trace import Word
 from warpsmith.build.values import Bool
 from warpsmith.build.wide import U64
 from warpsmith.isa.families.mbarriers import SYNCS_ARRIVE, SYNCS_EXCH, SYNCS_PHASECHK
@@ -60,13 +61,16 @@ class MBarriers(Memory, Roles):
 
     def wait(self, barrier: Ptr[U64], parity: U32 | int) -> None:
         """Waits until the latest phase of this parity has completed. On a new barrier, parity 1 passes at once."""
-        address, sign = self._mbarrier(barrier), (U32.coerce(self.trace, parity) << 31).word()
+        address, sign = self._mbarrier(barrier), self._as_sign(parity)
         self.repeat_until(lambda: Bool.of(self.trace, SYNCS_PHASECHK(trywait=True), address=address, parity=sign))
 
     def has_completed(self, barrier: Ptr[U64], parity: U32 | int) -> Bool:
         """Whether `wait` would pass at once. If so, this counts as that wait."""
-        sign = (U32.coerce(self.trace, parity) << 31).word()
+        sign = self._as_sign(parity)
         return Bool.of(self.trace, SYNCS_PHASECHK(), address=self._mbarrier(barrier), parity=sign)
+
+    def _as_sign(self, parity: U32 | int) -> Word:
+        return (U32.coerce(self.trace, parity) << 31).word()
 
     def _mbarrier(self, barrier: Ptr[U64]) -> Mem[Ref | Reg]:
         if not isinstance(barrier, Ptr) or (barrier.space, barrier.element) != (Space.SHARED, U64):

@@ -178,7 +178,25 @@ class Ordered(Value):
         return self.selected(other, self < other if minimum else self > other)
 
 
-class Bool(Value):
+class Bitwise(Value):
+    """A type with `&`, `|` and `^`, each of which is one instruction with another truth table."""
+
+    def _logic(self, table: int, other: Self | int) -> Self:
+        raise NotImplementedError
+
+    def __and__(self, other: Self | int) -> Self:
+        return self._logic(TABLE_A & TABLE_B, other)
+
+    def __or__(self, other: Self | int) -> Self:
+        return self._logic(TABLE_A | TABLE_B, other)
+
+    def __xor__(self, other: Self | int) -> Self:
+        return self._logic(TABLE_A ^ TABLE_B, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+
+class Bool(Bitwise):
     """A predicate. A thread has seven, so keep few alive at once."""
 
     dtype = np.dtype(np.bool_)
@@ -205,19 +223,8 @@ class Bool(Value):
     def _assign(self, targets: tuple[Word, ...], words: tuple[Word, ...]) -> None:
         self.trace.emit(PLOP3(), p=targets[0], a=words[0], b=PT, c=PT, table=TABLE_A)
 
-    def _logic(self, table: int, other: Bool | bool) -> Bool:
-        return Bool.of(self.trace, PLOP3(), a=self.word(), b=self.like(other).word(), c=PT, table=table)
-
-    def __and__(self, other: Bool | bool) -> Bool:
-        return self._logic(TABLE_A & TABLE_B, other)
-
-    def __or__(self, other: Bool | bool) -> Bool:
-        return self._logic(TABLE_A | TABLE_B, other)
-
-    def __xor__(self, other: Bool | bool) -> Bool:
-        return self._logic(TABLE_A ^ TABLE_B, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    def _logic(self, table: int, other: Self | int) -> Self:
+        return self.of(self.trace, PLOP3(), a=self.word(), b=self.like(other).word(), c=PT, table=table)
 
     def __eq__(self, other: Bool | bool) -> Bool:  # type: ignore[override]
         return ~(self ^ other)

@@ -15,7 +15,7 @@ from warpsmith.runtime.contract import ArrayParam
 from warpsmith.runtime.dtypes import dtype_named
 from warpsmith.runtime.plan import Plan
 from warpsmith.runtime.program import Launchable, Program
-from warpsmith.runtime.view import covered
+from warpsmith.runtime.view import within
 
 
 class _Use(NamedTuple):
@@ -122,7 +122,7 @@ def _new_storage(
 def _replacement(use: _Use, places: Mapping[Buffer, Buffer], kept: Collection[Program]) -> Buffer:
     piece = use.buffer
     for old, new in places.items():
-        if old.owner is piece.owner and covered(piece.view.extent, [old.view.extent]):
+        if old.owner is piece.owner and within(piece.view.extent, old.view.extent):
             address = new.address + piece.address - old.address
             return replace(new, shape=piece.shape, strides=piece.strides, address=address)
     if piece.dtype == np.float16 and use.program not in kept:

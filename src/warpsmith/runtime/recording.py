@@ -17,7 +17,7 @@ from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.geometry import Dims, geometry_for
 from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Launchable
-from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, covered, overlap
+from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap, within
 
 _Replay: TypeAlias = Callable[[Sequence[Any], list[Any]], Any]
 """Takes the arguments, and the same with each tensor's address in its place. It may decline with `NotImplemented`."""
@@ -187,7 +187,7 @@ class _Recorder:
         for each in launched:
             if id(each) not in places:
                 view = view_of(each)
-                holders = [at for at, extent in extents.items() if view.size and covered(view.extent, [extent])]
+                holders = [at for at, extent in extents.items() if view.size and within(view.extent, extent)]
                 # Only a window says which of several arrays in the same memory it is a view of.
                 base = places.get(id(base_of(each)), holders[0] if len(holders) == 1 else None)
                 if base is None:

@@ -76,12 +76,8 @@ def merged(extents: Sequence[range]) -> list[range]:
     return result
 
 
-def covered(extent: range, pieces: Sequence[range]) -> bool:
-    reached = extent.start
-    for piece in merged(pieces):
-        if reached in piece:
-            reached = piece.stop
-    return reached >= extent.stop
+def within(inner: range, outer: range) -> bool:
+    return not inner or outer.start <= inner.start < inner.stop <= outer.stop
 
 
 def bytes_at(extent: range, writable: bool = True, owner: object = None) -> NDArray[np.uint8]:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from warpsmith.errors import InputError
-from warpsmith.runtime.view import ArrayView, dense_strides, merged_axes
+from warpsmith.runtime.view import ArrayView, dense_strides, merged_axes, within
 
 Shape: TypeAlias = int | Sequence[int]
 _Index: TypeAlias = int | slice | EllipsisType | None
@@ -123,8 +123,7 @@ class Windowed(ABC):
         if len(shape_of(shape)) != len(strides):
             raise InputError(f"shape {shape} needs a stride for each axis, got {strides}")
         window = self._window(shape_of(shape), _integers(strides), offset * self.dtype.itemsize)
-        inner, outer = window.view.extent, self.view.extent
-        if inner and not outer.start <= inner.start < inner.stop <= outer.stop:
+        if not within(window.view.extent, self.view.extent):
             raise InputError(
                 f"shape {shape} with strides {strides} from {offset} leaves an array of shape {self.shape}"
             )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from warpsmith.blocks.divisor import Divisor
 from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.rounding import ceil_div, power_of_two_up_to
 from warpsmith.runtime.view import dense_strides, merged_axes
@@ -186,5 +187,6 @@ class _Planner:
 
 def divisor_of(length: int, is_wide: bool) -> tuple[int, int, int]:
     """The length, m and s, such that n // length is the upper half of 2 n m, shifted down by s."""
-    shift = (length - 1).bit_length()
-    return length, ceil_div(1 << (63 if is_wide else 31) + shift, length), shift
+    bits = 63 if is_wide else 31
+    _, multiplier, shift = Divisor.of(length, bits)
+    return length, multiplier, shift - bits
