@@ -9,6 +9,7 @@ from hardware.kernel import CHIP, Writer
 from support.instructions import modelled_variants
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
+from warpsmith.isa.address_fields import ConstField, MemField
 from warpsmith.isa.families import (
     atomics,
     convert,
@@ -21,7 +22,7 @@ from warpsmith.isa.families import (
     uniform,
     warp,
 )
-from warpsmith.isa.fields import ConstField, ImmField, MemField, NameField
+from warpsmith.isa.fields import ImmField, NameField
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.meaning.memory import SIZE_BYTES
 from warpsmith.isa.meaning.warp import SPECIALS

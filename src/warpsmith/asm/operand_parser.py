@@ -7,9 +7,10 @@ from dataclasses import replace
 from warpsmith.asm.numbers import parse_floats, parse_integer
 from warpsmith.asm.printer import IMPLIED_DESCRIPTOR
 from warpsmith.errors import EncodingError
+from warpsmith.isa.address_fields import MemField
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.control import SCOREBOARDS
-from warpsmith.isa.fields import Field, MemField, NameField
+from warpsmith.isa.fields import Field, NameField
 from warpsmith.isa.operands import BANK_BYTES, FILES, RZ, UR, Boards, Const, Mem, Operand, R, Reg, Special, shape_of
 from warpsmith.isa.slots import Slot
 

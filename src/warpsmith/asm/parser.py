@@ -14,10 +14,11 @@ from warpsmith.asm.numbers import parse_integer
 from warpsmith.asm.operand_parser import operand_for, parse_operand, shape_of_text, shapes_for
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
+from warpsmith.isa.bits import union
 from warpsmith.isa.chips import CHIPS, Chip
 from warpsmith.isa.codec import encode_guard, encode_operand
 from warpsmith.isa.control import Ctl
-from warpsmith.isa.fields import Field, union
+from warpsmith.isa.fields import Field
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
 from warpsmith.isa.op import Effect, Layout, Op, Variant

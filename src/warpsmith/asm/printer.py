@@ -9,10 +9,11 @@ from warpsmith.asm.display import Sass
 from warpsmith.asm.numbers import format_immediate
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
+from warpsmith.isa.bits import union
 from warpsmith.isa.chips import WORD_BYTES, Chip, chip_named
 from warpsmith.isa.codec import Pattern, decode, decode_guard, patterns_of, words_of
 from warpsmith.isa.control import CONTROL_MASK, decode_control
-from warpsmith.isa.fields import Field, union
+from warpsmith.isa.fields import Field
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
 from warpsmith.isa.op import GUARD_SHIFT, Variant

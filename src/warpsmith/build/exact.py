@@ -10,8 +10,8 @@ from warpsmith.build.trace import Trace
 from warpsmith.build.values import Bool, Value
 from warpsmith.errors import EncodingError
 from warpsmith.isa import kinds
+from warpsmith.isa.address_fields import base_width
 from warpsmith.isa.control import Ctl, Scoreboard
-from warpsmith.isa.fields import base_width
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Effect, Op, Space, Variant
 from warpsmith.isa.operands import B, Boards, Const, Mem, Reg, Special

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from warpsmith.isa import kinds
-from warpsmith.isa.fields import base_width
+from warpsmith.isa.address_fields import base_width
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.meaning.rounding import widen
 from warpsmith.isa.operands import UP, UR, Const, Mem, Operand, P, R, Reg

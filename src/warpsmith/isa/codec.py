@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from warpsmith.errors import EncodingError, InputError
+from warpsmith.isa.bits import union
 from warpsmith.isa.chips import WORD_BYTES, Chip
 from warpsmith.isa.control import BATCH_MASK, BATCH_SHIFT, CONTROL_MASK, METADATA_MARK, decode_control
-from warpsmith.isa.fields import Field, union
+from warpsmith.isa.fields import Field
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.memo import Memo
 from warpsmith.isa.op import GUARD_SHIFT, Layout, Op, Variant

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from warpsmith.isa.address_fields import base_width
 from warpsmith.isa.control import Ctl
-from warpsmith.isa.fields import base_width
 from warpsmith.isa.op import Variant
 from warpsmith.isa.operands import Const, Mem, Operand, Reg
 

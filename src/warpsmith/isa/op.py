@@ -11,9 +11,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from warpsmith.errors import EncodingError
+from warpsmith.isa.address_fields import ConstField
+from warpsmith.isa.bits import ones
 from warpsmith.isa.chips import EVERY, Chip
 from warpsmith.isa.control import BATCH_MASK, CONTROL_MASK, METADATA_MARK
-from warpsmith.isa.fields import ConstField, Field, RegField, ones
+from warpsmith.isa.fields import Field, RegField
 from warpsmith.isa.modifiers import Modifier, Setting
 from warpsmith.isa.operands import File, Operand, P, Reg
 from warpsmith.isa.slots import ONE_FORM, Form, Slot

@@ -6,8 +6,10 @@ from functools import cache
 from typing import Any
 
 from warpsmith.isa import kinds
+from warpsmith.isa.address_fields import ConstField
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import EVERY, Chip
-from warpsmith.isa.fields import ConstField, Field, ImmField, RegField, Signs, bits_at, name_field
+from warpsmith.isa.fields import Field, ImmField, RegField, Signs, name_field
 from warpsmith.isa.kinds import Kind
 from warpsmith.isa.operands import PT, UP, UPT, UR, Const, File, Name, Operand, P, R
 

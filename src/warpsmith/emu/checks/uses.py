@@ -7,7 +7,7 @@ from enum import Enum, auto
 from warpsmith.emu.operands import Reader, predicate_reader, reader
 from warpsmith.emu.program import Program, Step, execute
 from warpsmith.isa import kinds
-from warpsmith.isa.fields import base_width
+from warpsmith.isa.address_fields import base_width
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import UP, UR, B, Const, Mem, Reg, register_of

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import MemField
 from warpsmith.isa.chips import AMPERE, HOPPER
-from warpsmith.isa.fields import Field, MemField
+from warpsmith.isa.fields import Field
 from warpsmith.isa.kinds import GLOBAL_ADDRESS, SHARED_ADDRESS
 from warpsmith.isa.meaning.memory import SIZE_BYTES
 from warpsmith.isa.modifiers import Modifier, Setting, choice, unmodelled, word

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import MemField
 from warpsmith.isa.chips import AMPERE, HOPPER
 from warpsmith.isa.families.addressing import (
     EVICT,
@@ -18,7 +19,6 @@ from warpsmith.isa.families.addressing import (
     global_forms,
     window_forms,
 )
-from warpsmith.isa.fields import MemField
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import atomics
 from warpsmith.isa.modifiers import Modifier, Setting, choice, hopper_only, unmodelled, word

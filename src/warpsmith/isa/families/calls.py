@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import AMPERE, HOPPER
 from warpsmith.isa.families.flow import CONDITION, DEPTH, TARGET, TARGET_FORMS
-from warpsmith.isa.fields import ImmField, RegField, TargetField, bits_at
+from warpsmith.isa.fields import ImmField, RegField, TargetField
 from warpsmith.isa.kinds import BITS, DISTANCE, INT64, SYMBOL
 from warpsmith.isa.meaning import flow
 from warpsmith.isa.modifiers import choice, flag, unmodelled

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import FollowingDescriptorField, MemField
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import EVICT, GLOBAL, OPERATIONS, PREFETCHES, UNSCALED, described
-from warpsmith.isa.fields import FollowingDescriptorField, MemField, OptionalRegField, bits_at
+from warpsmith.isa.fields import OptionalRegField
 from warpsmith.isa.kinds import SHARED_ADDRESS
 from warpsmith.isa.meaning import bulk, flow, memory
 from warpsmith.isa.modifiers import choice, flag, unmodelled, word

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import MemField
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import EVERY, HOPPER, Chip
 from warpsmith.isa.families.addressing import GLOBAL, UNSCALED, at
-from warpsmith.isa.fields import SCOREBOARD, SCOREBOARD_SET, MemField, bits_at
+from warpsmith.isa.fields import SCOREBOARD, SCOREBOARD_SET
 from warpsmith.isa.kinds import LOCAL_ADDRESS, SYMBOL
 from warpsmith.isa.meaning import flow, mbarriers, memory
 from warpsmith.isa.modifiers import choice, flag, hopper_only, unmodelled, word

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import ConstField
 from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80
-from warpsmith.isa.fields import ConstField, RegField, Signs
+from warpsmith.isa.fields import RegField, Signs
 from warpsmith.isa.kinds import BF16X2, F16X2, F32, F64, F64_HIGH, Kind
 from warpsmith.isa.meaning import fp32, fp64, half, special
 from warpsmith.isa.modifiers import COMBINE, FTZ, ROUND, SAT, Modifier, Setting, choice, flag, hopper_only, unmodelled

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import AMPERE, HOPPER
-from warpsmith.isa.fields import RegField, Signs, TargetField, bits_at, name_field
+from warpsmith.isa.fields import RegField, Signs, TargetField, name_field
 from warpsmith.isa.kinds import BITS, SYMBOL
 from warpsmith.isa.meaning import flow
 from warpsmith.isa.modifiers import Setting, choice, flag, unmodelled, word

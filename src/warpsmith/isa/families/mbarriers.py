@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import MemField
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import GLOBAL, OPERATIONS, SHARED, UNSCALED, at, words_in
-from warpsmith.isa.fields import MemField
 from warpsmith.isa.meaning import mbarriers
 from warpsmith.isa.modifiers import choice, flag, unmodelled
 from warpsmith.isa.op import Effect, Op, Space

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.address_fields import ConstField, MemField
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.families.addressing import (
     EVICT,
@@ -21,7 +23,6 @@ from warpsmith.isa.families.addressing import (
     window_forms,
     words_in,
 )
-from warpsmith.isa.fields import ConstField, MemField, bits_at
 from warpsmith.isa.kinds import BITS, LOCAL_ADDRESS, WORDS
 from warpsmith.isa.meaning import memory
 from warpsmith.isa.meaning.memory import SIZE_BYTES

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from warpsmith.isa.fields import ImmField, bits_at
+from warpsmith.isa.bits import bits_at
+from warpsmith.isa.fields import ImmField
 from warpsmith.isa.kinds import BITS
 from warpsmith.isa.meaning import integer
 from warpsmith.isa.modifiers import choice, word

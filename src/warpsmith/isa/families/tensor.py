@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import AMPERE, EVERY, HOPPER, SM80, SM89, Chip
-from warpsmith.isa.fields import NameField, RegField, bits_at
+from warpsmith.isa.fields import NameField, RegField
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import tensor
 from warpsmith.isa.modifiers import ROUND, Modifier, Setting, choice, flag, word

@@ -3,8 +3,9 @@
 import functools
 from dataclasses import replace
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.families import integer, predicates
-from warpsmith.isa.fields import Field, ImmField, NameField, RegField, bits_at, name_field
+from warpsmith.isa.fields import Field, ImmField, NameField, RegField, name_field
 from warpsmith.isa.kinds import BITS, INT64
 from warpsmith.isa.meaning.integer import add3_wide
 from warpsmith.isa.modifiers import EXTENDED, unmodelled

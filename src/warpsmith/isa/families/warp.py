@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import AMPERE, HOPPER
-from warpsmith.isa.fields import REUSE_SHIFT, ImmField, RegField, Signs, bits_at, special_field
+from warpsmith.isa.fields import REUSE_SHIFT, ImmField, RegField, Signs, special_field
 from warpsmith.isa.kinds import BITS, INT64, SYMBOL
 from warpsmith.isa.meaning import warp
 from warpsmith.isa.modifiers import choice, flag, unmodelled

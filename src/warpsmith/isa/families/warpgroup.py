@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from warpsmith.isa.bits import bits_at
 from warpsmith.isa.chips import HOPPER, SM90A
 from warpsmith.isa.families.tensor import ENABLED
-from warpsmith.isa.fields import ImmField, bits_at
+from warpsmith.isa.fields import ImmField
 from warpsmith.isa.kinds import BITS, WORDS
 from warpsmith.isa.meaning import flow, warpgroup
 from warpsmith.isa.modifiers import Modifier, Setting, choice, flag, unmodelled, word
