@@ -1,13 +1,9 @@
 import pytest
 
-from support.sass import code
+from support.sass import code, found
 from warpsmith.check import check
 
 RAW, WAW, WAR = "read-after-write", "write-after-write", "write-after-read"
-
-
-def found(text, arch="sm_90"):
-    return [(each.kind, each.other_offset, each.offset) for each in check(code(text, arch), arch)]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from support.sass import code
+from support.sass import code, found
 from warpsmith.asm import assemble
 from warpsmith.check import check
 from warpsmith.isa.operands import UP, UR, P, R
@@ -10,10 +10,6 @@ from warpsmith.isa.timing import FLOORS, TIMINGS, Unit
 
 RAW, WAW, WAR = "read-after-write", "write-after-write", "write-after-read"
 MMA = "HMMA.16816.F32 R8, R4, R2, R12"
-
-
-def found(text, arch="sm_90"):
-    return [(each.kind, each.other_offset, each.offset) for each in check(code(text, arch), arch)]
 
 
 def spaced(first, second, distance):

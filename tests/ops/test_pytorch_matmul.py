@@ -3,14 +3,8 @@
 import pytest
 
 import warpsmith as ws
-from support.tensors import compiled, randn, torch
+from support.tensors import randn, torch
 from warpsmith import epilogue as ep
-
-
-@pytest.fixture(params=[lambda function: function, compiled], ids=["eager", "compiled"])
-def mode(request):
-    torch.manual_seed(0)
-    return request.param
 
 
 def leaf(*shape):

@@ -17,12 +17,6 @@ def agree(ours, theirs, *args):
     close(torch.autograd.grad(results, leaves, upstream), torch.autograd.grad(expected, leaves, upstream))
 
 
-@pytest.fixture(params=[lambda function: function, compiled], ids=["eager", "compiled"])
-def mode(request):
-    torch.manual_seed(0)
-    return request.param
-
-
 def test_transpose(mode):
     x = randn(2, 5, 6, requires_grad=True)
     agree(mode(lambda x: ws.ops.transpose(x[..., ::2])), lambda x: x[..., ::2].mT.contiguous(), x)

@@ -3,17 +3,11 @@
 import numpy as np
 import pytest
 
-from support import mock_driver
 from support.text_kernels import U32, TextKernel, add, echo, gather
 from warpsmith.errors import LaunchError
 from warpsmith.runtime import Replayer, Scalar, view_of
 
 torch = pytest.importorskip("torch")
-
-
-@pytest.fixture
-def driver(monkeypatch):
-    return mock_driver.install(monkeypatch)
 
 
 @pytest.fixture

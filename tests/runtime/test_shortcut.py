@@ -18,11 +18,6 @@ torch = pytest.importorskip("torch")
 
 
 @pytest.fixture
-def driver(monkeypatch):
-    return mock_driver.install(monkeypatch)
-
-
-@pytest.fixture
 def x(driver):
     return torch.arange(64, dtype=torch.int32).view(torch.uint32)
 

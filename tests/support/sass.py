@@ -3,6 +3,7 @@
 import re
 
 from warpsmith.asm import assemble
+from warpsmith.check import check
 from warpsmith.isa.control import Ctl
 
 _NOTE = re.compile(r"(\w+:)?\s*(?:\{(.*?)\})?\s*(.*)")
@@ -25,3 +26,8 @@ def prefixed(text):
 
 def code(text, arch="sm_90"):
     return assemble(prefixed(text), arch)
+
+
+def found(text, arch="sm_90"):
+    """Each hazard's kind, and the offsets of its two instructions."""
+    return [(each.kind, each.other_offset, each.offset) for each in check(code(text, arch), arch)]
