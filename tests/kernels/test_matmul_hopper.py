@@ -1,12 +1,14 @@
 """The tilings of the Hopper loop, with more tiles than blocks, whichever the rule would choose."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import warpsmith as ws
-from support.products import normal
+from support.products import BFLOAT16, normal
 from warpsmith.kernels.matmul import hopper, launch_matmul
-from warpsmith.kernels.matmul.hopper_choice import Choice
+from warpsmith.kernels.matmul.hopper_choice import Choice, choice_for, ranking
 from warpsmith.kernels.matmul.hopper_tiling import TILINGS, Tiling, possible
 from warpsmith.runtime import launch
 
@@ -51,3 +53,13 @@ def test_operands_come_through_slots_that_are_used_again(monkeypatch, kind, tili
     results = product(kind, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
     np.testing.assert_allclose(results[0], a.astype(np.float64) @ b.astype(np.float64) + x, rtol=2**-8, atol=1e-3)
     assert (results[1] == x.astype(np.float64) * 2).all()
+
+
+def test_a_measured_winner_overrides_the_model():
+    works = []
+    a, b = np.empty((8192, 512), BFLOAT16), np.empty((512, 512), BFLOAT16)
+    with mock.patch.object(hopper, "launch", lambda launch, work, splits: works.append(work)):
+        launch_matmul(None, np.empty, a, b)
+        launch_matmul(None, np.empty, a[:-64], b)
+    listed, unlisted = (choice_for(work) == ranking(work)[0][0] for work in works)
+    assert (listed, unlisted) == (False, True)

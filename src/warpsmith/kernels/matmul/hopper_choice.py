@@ -1,7 +1,9 @@
 """Chooses the Hopper loop's tiling and splits by a model of its time, fitted to a sweep of 170 products on an H100."""
 
 import functools
+import operator
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling, possible
@@ -13,17 +15,22 @@ _LEAST_SHARE, _SHALLOWEST_SPLIT = 4, 16  # steps
 _LINE = 64  # elements in a line of the L2 cache
 
 # Microseconds. A step multiplies and loads at once, and the slower of the two mostly decides.
-_MULTIPLY, _CROWDED, _NARROW = 0.14, 0.12, 1.1  # for 128 x 128; the clock falls as more SMs draw power
-_TAKE_IN, _PAIRED, _STRADDLING = 0.0061, 0.0038, 0.0077  # for each KiB of a stage
-_SHARPNESS = 3.4
-_MOVE, _OPERATION = 0.55, 0.049  # an epilogue's, for 128 x 128: each 16-bit array, and each node of its program
-_TABLE, _REFILL = 1.2, 0.67  # for each band, and for each piece that waits for a slot
-_CLUSTER, _RESTART, _SPLIT, _SHARE_MEGABYTE = 0.4, 1.0, 0.94, 0.63
+_MULTIPLY, _CROWDED, _NARROW = 0.18, 0.12, 0.38  # for 128 x 128; the clock falls as more SMs draw power
+_TAKE_IN, _STRADDLING = 0.0054, 0.0079  # for each KiB of a stage
+_PAIRED = 0.006, 0.0039  # the same, of each factor: neighbouring blocks ask for the second together
+_SHARPNESS = 2.8
+_COUPLED = 1.1  # a cluster waits for its slower block, which shows where both factors stream from memory
+_MOVE, _OPERATION = 0.44, 0.044  # an epilogue's, for 128 x 128: each 16-bit array, and each node of its program
+_TABLE, _REFILL = 0.97, 0.7  # for each band, and for each piece that waits for a slot
+_CLUSTER, _RESTART, _SPLIT, _SHARE_MEGABYTE = 0.15, 1.6, 1.0, 0.63
 
 
 class Choice(NamedTuple):
     tiling: Tiling
     splits: int
+
+    def __str__(self) -> str:
+        return f"{self.tiling}, {self.splits} splits"
 
 
 class _Sizes(NamedTuple):
@@ -36,13 +43,36 @@ class _Sizes(NamedTuple):
 
 def choice_for(work: Work, splits: int | None = None) -> Choice:
     """With these splits, or with the best."""
-    columns = work.columns * work.problem.epilogue.sides
-    return _best(work.problem, _Sizes(work.batch, work.rows, columns, work.depth), splits)
+    choices, winner = [choice for choice, _ in ranking(work, splits)], _winners().get(key_of(work))
+    return next((each for each in choices if str(each) == winner), choices[0]) if winner else choices[0]
 
 
-@functools.lru_cache(maxsize=1 << 12)
-def _best(problem: Problem, sizes: _Sizes, splits: int | None) -> Choice:
-    return min(_choices(problem, sizes, splits), key=lambda choice: _microseconds(problem, sizes, *choice))
+def ranking(work: Work, splits: int | None = None) -> list[tuple[Choice, float]]:
+    """Every choice with its time by the model, less the 2 us that any launch takes; the fastest first."""
+    return _ranking(work.problem, _sizes(work), splits)
+
+
+def key_of(work: Work) -> str:
+    problem = work.problem
+    layout, sizes = "NT"[problem.a_transposed] + "NT"[problem.b_transposed], "x".join(map(str, _sizes(work)))
+    return f"{layout} {sizes} {len(problem.epilogue.tiles_in)} in {len(problem.epilogue.tiles_out)} out"
+
+
+@functools.cache
+def _winners() -> dict[str, str]:
+    """Shapes of Coppelius at which another choice measured faster than the model's."""
+    lines = Path(__file__).with_name("hopper_winners.txt").read_text("ascii").splitlines()
+    return dict(line.split(": ") for line in lines)
+
+
+def _sizes(work: Work) -> _Sizes:
+    return _Sizes(work.batch, work.rows, work.columns * work.problem.epilogue.sides, work.depth)
+
+
+@functools.lru_cache(maxsize=256)
+def _ranking(problem: Problem, sizes: _Sizes, splits: int | None) -> list[tuple[Choice, float]]:
+    timed = [(choice, _microseconds(problem, sizes, *choice)) for choice in _choices(problem, sizes, splits)]
+    return sorted(timed, key=operator.itemgetter(1))
 
 
 def _choices(problem: Problem, sizes: _Sizes, splits: int | None) -> Iterator[Choice]:
@@ -62,7 +92,7 @@ def _tiles(tiling: Tiling, sizes: _Sizes) -> int:
 def _microseconds(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int) -> float:
     tiles = _tiles(tiling, sizes) * splits
     waves = -(-tiles // _SMS)
-    products = -(-sizes.depth // (DEPTH * splits)) * _step(problem, sizes, tiling, tiles / (waves * _SMS))
+    products = -(-sizes.depth // (DEPTH * splits)) * _step(problem, sizes, tiling, splits, tiles / (waves * _SMS))
     epilogue = _epilogue(problem, tiling) if splits == 1 else 2 * _MOVE * _area(tiling)
     time = waves * (products + epilogue)
     if tiling.takes_turns:
@@ -76,7 +106,7 @@ def _area(tiling: Tiling) -> float:
     return tiling.block_rows * tiling.columns / 128**2
 
 
-def _step(problem: Problem, sizes: _Sizes, tiling: Tiling, busy: float) -> float:
+def _step(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int, busy: float) -> float:
     """Two SMs share their way to L2, and a row that straddles two of its lines takes two requests."""
     multiplying = _area(tiling) * (_MULTIPLY + _CROWDED * busy) * (1 + _NARROW * 64 / tiling.columns)
     paired = 1 if tiling.blocks > 1 else max(2 * busy - 1, 0)
@@ -86,10 +116,12 @@ def _step(problem: Problem, sizes: _Sizes, tiling: Tiling, busy: float) -> float
     )
     heights = tiling.block_rows, tiling.loaded_columns(problem)
     loading = sum(
-        height / 8 * (_TAKE_IN + (_PAIRED * paired + _STRADDLING * (length % _LINE != 0)) / sharers)
-        for height, length, sharers in zip(heights, lengths, reversed(tiling.cluster), strict=True)
+        height / 8 * (_TAKE_IN + (toll * paired + _STRADDLING * (length % _LINE != 0)) / sharers)
+        for height, length, toll, sharers in zip(heights, lengths, _PAIRED, reversed(tiling.cluster), strict=True)
     )
-    return float((multiplying**_SHARPNESS + loading**_SHARPNESS) ** (1 / _SHARPNESS))
+    streams = (problem.a_transposed or splits > 1) and lengths[0] % _LINE == 0
+    slower = float((multiplying**_SHARPNESS + loading**_SHARPNESS) ** (1 / _SHARPNESS))
+    return slower * _COUPLED if streams and tiling.blocks > 1 else slower
 
 
 def _epilogue(problem: Problem, tiling: Tiling) -> float:

@@ -31,6 +31,16 @@ class Tiling(NamedTuple):
     is_persistent: bool
     stages: int = _MOST_STAGES
 
+    def __str__(self) -> str:
+        team = f"{self.consumers} {'in turns' if self.takes_turns else 'together'}"
+        words = [
+            f"{self.block_rows}x{self.columns}",
+            team,
+            "cluster {}x{}".format(*self.cluster),
+            f"{self.stages} stages",
+        ]
+        return ", ".join(words + ["persistent"] * self.is_persistent)
+
     @property
     def block_rows(self) -> int:
         return self.rows * self.sharing
