@@ -110,7 +110,7 @@ def launch(launch: Launch, work: Work, splits: int) -> None:
     lines = (work.depth, work.rows)[problem.a_transposed], (work.columns, work.depth)[problem.b_transposed]
     launch(
         make_portable(problem, tiling, *[length % (ALIGNMENT // 2) != 0 for length in lines]),
-        Order.of(work.batch, splits, down, across, _GROUP),
+        Order.of(work.batch, splits, down, across, _GROUP, work.upward),
         *(work.rows, work.columns, work.depth, work.share(splits)),
         *Matrices.arguments([work.a], problem.a_transposed),
         *Matrices.arguments(work.bs, problem.b_transposed),

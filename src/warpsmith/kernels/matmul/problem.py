@@ -54,7 +54,7 @@ class Work(NamedTuple):
     small: list[Any]
     """The arguments for the epilogue's own parameters."""
     upward: bool = False
-    """Whether to start with the last rows, if the loop can."""
+    """Whether to start with the last rows."""
 
     def share(self, splits: int) -> int:
         """How much of the depth each split takes, but for the last."""
