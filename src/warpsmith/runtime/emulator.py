@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from warpsmith import emu
+from warpsmith.emu.grid import SM_COUNT
 from warpsmith.emu.tensor_map import Descriptor
 from warpsmith.errors import DeviceError, InputError
 from warpsmith.isa.chips import SM90, Chip, chip_named
@@ -25,7 +26,6 @@ from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, bytes_at, merged, overl
 
 T = TypeVar("T")
 
-_H100_SM_COUNT = 132
 _REGION_SPACING = 1 << 40  # so far apart that no stray index reaches one array from another
 _chosen: ContextVar[Chip | None] = ContextVar("emulated chip", default=None)
 _options: ContextVar[Mapping[str, Any]] = ContextVar("options of emu.run", default=MappingProxyType({}))
@@ -33,7 +33,7 @@ _options: ContextVar[Mapping[str, Any]] = ContextVar("options of emu.run", defau
 
 class EmulatedDevice(Device):
     def __init__(self, chip: Chip) -> None:
-        super().__init__(f"emulator ({chip})", chip, _H100_SM_COUNT, (dlpack.CPU, 0))
+        super().__init__(f"emulator ({chip})", chip, SM_COUNT, (dlpack.CPU, 0))
         self._module = functools.cache(emu.Module)  # as on a GPU, a cubin's variables last as long as the device
 
     def accepts(self, target: Chip) -> bool:

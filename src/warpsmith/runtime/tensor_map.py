@@ -72,7 +72,7 @@ def describe(box: Box, view: ArrayView) -> Descriptor:
     shape, rank, size = view.shape, len(box.shape), view.dtype.itemsize
     if not 0 < len(shape) <= rank or not all(0 < side <= _MAX_SIDE for side in shape):
         raise LaunchError(f"must have up to {rank} axes, each from 1 to 2**31 long, got shape {shape}")
-    *strides, last = [stride * size if side > 1 else 0 for side, stride in zip(shape, view.strides, strict=True)]
+    *strides, last = [stride * size for stride in view.effective_strides]
     if last != size and shape[-1] > 1:
         raise LaunchError(
             f"must have a contiguous last axis, got shape {shape} with strides {view.strides}; pass a copy"

@@ -32,6 +32,11 @@ class ArrayView(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def effective_strides(self) -> tuple[int, ...]:
+        """With 0 for an axis that has no second element, whose stride may be anything."""
+        return tuple([stride * (length > 1) for length, stride in zip(self.shape, self.strides, strict=True)])
+
+    @property
     def contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return 0 in self.shape or all(length == 1 or stride == dense for length, stride, dense in axes)

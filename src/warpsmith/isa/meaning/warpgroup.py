@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from warpsmith.isa.chips import WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.machine import Machine
 from warpsmith.isa.meaning import Results
@@ -12,7 +13,7 @@ from warpsmith.isa.meaning.rounding import U32
 from warpsmith.isa.meaning.tensor import Accumulate, matmul_floats, matmul_integers, with_metadata
 from warpsmith.isa.operands import Name
 
-_ROWS, _WARPS = 64, 4
+_ROWS = 64
 _DEPTH_BYTES, _CELL_BYTES = 32, 16
 _QUAD = np.complex128  # any type of four words
 _SIGNS = {"TF32": 0x80000000, "F16": 0x80008000, "BF16": 0x80008000, "E4M3": 0x80808080, "E5M2": 0x80808080}
@@ -38,7 +39,7 @@ def _from_shared(
     m: Machine, descriptor: Sequence[Array], rows: int, depth_bytes: int, transposed: bool, is_a: bool
 ) -> Array:
     """`(warpgroups, rows, bytes of depth)`. Each warp reads its own 16 rows of `a`."""
-    low, high = (np.broadcast_to(each, (m.shape[0], 1)).reshape(-1, _WARPS) for each in descriptor)
+    low, high = (np.broadcast_to(each, (m.shape[0], 1)).reshape(-1, WARPS_IN_GROUP) for each in descriptor)
     if np.count_nonzero(differing := (low ^ low[:, :1] | high ^ high[:, :1]).reshape(-1, 1) * m.active[:, :1]):
         m.fault(differing != 0, "the warps of a warpgroup give different matrix descriptors")
     pairs = zip(low[:, 0].tolist(), high[:, 0].tolist(), strict=True)
@@ -59,12 +60,14 @@ def _matrix(m: Machine, registers: Sequence[Array], run: int) -> Array:
     """
     words = np.broadcast_to(np.asarray(registers), (len(registers), *m.shape))
     quads = np.ascontiguousarray(words).view(_QUAD).reshape(-1, 2, run, m.shape[0], 8)
-    return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(m.shape[0] // _WARPS, _ROWS, -1)
+    return (
+        np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(m.shape[0] // WARPS_IN_GROUP, _ROWS, -1)
+    )
 
 
 def _registers(matrix: Array, run: int) -> Array:
     """Undoes `_matrix`."""
-    quads = matrix.view(_QUAD).reshape(len(matrix) * _WARPS, 2, 8, -1, run)
+    quads = matrix.view(_QUAD).reshape(len(matrix) * WARPS_IN_GROUP, 2, 8, -1, run)
     return np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(U32).reshape(-1, len(quads), 32)
 
 

@@ -29,8 +29,7 @@ class Stack(NamedTuple):
     def of(cls, array: Any, batch: Sequence[int]) -> Stack:
         view = view_of(array)
         missing = len(batch) + 2 - len(view.shape)
-        strides = [0 if length == 1 else stride for length, stride in zip(view.shape, view.strides, strict=True)]
-        return cls(array, (*batch, *(1, 1, *view.shape)[-2:]), (*[0] * missing, *strides))
+        return cls(array, (*batch, *(1, 1, *view.shape)[-2:]), (*[0] * missing, *view.effective_strides))
 
     @property
     def T(self) -> Stack:
