@@ -72,18 +72,20 @@ class Bulk(BuilderBase):
         corner = [(each if isinstance(each, Int32) else self.const(U32, each % 2**32)).word() for each in reversed(at)]
         if cache != "normal":
             more["policy"] = trace.in_uniform([0, _POLICIES[cache]])
-        address, block = trace.in_uniform(tensor_map.words()), self._block([*leading, *corner])
+        address, block = trace.in_uniform(tensor_map.words()), self._in_next_group([*leading, *corner])
         trace.emit(op(rank=f"{len(at)}D", **mods), block=block, map=address, **more)
 
     @cached_property
-    def _blocks(self) -> dict[int, Iterator[list[Virtual]]]:
+    def _operand_groups(self) -> dict[int, Iterator[list[Virtual]]]:
         return {}
 
-    def _block(self, words: Sequence[Word]) -> Ref:
+    def _in_next_group(self, words: Sequence[Word]) -> Ref:
         """Copies take turns at two groups of registers. More at once would leave no room between the groups."""
-        if len(words) not in self._blocks:
-            self._blocks[len(words)] = itertools.cycle([[Virtual(UR, variable=True) for _ in words] for _ in range(2)])
-        virtuals = next(self._blocks[len(words)])
+        if len(words) not in self._operand_groups:
+            self._operand_groups[len(words)] = itertools.cycle(
+                [[Virtual(UR, variable=True) for _ in words] for _ in range(2)]
+            )
+        virtuals = next(self._operand_groups[len(words)])
         for virtual, word in zip(virtuals, words, strict=True):
             self.trace.emit(UMOV(), d=Ref((virtual,)), b=word).chosen = True  # or the groups would be merged
         return Ref(tuple(virtuals))

@@ -92,15 +92,9 @@ def _backward(epilogue: Function, gradients: Operation, upstream: Any, *args: An
                 "give it a backward with ws.custom_op, or detach its inputs"
             )
         wanted = [True, *[is_tensor(each) and each.requires_grad for each in operands]]
-        product, given = (
-            PLAIN.call(0, "float32", portable, a, b),
-            upstream if isinstance(upstream, tuple) else [upstream],
-        )
-        found = iter(
-            gradients.call(
-                "0", "".join(str(int(each)) for each in wanted), product, *operands[: len(operands) - outs], *given
-            )
-        )
+        product, flags = PLAIN.call(0, "float32", portable, a, b), "".join(str(int(each)) for each in wanted)
+        given = upstream if isinstance(upstream, tuple) else [upstream]
+        found = iter(gradients.call("0", flags, product, *operands[: len(operands) - outs], *given))
         upstream, *others = [next(found) if each else None for each in wanted]
     elif outs:
         upstream = upstream[0]

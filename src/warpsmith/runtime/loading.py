@@ -17,6 +17,8 @@ from warpsmith.runtime.shortcut import launch_on_tensors
 from warpsmith.runtime.tensor_map import Mapped, TensorMapParam
 from warpsmith.runtime.triton_kernels import TritonKernel, is_compiled_kernel
 
+_KINDS: dict[type, str] = {Pointer: "a pointer", TensorMapParam: "a tensor map"}
+
 
 class LoadedKernel:
     def __init__(self, image: KernelImage, cubin: bytes) -> None:
@@ -69,13 +71,7 @@ class LoadedKernel:
                 view = view_of(arg, f"{kernel}: {name}, if not a number,")
                 param = Pointer(name, view.dtype, view.dtype.alignment, reads=True, writes=view.writable)
             if param.sizes != (slot.size,):
-                given = (
-                    param.dtype
-                    if isinstance(param, Scalar)
-                    else "a tensor map"
-                    if isinstance(arg, Mapped)
-                    else "a pointer"
-                )
+                given = _KINDS.get(type(param), param.dtype)
                 raise LaunchError(f"{kernel}: {name} must be {slot.size} bytes, but {given} is {param.sizes[0]}")
             params.append(param)
         return tuple(params)

@@ -103,9 +103,8 @@ def _trees(rows: int, columns: int, layout: Layout) -> list[_Pass]:
         kept = tiling._replace(held=tiling.held - 1)  # its loops take the registers of one vector
         return [_Pass(make_kernel(lanes, layout, bodies.long_rows, kept, tiling.repeated(2)), rows), _loss_alone(rows)]
     if rows == 1 or (lanes <= WARP_SIZE and rows * lanes <= MAX_THREADS):
-        return [
-            _Pass(make_kernel(max(power_of_two_from(rows * lanes), WARP_SIZE), layout, bodies.all_trees, tiling), 1)
-        ]
+        threads = max(power_of_two_from(rows * lanes), WARP_SIZE)
+        return [_Pass(make_kernel(threads, layout, bodies.all_trees, tiling), 1)]
     threads = lanes if lanes > WARP_SIZE else _THREADS // 2
     return [
         _Pass(make_kernel(threads, layout, bodies.held_rows, tiling), ceil_div(rows * lanes, threads)),

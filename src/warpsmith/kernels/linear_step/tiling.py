@@ -62,9 +62,7 @@ def _lanes(vectors: int) -> int:
         return min(power_of_two_from(vectors), 16)
     if vectors <= 256:
         return min(power_of_two_from(vectors) // 2, 64)
+    if vectors <= MAX_THREADS // 2 * _MOST_HELD:
+        return min(power_of_two_from(vectors) // 4, MAX_THREADS // 2)
     # The largest block is the last resort: an SM holds only one, so nothing overlaps its loads and stores.
-    return (
-        min(power_of_two_from(vectors) // 4, MAX_THREADS // 2)
-        if vectors <= MAX_THREADS // 2 * _MOST_HELD
-        else MAX_THREADS
-    )
+    return MAX_THREADS

@@ -47,7 +47,7 @@ def fitted(tiling: Tiling, sides: int, chip: Chip) -> Tiling:
 
 
 def tiling_for(work: Work) -> Tiling:
-    """Large tiles, if with their splits they fill the GPU are not mostly beyond the edges, and leave room."""
+    """Large tiles if, with their splits, they fill the GPU, lie mostly inside the edges, and leave registers."""
     sides = work.problem.epilogue.sides
     large = LARGE[sides]
     is_worth = min(work.rows, work.columns * sides) > 64 and _blocks(large, work) * _splits(large, work) >= _BLOCKS
