@@ -37,7 +37,7 @@ def print_kernels(results: list[Any]) -> None:
         if each["benchmark"] == "coppelius-kernels":
             batch, job, _ = each["case"].split(", ")
             rows[job][batch] = f"{each['ours']:,.0f} | {each['peers']['floor']:,.0f}"
-    batches = list(next(iter(rows.values())))
+    batches = list(next(iter(rows.values()), []))
     print("| Launches |", " | ".join(f"{batch.capitalize()} | Floor" for batch in batches), "|")
     print("|---|" + "--:|--:|" * len(batches))
     for job, cells in rows.items():
