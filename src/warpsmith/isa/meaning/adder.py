@@ -3,6 +3,10 @@
 The inner loops run along a row of the result in 32-bit arithmetic, which lets the compiler vectorise them.
 """
 
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -12,7 +16,13 @@ F32, F64, I32, I64 = np.float32, np.float64, np.int32, np.int64
 
 _ABSENT = -1000  # the exponent of a zero, which must not set the grid
 _NAN_BITS = 0x7FFFFFFF
-_compiled = numba.njit(cache=True, error_model="numpy")
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    compiled = numba.njit(error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # numba found no folder that it may write, as in a locked-down container
+        compiled.enable_caching()
+    return compiled
 
 
 @_compiled
