@@ -32,3 +32,23 @@ def test_results_and_gradients_agree_with_pytorch(mode, interleaved):
 def test_numpy_arrays_are_causal_by_default():
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 1, 20, 64)).astype(np.float16)
     np.testing.assert_allclose(ws.ops.attention(q, k, v), reference(q, k, v)[0], rtol=2e-3, atol=2e-3)
+
+
+def test_rows_that_the_kernels_cannot_move_are_copied():
+    torch.manual_seed(0)
+    bases = [randn(1, 1, *shape).half().requires_grad_() for shape in ((20, 65), (64, 20), (20, 128))]
+    views = bases[0][..., 1:], bases[1].mT, bases[2][..., ::2]
+    upstream = randn(1, 1, 64, 20).half().mT
+    outs = ws.ops.attention(*views), ws.ops.attention(*[each.contiguous() for each in views])
+    assert torch.equal(*outs)
+    gradients = (
+        torch.autograd.grad(outs[0], views, upstream),
+        torch.autograd.grad(outs[1], views, upstream.contiguous()),
+    )
+    assert all(map(torch.equal, *gradients))
+
+
+@pytest.mark.parametrize("mask", [None, np.ones((20, 20), bool)])
+def test_a_mask_in_the_place_of_causal_is_refused(mask):
+    with pytest.raises(ws.LaunchError, match="takes no mask"):
+        ws.ops.attention(*np.ones((3, 1, 1, 20, 64), np.float16), mask)

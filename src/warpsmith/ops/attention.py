@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
+from warpsmith.errors import LaunchError
 from warpsmith.kernels.attention import launch_attention, launch_attention_backward
-from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, problem_of
+from warpsmith.kernels.attention.problem import has_aligned_rows, problem_of
 from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.kernels.pointwise.dispatch import COPY, launch_pointwise
 from warpsmith.ops.operation import Operation, Output
-from warpsmith.runtime import Replayer, window
+from warpsmith.runtime import Replayer, view_of, window
 from warpsmith.runtime.arrays import is_tensor
 
 Array = TypeVar("Array")
@@ -22,7 +26,18 @@ def _by_heads(array: Any, interleaved: bool) -> Any:
     return window(array).permute(0, 2, 1, 3) if interleaved else array
 
 
+def _aligned(launch: Launch, empty: Empty, array: Any, name: str) -> Any:
+    """The array, or a dense copy if the kernels cannot move its rows. A wrong shape or type is left to be refused."""
+    view = view_of(array, name)
+    if len(view.shape) != 4 or has_aligned_rows(view) or view.dtype.name not in ("float16", "bfloat16"):
+        return array
+    copy = empty(view.shape, view.dtype)
+    launch_pointwise(launch, empty, COPY, [array], outs=[copy])
+    return copy
+
+
 def _forward(launch: Launch, empty: Empty, q: Any, k: Any, v: Any, causal: bool, scale: Any, interleaved: bool) -> Any:
+    q, k, v = [_aligned(launch, empty, *each) for each in ((q, "q"), (k, "k"), (v, "v"))]
     problem = problem_of(q, k, v, causal)
     out = empty(_stored(problem.query_shape, interleaved), problem.element.dtype)
     return out, launch_attention(launch, empty, q, k, v, causal, scale, out=_by_heads(out, interleaved))[1]
@@ -30,6 +45,7 @@ def _forward(launch: Launch, empty: Empty, q: Any, k: Any, v: Any, causal: bool,
 
 def _backward(launch: Launch, empty: Empty, *args: Any) -> Any:
     q, k, v, o, lse, upstream, causal, scale, interleaved = args
+    q, k, v, upstream = [_aligned(launch, empty, each, "an array") for each in (q, k, v, upstream)]
     problem = problem_of(q, k, v, causal)
     shapes = (problem.query_shape, problem.key_shape, problem.key_shape)
     made = tuple([empty(_stored(shape, interleaved), problem.element.dtype) for shape in shapes])
@@ -43,10 +59,7 @@ def _like(array: Any, interleaved: bool) -> Output:
 
 
 def _gradients(upstream: Any, *saved: Any) -> Any:
-    given, step = upstream[0], ROW_ALIGNMENT // upstream[0].element_size()
-    if given.stride(3) != 1 or any([each % step for each in (*given.stride()[:3], given.storage_offset())]):
-        given = given.clone() if given.is_contiguous() else given.contiguous()
-    gradients = _BACKWARD.call(*saved[:5], given, *saved[5:])
+    gradients = _BACKWARD.call(*saved[:5], upstream[0], *saved[5:])
     return tuple([each.transpose(1, 2) for each in gradients]) if saved[-1] else gradients
 
 
@@ -74,8 +87,10 @@ def attention(q: Array, k: Array, v: Array, causal: bool = True, scale: float | 
     causal: whether query i sees only keys 0 to i.
     scale: by default, one over the root of the head size.
 
-    Arrays may be strided views whose rows are contiguous and start at multiples of 16 bytes.
+    Any strides work. Only an array whose rows are not contiguous, or do not start at multiples of 16 bytes, is copied.
     """
+    if not isinstance(causal, (int, np.bool_)):  # PyTorch takes a mask or None in this place
+        raise LaunchError(f"causal must be True or False, as attention takes no mask; got {type(causal).__name__}")
     tensor: Any = q
     # As in PyTorch, a tensor whose heads are interleaved gets a result like it, so merging its heads copies nothing.
     interleaved = is_tensor(q) and tensor.dim() == 4 and bool(tensor.stride(1) < tensor.stride(2))
