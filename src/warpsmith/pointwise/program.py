@@ -136,13 +136,17 @@ def name_of(function: Callable[..., Any]) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def argument_names(function: Callable[..., Any], count: int, keywords: Sequence[str]) -> list[str]:
-    """The name of each argument of a call with this many in all, of which the last go by keyword."""
+def argument_names(function: Callable[..., Any], count: int, keywords: Sequence[str], role: str = "") -> list[str]:
+    """The name of each argument of a call with this many in all, of which the last go by keyword.
+
+    An error calls the function by its `role`, if it has one.
+    """
     positions = range(count - len(keywords))
     try:
         bound = inspect.signature(function).bind(*positions, **dict.fromkeys(keywords))
     except TypeError as error:
-        raise BuildError(f"{name_of(function)} cannot take these {count} arguments: {error}") from None
+        given = "one argument" if count == 1 else f"these {count} arguments"
+        raise BuildError(f"{role or name_of(function)} cannot take {given}: {error}") from None
     except ValueError:  # a NumPy function has no signature
         return [*[f"argument {at + 1}" for at in positions], *keywords]
     names = {at: name for name, at in bound.arguments.items() if isinstance(at, int)}

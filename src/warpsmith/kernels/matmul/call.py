@@ -95,7 +95,9 @@ def program_of(function: Function, elements: tuple[Element | None, ...]) -> Prog
     """`None` stands for a number. Equal programs are one object, so a new lambda builds no new kernel."""
     if not callable(function):
         raise LaunchError(f"matmul: epilogue must be a function, such as `lambda z, bias: z + bias`; got {function!r}")
-    names = argument_names(function, 1 + len(elements), ())
+    if function is matmul and elements:
+        raise LaunchError("matmul: operands need an epilogue to take them, such as `epilogue=lambda z, bias: z + bias`")
+    names = argument_names(function, 1 + len(elements), (), "matmul's epilogue, which gets the product first,")
     parameters = [
         Parameter(name, each or F64, each is None) for name, each in zip(names, (F32, *elements), strict=True)
     ]
