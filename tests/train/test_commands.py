@@ -58,7 +58,9 @@ def test_an_existing_run_is_never_overwritten(trained):
 
 def test_a_new_run_starts_from_saved_weights(trained, tmp_path):
     out = trained[0]
-    summary = train("bob", out.parent / "text.txt", tmp_path, steps=1, batch=16, learning_rate=0, init_from=out)
+    summary = train(
+        "bob", out.parent / "text.txt", tmp_path, steps=1, batch=16, learning_rate=0, init_from=out, preset="tiny"
+    )
     assert summary.weights_sha256 == json.loads(trained[1].stdout)["weights_sha256"]
 
 

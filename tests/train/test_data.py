@@ -13,7 +13,7 @@ import tokenizers
 import warpsmith as ws
 from support.training import TEXT
 from warpsmith.runtime import open_device
-from warpsmith.train import corpus, documents, token_files, tokenize
+from warpsmith.train import Watcher, corpus, documents, token_files, tokenize
 from warpsmith.train.corpus import Corpus, Window
 from warpsmith.train.dataset import Dataset
 from warpsmith.train.documents import bytes_of, passages, text_of
@@ -133,6 +133,29 @@ def test_bad_text_is_named_and_leaves_nothing(tmp_path, files, message):
     with pytest.raises(ws.InputError, match=message):
         tokenize(write(tmp_path, files), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stopped_or_refused_start_leaves_no_folder_that_it_made(tmp_path):
+    class StopBeforeTokens(Watcher):
+        def note(self, message):
+            if message.startswith("Tokenizing"):
+                raise KeyboardInterrupt
+
+    (tmp_path / "a.txt").write_bytes(TEXT)
+    with pytest.raises(KeyboardInterrupt):
+        tokenize(tmp_path / "a.txt", tmp_path / "runs/out", vocabulary=260, watcher=StopBeforeTokens())
+    with pytest.raises(ws.InputError, match="at least 257"):
+        tokenize(tmp_path / "a.txt", tmp_path / "runs/out", vocabulary=100)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
+
+
+def test_a_tokenizer_is_the_same_however_its_json_is_laid_out(tokenizer, tmp_path):
+    record = json.loads(tokenizer.to_json())
+    other = Tokenizer.learn([TEXT.decode()], 270)
+    files = {"a": tokenizer.to_json(), "b": json.dumps(record, indent=4, sort_keys=True).encode(), "c": other.to_json()}
+    write(tmp_path, files)
+    first, indented, different = (Tokenizer.load(tmp_path / name).sha256 for name in files)
+    assert first == indented != different
 
 
 def corpus_of(folder, files, tokenizer, sequence=4):

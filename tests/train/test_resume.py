@@ -117,6 +117,22 @@ def test_a_full_disk_keeps_the_last_checkpoint(text, unbroken, stopped):
     assert results(stopped) == unbroken
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda lines: b"\xef\xbb\xbf" + lines.replace(b"\n", b"\r\n"),
+        lambda lines: lines.rstrip(),
+        lambda lines: b'# notes\n{"step": "one"}\n' + lines.replace(b"\n", b"\n \n"),
+    ],
+    ids=["on Windows", "with no last line end", "with other lines"],
+)
+def test_metrics_that_an_editor_saved_lose_no_step(text, unbroken, stopped, saved):
+    path = stopped / "metrics.jsonl"
+    path.write_bytes(saved(path.read_bytes()))
+    train("bob", text, stopped, resume=True, **OPTIONS)
+    assert results(stopped) == unbroken
+
+
 def flip_last_bit(path):
     data = path.read_bytes()
     path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))

@@ -25,7 +25,7 @@ MIN_BYTES, MAX_BYTES = 4, 2**31
 
 class Course:
     def __init__(self, paths: Sequence[Path], out: Path, options: Mapping[str, Any]) -> None:
-        require_known("bob", options, SHARED_OPTIONS)
+        require_known("bob", options, (*SHARED_OPTIONS, "preset"))  # he has one size, which is both presets
         self.recipe = with_options(bob.RECIPE, options)
         if self.recipe.batch > bob.MAX_BATCH:
             raise InputError(f"--batch must be from 1 to {bob.MAX_BATCH} for bob, got {self.recipe.batch}")

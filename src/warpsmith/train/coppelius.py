@@ -8,7 +8,7 @@ from typing import Any
 from warpsmith.errors import InputError
 from warpsmith.models.coppelius import PRESETS, Coppelius, Shape, generate, require_fit
 from warpsmith.models.trainable import Arrays, Recipe, Replicas
-from warpsmith.runtime import Device
+from warpsmith.runtime import Device, EmulatedDevice
 from warpsmith.train import formats, llama
 from warpsmith.train.corpus import Corpus, Window
 from warpsmith.train.course import Trainee, with_options
@@ -19,6 +19,7 @@ from warpsmith.train.reports import Watcher
 from warpsmith.train.tokenizer import Tokenizer
 
 _STEPS = 1000
+_SLOW_TO_EMULATE = 10**10  # parameters times the tokens of a step; the tiny preset has 6 * 10**7
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "full": {"batch": 8, "learning_rate": 1e-3, "validation_rows": 128},
     "tiny": {"batch": 1, "learning_rate": 3e-3, "validation_rows": 4},
@@ -48,6 +49,8 @@ class Course:
 
     def prepare(self, device: Device, watcher: Watcher) -> None:
         require_fit(device, self.shape, self.recipe)
+        if isinstance(device, EmulatedDevice) and self.shape.parameters * self.tokens_a_step > _SLOW_TO_EMULATE:
+            watcher.note("warning: a step of this size takes the emulator minutes or more; --preset tiny takes seconds")
         self._dataset.prepare(self.shape.vocabulary, watcher)
 
     def build(self, device: Device, replicas: Replicas) -> Trainee:

@@ -24,7 +24,10 @@ class Dataset:
         if ready and tokenizer is None:
             tokenizer = ready[0].with_name(TOKENIZER)
             if not tokenizer.is_file():
-                raise InputError(f"{ready[0]} has no {TOKENIZER} beside it; give --tokenizer the one that made it")
+                raise InputError(
+                    f"{ready[0]} has no {TOKENIZER} beside it; give --tokenizer the one that made it, "
+                    "or end its name in .txt if it holds text"
+                )
         self.given = Tokenizer.load(tokenizer) if tokenizer else None
         """The user's tokenizer. Without one, `prepare` learns one."""
         self.ready = [TokenFile.open(file, self.given) for file in ready] if self.given else []

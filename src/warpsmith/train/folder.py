@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from warpsmith.train import formats
 from warpsmith.train.checkpoint import CHECKPOINT
 from warpsmith.train.metrics import METRICS
 from warpsmith.train.options import flag
+from warpsmith.train.token_files import TOKENS
 
 RUN, _LOCK = "run.json", ".lock"
 
@@ -36,8 +37,11 @@ def _is_litter(path: Path) -> bool:
 
 @contextlib.contextmanager
 def claimed(path: Path, record: Mapping[str, Any], resume: bool) -> Iterator[None]:
-    """Holds the folder for the run that `record` describes. A new run that is refused before a step leaves nothing."""
-    created = not path.exists()
+    """Holds the folder for the run that `record` describes.
+
+    A new run that is refused before a step leaves nothing, and so does one that is stopped before it has made tokens.
+    """
+    created = [each for each in (path, *path.parents) if not each.exists()]
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path / _LOCK, blocking=False).acquire()
@@ -56,18 +60,19 @@ def claimed(path: Path, record: Mapping[str, Any], resume: bool) -> Iterator[Non
             if new:
                 formats.write_json(path / RUN, {"format": formats.FORMAT_VERSION, **record})
             yield
-        except Error:
-            if new and not (path / METRICS).exists() and not (path / CHECKPOINT).exists():
-                _empty(path, remove=created)
+        except BaseException as error:
+            worth_keeping = (METRICS, CHECKPOINT) if isinstance(error, Error) else (METRICS, CHECKPOINT, TOKENS)
+            if new and not any((path / name).exists() for name in worth_keeping):
+                _empty(path, created)
             raise
 
 
-def _empty(path: Path, remove: bool) -> None:
+def _empty(path: Path, created: Sequence[Path]) -> None:
     with contextlib.suppress(OSError):
         for file in path.iterdir():
             file.unlink()
-        if remove:
-            path.rmdir()
+        for folder in created:
+            folder.rmdir()
 
 
 def _require_same(path: Path, now: Mapping[str, Any]) -> None:
@@ -78,7 +83,7 @@ def _require_same(path: Path, now: Mapping[str, Any]) -> None:
         _require_same_data(then["data"], now["data"])
         before, after = ({**each["settings"], "arch": each["arch"]} for each in (then, now))
     except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is from before checkpoints: it lacks {error}") from None
+        raise InputError(f"{path} is damaged: it lacks {error}") from None
     changes = [
         f"{'the number of processes' if name == 'replicas' else flag(name)} was {before.get(name)} and is now {value}"
         for name, value in after.items()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith.errors import InputError
+from warpsmith.files import write_whole
 
 METRICS = "metrics.jsonl"
 
@@ -18,7 +19,7 @@ class Metrics:
     def append(self, records: Iterable[Mapping[str, Any]], durably: bool) -> None:
         try:
             with self._path.open("ab") as file:
-                file.write("".join(json.dumps(record) + "\n" for record in records).encode())
+                file.write(b"".join(map(_line, records)))
                 if durably:
                     file.flush()
                     os.fsync(file.fileno())
@@ -28,21 +29,21 @@ class Metrics:
     def rewind(self, step: int) -> None:
         """Forgets the later steps, which are about to be taken again."""
         if self._path.exists():
-            os.truncate(self._path, sum(size for size, record in self._lines() if record["step"] <= step))
+            write_whole(self._path, (_line(record) for record in self.records() if record["step"] <= step))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        return (record for _, record in self._lines())
-
-    def _lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each one's size and content, up to the first that a kill or a full disk cut short."""
+        """Without any line that a kill or a full disk cut short, or that an editor added."""
         if not self._path.exists():
             return
-        with self._path.open("rb") as file:
+        with self._path.open(encoding="utf-8-sig", errors="replace") as file:
             for line in file:
                 try:
                     record = json.loads(line)
                 except ValueError:
-                    return
-                if not line.endswith(b"\n") or not isinstance(record, dict) or "step" not in record:
-                    return
-                yield len(line), record
+                    continue
+                if isinstance(record, dict) and isinstance(record.get("step"), int):
+                    yield record
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    return json.dumps(record).encode() + b"\n"

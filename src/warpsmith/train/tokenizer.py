@@ -1,7 +1,7 @@
 """Text to tokens and back, by the `tokenizers` library. A byte-level tokenizer does so for any bytes."""
 
 import functools
-import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, cast
@@ -11,6 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from warpsmith.errors import InputError
 from warpsmith.train.documents import STRAY_BYTES, bytes_of
+from warpsmith.train.formats import digest_of
 
 TOKENIZER = "tokenizer.json"
 LEARNT_CHARACTERS = 2**27
@@ -33,7 +34,7 @@ class Tokenizer:
     def __init__(self, inner: tokenizers.Tokenizer, sha256: str = "") -> None:
         self._inner = inner
         self.sha256 = sha256
-        """Of the text that it was loaded from."""
+        """Of the JSON that it was loaded from, however that was laid out."""
         inner.post_processor = None  # training adds no tokens around a text, so nor may `transformers`
         inner.no_truncation()
         inner.no_padding()
@@ -66,7 +67,7 @@ class Tokenizer:
         path = path / TOKENIZER if path.is_dir() else path
         try:
             text = path.read_text("utf-8-sig")
-            return cls(tokenizers.Tokenizer.from_str(text), hashlib.sha256(text.encode()).hexdigest())
+            return cls(tokenizers.Tokenizer.from_str(text), digest_of(json.loads(text)))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         except Exception as error:  # the library raises no narrower type
