@@ -3,16 +3,20 @@
 Each command imports what it needs when it runs, so that `--help` stays quick.
 """
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
+from warpsmith import __version__
 from warpsmith.cli import bench, doctor, library, listings, machine_code, training
 from warpsmith.errors import Error
 
 app = typer.Typer(
     help="Write NVIDIA machine code in Python, check it, run it with or without a GPU, and train models on it.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -32,9 +36,34 @@ for command in (
     app.command()(command)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"warpsmith {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Those that come before a command."""
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in another encoding
     try:
         app(prog_name="warpsmith")
-    except (Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (Error, OSError, MemoryError) as error:
+        print(f"error: {_described(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "the host ran out of memory; free some, or try a smaller size"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

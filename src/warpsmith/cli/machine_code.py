@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.cli.options import Arch, Dialect, Json
+from warpsmith.cli.wording import counted
 from warpsmith.errors import Error, InputError
 from warpsmith.files import read_whole, write_whole
 
@@ -46,7 +47,7 @@ def check(
             print(f"{_where(file, finding.kernel)}: {finding}\n")
         for file, note in found["notes"]:
             print(f"note: {_where(file, note.kernel)} at {note.offset:#06x}: {note.message}")
-        print(f"{_counted(len(found['findings']), 'finding')} in {_counted(kernels, 'kernel')}")
+        print(f"{counted(len(found['findings']), 'finding')} in {counted(kernels, 'kernel')}")
     raise typer.Exit(bool(found["findings"]))
 
 
@@ -66,7 +67,3 @@ def _records(entries: list[tuple[Path, Any]]) -> list[dict[str, Any]]:
 
 def _where(file: Path, kernel: str) -> str:
     return f"{file}: {kernel}" if kernel else str(file)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

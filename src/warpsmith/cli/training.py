@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.cli.options import Arch, DeviceKind, Json, Seed, Where
+from warpsmith.cli.wording import counted
 
 
 class ModelName(StrEnum):
@@ -78,7 +79,7 @@ def train(
         print(json.dumps(dataclasses.asdict(summary)))
     elif summary:
         print(
-            f"Trained {model} for {summary.steps} steps of {summary.step_ms:.4g} ms: "
+            f"Trained {model} for {counted(summary.steps, 'step')} of {summary.step_ms:.4g} ms: "
             f"validation loss {summary.validation_loss:.4f} nats. The weights, metrics and plot are in {out}."
         )
 
