@@ -5,7 +5,7 @@ from collections import Counter
 from warpsmith.isa.operands import UP, UR, File, P, R
 from warpsmith.passes.ir import Block, Function, Node, Virtual
 from warpsmith.passes.liveness import live_sets
-from warpsmith.passes.pressure import peaks
+from warpsmith.passes.pressure import Pressure
 
 _SPARE = {R: 12, UR: 24}  # for aligned groups, and for the scheduler
 
@@ -15,7 +15,8 @@ def hoist(function: Function) -> None:
     if function.frugal or not loops:
         return
     _, live_out = live_sets(function)
-    crowding = {block: peaks(block.nodes, live_out[block]) for block in function.blocks if block.scope.loop_depth}
+    in_loops = [block for block in function.blocks if block.scope.loop_depth]
+    crowding = {block: Pressure(block.nodes, live_out[block]).peaks for block in in_loops}
     # Inner loops come last, so what leaves one may then leave the loop around it.
     for loop, span in reversed(loops):
         blocks = function.blocks[span.start : span.stop]

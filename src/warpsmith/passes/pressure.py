@@ -13,25 +13,6 @@ def _counts(virtuals: set[Virtual]) -> dict[File, int]:
     return {file: files.count(file) for file in FILES}
 
 
-def peaks(nodes: list[Node], live_out: set[Virtual]) -> Counter[File]:
-    """The most that are live at once in a block, in source order."""
-    live = live_out.copy()
-    counts = _counts(live)
-    most = Counter(counts)
-    for node in reversed(nodes):
-        for virtual in () if node.merges or (node.accumulates and live.issuperset(node.defs)) else node.defs:
-            if virtual in live:
-                live.remove(virtual)
-                counts[virtual.file] -= 1
-        for virtual in node.uses:
-            if virtual not in live:
-                live.add(virtual)
-                count = counts[virtual.file] = counts[virtual.file] + 1
-                if count > most[virtual.file]:
-                    most[virtual.file] = count
-    return most
-
-
 class Pressure:
     """Assumes that whatever is not yet scheduled will follow in source order."""
 
@@ -63,7 +44,12 @@ class Pressure:
         self.limits: dict[File, int] = {}
 
     def peak(self, file: File) -> int:
+        """The most that are live at once."""
         return max(self.before[file], *self.after[file], 0)
+
+    @property
+    def peaks(self) -> Counter[File]:
+        return Counter({file: self.peak(file) for file in FILES})
 
     def watch(self, limits: dict[File, int]) -> None:
         """Follows only the files that some order could push past their limit."""
