@@ -9,6 +9,7 @@ import numpy as np
 
 from warpsmith.emu.tensor_map import GRANULE_BYTES, Descriptor
 from warpsmith.isa.kinds import Array
+from warpsmith.rounding import ceil_div
 
 
 class Box(NamedTuple):
@@ -26,7 +27,7 @@ def _counts(descriptor: Descriptor) -> list[int]:
     """How many elements a copy takes along each axis. The innermost has no step."""
     return [
         descriptor.box[0],
-        *(-(-side // step) for side, step in zip(descriptor.box[1:], descriptor.steps[1:], strict=False)),
+        *(ceil_div(side, step) for side, step in zip(descriptor.box[1:], descriptor.steps[1:], strict=False)),
     ]
 
 

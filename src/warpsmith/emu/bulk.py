@@ -21,6 +21,7 @@ from warpsmith.isa.machine import Combine
 from warpsmith.isa.meaning.atomics import combiner
 from warpsmith.isa.meaning.rounding import F32, canonical, round_to
 from warpsmith.isa.op import Space
+from warpsmith.rounding import round_up
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -125,7 +126,7 @@ class BulkCopies:
         size, buffer = descriptor.element.size_bytes, self._wave.context.memory.nearest(descriptor.address)
         addresses = (box.addresses[:, None] + np.arange(0, GRANULE_BYTES, size, dtype=np.uint64)).ravel()
         end = buffer.end if buffer else 0
-        kept = (addresses < end) | (addresses >= end + -end % GRANULE_BYTES)
+        kept = (addresses < end) | (addresses >= round_up(end, GRANULE_BYTES))
         return box._replace(cell_bytes=size, addresses=addresses[kept]), values.view(CELL_TYPES[size])[kept]
 
     def _targets(self, caller: Caller, address: int, barrier: int, ranks: int) -> list[tuple[int, Mbarrier]]:

@@ -11,6 +11,7 @@ from warpsmith.emu.spaces import PARAMETERS, STACK_TOP, USER_CONSTANTS, WINDOWS
 from warpsmith.isa import chips
 from warpsmith.isa.chips import Chip
 from warpsmith.isa.op import Space
+from warpsmith.rounding import round_up
 
 _WINDOWS, _SM_COUNT, _SYSTEM_SHARED = 0x18, 0x10C, 0x114
 _USER_CONSTANTS = {**dict.fromkeys(chips.AMPERE, 0x50), **dict.fromkeys(chips.HOPPER, 0xD0)}
@@ -22,7 +23,7 @@ _SYSTEM_SHARED_BYTES, _SCRATCH_BYTES, _SHARED_GRANULE_BYTES = 1024, 512, 128
 
 
 def allocated_shared_bytes(own_bytes: int) -> int:
-    return own_bytes + -own_bytes % _SHARED_GRANULE_BYTES + _SYSTEM_SHARED_BYTES
+    return round_up(own_bytes, _SHARED_GRANULE_BYTES) + _SYSTEM_SHARED_BYTES
 
 
 def shared_addresses(program: Program, own_bytes: int) -> range:
@@ -57,7 +58,7 @@ def constant_bank(
         fields[chips.PARAMS_ADDRESS_OFFSET] = struct.pack("<Q", PARAMETERS + chip.param_offset)
     else:
         fields[_BANK_ADDRESS] = struct.pack("<Q", PARAMETERS)
-    bank = Banks("constant bank 0", 1, 0, chip.param_offset + -(-len(params) // 4) * 4)
+    bank = Banks("constant bank 0", 1, 0, chip.param_offset + round_up(len(params), 4))
     for offset, content in fields.items():
         bank.data[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
     bank.data.flags.writeable = False

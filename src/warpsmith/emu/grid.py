@@ -14,6 +14,7 @@ from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import Special
+from warpsmith.rounding import round_up
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -61,7 +62,7 @@ class BlockLayout:
 @functools.lru_cache(maxsize=64)
 def block_layout(block: Dim3) -> BlockLayout:
     count = math.prod(block)
-    thread = np.arange(-(-count // WARP_SIZE) * WARP_SIZE, dtype=np.uint32).reshape(-1, WARP_SIZE)
+    thread = np.arange(round_up(count, WARP_SIZE), dtype=np.uint32).reshape(-1, WARP_SIZE)
     lane = thread % WARP_SIZE
     own, zero = 1 << lane, np.zeros_like(thread[:, :1])
     x, y, z = map(np.asarray, coordinates(thread, block))

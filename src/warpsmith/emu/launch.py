@@ -21,6 +21,7 @@ from warpsmith.emu.program import program_of
 from warpsmith.emu.spaces import PARAMETERS, stack_bytes
 from warpsmith.emu.wave import Wave
 from warpsmith.origin import Origin
+from warpsmith.rounding import round_up
 
 DEFAULT_FUEL = 2_000_000
 """Instructions that one warp may run. The size of the grid does not count against it."""
@@ -82,7 +83,7 @@ def run(
 def _waves(context: Context) -> Iterator[Wave]:
     by_warps = WAVE_WARPS // len(block_layout(context.block).lanes)
     size = max(1, min(by_warps, _WAVE_SHARED_BYTES // max(1, context.shared_bytes)))
-    size += -size % context.clusters.size
+    size = round_up(size, context.clusters.size)
     count = math.prod(context.grid)
     return (Wave(context, range(first, min(first + size, count))) for first in range(0, count, size))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from warpsmith.errors import InputError, KernelFault
 from warpsmith.isa.kinds import Array
+from warpsmith.rounding import ceil_div, round_up
 
 POISON = 0x7FF0DEAD
 """What registers and shared memory hold at first: a NaN as a float, and misaligned as an address."""
@@ -69,7 +70,7 @@ class Region:
 
     def first_cell(self, size_bytes: int) -> int:
         """The address of a piece's place 0, in cells."""
-        return -(-self.start // size_bytes)
+        return ceil_div(self.start, size_bytes)
 
     def describe(self, place: int, size_bytes: int) -> str:
         return f"offset {(self.first_cell(size_bytes) + place) * size_bytes - self.start} of {self}"
@@ -156,7 +157,7 @@ class Banks:
 
     def __init__(self, what: str, count: int, base: int, size_bytes: int) -> None:
         self._what, self._base, self._size_bytes = what, base, size_bytes
-        self.stride_bytes = -(-size_bytes // _WIDEST_BYTES) * _WIDEST_BYTES
+        self.stride_bytes = round_up(size_bytes, _WIDEST_BYTES)
         self.data = np.full(count * self.stride_bytes // 4, POISON, np.uint32).view(np.uint8)
 
     def locate(self, addresses: Array, size_bytes: int, banks: Array | int = 0) -> Piece:

@@ -15,6 +15,7 @@ from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.operands import R, Reg
 from warpsmith.origin import Origin
+from warpsmith.rounding import ceil_div
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -28,7 +29,7 @@ class Message:
 
     @property
     def word_count(self) -> int:
-        return max(1, sum(-(-dtype.itemsize // 4) for dtype in self.dtypes))
+        return max(1, sum(ceil_div(dtype.itemsize, 4) for dtype in self.dtypes))
 
     def format(self, words: Array) -> str:
         data, at, values = words.tobytes(), 0, []

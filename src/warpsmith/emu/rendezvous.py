@@ -8,6 +8,7 @@ import numpy as np
 from warpsmith.emu.lanes import EVERY_LANE, WARPGROUP_WARPS, pack, ranges, unpack
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
+from warpsmith.rounding import ceil_div
 
 _PATIENCE = 64  # yields
 
@@ -120,7 +121,7 @@ class BlockBarrier(Rendezvous):
 
     def expect(self, masks: Array, threads: int) -> None:
         """Sets the size of the barrier for the blocks of these lanes. Zero means every live warp."""
-        self._wanted[self._by_block(masks).any(axis=1)] = -(-threads // WARP_SIZE)
+        self._wanted[self._by_block(masks).any(axis=1)] = ceil_div(threads, WARP_SIZE)
 
     def pass_by(self, masks: Array) -> None:
         """Counts warps that arrive without waiting."""

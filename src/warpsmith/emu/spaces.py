@@ -7,6 +7,7 @@ import numpy as np
 from warpsmith.cubin.image import KernelImage
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
+from warpsmith.rounding import round_up
 
 WINDOWS = {Space.SHARED: 0xF0 << 32, Space.LOCAL: 0xE0 << 32}
 """The generic address of each space's address 0. The low word of a generic address is the space's own."""
@@ -24,7 +25,7 @@ _MOST_STACK_BYTES = 512 << 10  # a kernel that declares more does not know what 
 
 def stack_bytes(image: KernelImage) -> int:
     declared = 0 if image.stack_bytes > _MOST_STACK_BYTES else image.stack_bytes
-    return -(-max(declared, _LEAST_STACK_BYTES) // 16) * 16
+    return round_up(max(declared, _LEAST_STACK_BYTES), 16)
 
 
 def in_space(space: Space, address: Array) -> Array:

@@ -14,6 +14,7 @@ from warpsmith.isa.chips import RESERVED_REGISTERS, WARP_SIZE
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import R
+from warpsmith.rounding import round_up
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -26,7 +27,7 @@ class Warpgroups:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
         declared = wave.context.program.declared_registers
-        self._budgets = np.full(wave.warp_count, declared + -declared % _BUDGETS.step)
+        self._budgets = np.full(wave.warp_count, round_up(declared, _BUDGETS.step))
         self._pools = [0] * len(wave.blocks)
         """The registers that are free in each block, for each lane of one warp."""
         self._least: tuple[Array | None, int] = None, 0

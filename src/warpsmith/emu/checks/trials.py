@@ -16,6 +16,7 @@ from warpsmith.isa.chips import WARP_SIZE, Chip
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import FILES, UP, File, P, register_of
+from warpsmith.rounding import ceil_div
 
 if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
@@ -111,7 +112,7 @@ def settled_results(uses: Uses, chip: Chip, unknown: tuple[int, ...]) -> tuple[i
         return _varied(samples & 1 != 0 if is_predicate else samples, np.array(bits, np.uint32), words(_GUESSES, 1, 1))
 
     def constant(bank: int, offset: int, size_bytes: int) -> list[Array]:
-        return [source() for _ in range(-(-size_bytes // 4))]
+        return [source() for _ in range(ceil_div(size_bytes, 4))]
 
     pairs = zip(uses.data, unknown, strict=True)
     values = {each: source(bits, register_of(each).file in (P, UP)) for each, bits in pairs}

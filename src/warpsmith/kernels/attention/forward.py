@@ -10,6 +10,7 @@ from warpsmith.kernels.attention.problem import problem_of, require, require_row
 from warpsmith.kernels.attention.rows import with_strides
 from warpsmith.kernels.attention.schedule import divide
 from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import view_of
 
 
@@ -46,6 +47,6 @@ def launch_attention(
         return out, lse
     sizes, height = (problem.heads, problem.group, problem.queries, problem.keys), block_height(problem)
     kernel = make_portable(problem.element, problem.size, problem.causal, height)  # type: ignore[arg-type]
-    grid = problem.batch * problem.heads * -(-problem.queries // height)
+    grid = problem.batch * problem.heads * ceil_div(problem.queries, height)
     launch(kernel, *with_strides(out, lse, q, k, v), *sizes, problem.scale(scale), grid=grid)
     return out, lse

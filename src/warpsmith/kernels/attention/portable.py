@@ -11,6 +11,7 @@ from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided, kernel
 from warpsmith.kernels.attention.online_softmax import OnlineSoftmax, hiding
 from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element, Problem
 from warpsmith.kernels.attention.rows import Strides
+from warpsmith.rounding import ceil_div
 
 _FEW_BLOCKS = 256
 _TILE_KEYS = 64
@@ -18,7 +19,7 @@ _TILE_KEYS = 64
 
 def block_height(problem: Problem) -> int:
     """How many queries a block takes."""
-    return 64 if problem.batch * problem.heads * -(-problem.queries // 128) < _FEW_BLOCKS else 128
+    return 64 if problem.batch * problem.heads * ceil_div(problem.queries, 128) < _FEW_BLOCKS else 128
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import numpy as np
 from warpsmith.build import BF16, F16
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import MAX_GRID
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import ArrayView, view_of
 
 Element = type[F16] | type[BF16]
@@ -58,7 +59,7 @@ def problem_of(q: Any, k: Any, v: Any, causal: bool) -> Problem:
         raise LaunchError(f"the heads of k must divide those of q; got {key_heads} and {heads}")
     if max(queries, keys) > MAX_LENGTH or (query.size and not keys):
         raise LaunchError(f"attention takes 1 to {MAX_LENGTH} keys and as many queries; got {keys} and {queries}")
-    if batch * heads * -(-max(queries, keys) // 64) > MAX_GRID[0]:
+    if batch * heads * ceil_div(max(queries, keys), 64) > MAX_GRID[0]:
         raise LaunchError(f"q of shape {query.shape} and k of shape {key.shape} make too many tiles for one launch")
     problem = Problem(_ELEMENTS[query.dtype.name], size, batch, heads, key_heads, queries, keys, bool(causal))
     for name, array, shape in (("q", q, problem.query_shape), ("k", k, problem.key_shape), ("v", v, problem.key_shape)):

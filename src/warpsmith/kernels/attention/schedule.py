@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.build import U32, Bool, Builder, Record
 from warpsmith.kernels.attention.problem import Problem
+from warpsmith.rounding import ceil_div
 
 RUN = 64
 _CACHED_BYTES = 16 << 20
@@ -77,7 +78,7 @@ class Division(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, runs: int, section: int, most_blocks: int, splits: int = 1) -> "Division":
-        ranks = -(-problem.queries // (runs * RUN))
+        ranks = ceil_div(problem.queries, runs * RUN)
         tasks = problem.batch * problem.heads * ranks
         divisors = map(Divisor.of, (section * ranks, section, problem.heads, problem.group))
         return cls(runs, splits, Record(Schedule).pack([tasks, *divisors]), min(tasks, most_blocks))
@@ -85,7 +86,7 @@ class Division(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def divide(problem: Problem, sm_count: int) -> Division:
-    heads, runs = problem.batch * problem.heads, -(-problem.queries // RUN)
+    heads, runs = problem.batch * problem.heads, ceil_div(problem.queries, RUN)
     if problem.size == 64 and heads * runs <= _MOST_SPLIT_RUNS and problem.keys > 4 * RUN:
         return Division.of(problem, 1, 1, heads * runs, splits=2)
     return Division.of(problem, *min(_choices(problem, sm_count))[1:])
@@ -93,8 +94,8 @@ def divide(problem: Problem, sm_count: int) -> Division:
 
 def _choices(problem: Problem, sm_count: int) -> Iterator[tuple[float, int, int, int]]:
     """The cost of the busiest block, the runs in a task, the heads in a section, and the grid."""
-    heads, runs = problem.batch * problem.heads, -(-problem.queries // RUN)
-    step_costs, key_steps = _STEP_COSTS[problem.size], -(-problem.keys // RUN)
+    heads, runs = problem.batch * problem.heads, ceil_div(problem.queries, RUN)
+    step_costs, key_steps = _STEP_COSTS[problem.size], ceil_div(problem.keys, RUN)
     if heads * runs > _MOST_ROUNDS_TRIED * sm_count * max(step_costs):
         yield 0, max(step_costs), 1, sm_count
         return

@@ -16,6 +16,7 @@ from warpsmith.blocks.vectors import Element
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, kernel
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.decoder.rows import Half, dot, made_once, row_of
+from warpsmith.rounding import ceil_div, power_of_two_from
 
 _ROWS = 16
 _FLIGHT, _ROWS_IN_FLIGHT = 16, 4
@@ -31,7 +32,7 @@ def reference(gradient: NDArray[Any], dx: NDArray[Any], tokens: NDArray[Any]) ->
 
 def owners(vocabulary: int, width: int) -> tuple[int, int]:
     """The grid: classes of rows, and strips of columns."""
-    return 1 << (-(-vocabulary // _ROWS) - 1).bit_length(), width // (WARP_SIZE * _per_lane(width))
+    return power_of_two_from(ceil_div(vocabulary, _ROWS)), width // (WARP_SIZE * _per_lane(width))
 
 
 def _per_lane(width: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling, possible
 from warpsmith.kernels.matmul.problem import Problem, Work
+from warpsmith.rounding import ceil_div
 
 _SMS = 132
 """No real count, on which no result may depend."""
@@ -76,7 +77,7 @@ def _ranking(problem: Problem, sizes: _Sizes, splits: int | None) -> list[tuple[
 
 
 def _choices(problem: Problem, sizes: _Sizes, splits: int | None) -> Iterator[Choice]:
-    steps = -(-sizes.depth // DEPTH)
+    steps = ceil_div(sizes.depth, DEPTH)
     for tiling in possible(problem):
         yield Choice(tiling, splits or 1)
         filling = min(_SMS // _tiles(tiling, sizes), steps // _LEAST_SHARE)
@@ -91,8 +92,8 @@ def _tiles(tiling: Tiling, sizes: _Sizes) -> int:
 
 def _microseconds(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int) -> float:
     tiles = _tiles(tiling, sizes) * splits
-    waves = -(-tiles // _SMS)
-    products = -(-sizes.depth // (DEPTH * splits)) * _step(problem, sizes, tiling, splits, tiles / (waves * _SMS))
+    waves = ceil_div(tiles, _SMS)
+    products = ceil_div(sizes.depth, DEPTH * splits) * _step(problem, sizes, tiling, splits, tiles / (waves * _SMS))
     epilogue = _epilogue(problem, tiling) if splits == 1 else 2 * _MOVE * _area(tiling)
     time = waves * (products + epilogue)
     if tiling.takes_turns:

@@ -9,6 +9,7 @@ from warpsmith.isa.chips import MAX_REGISTERS, SM90A, WARPGROUP_SIZE, WARPS_IN_G
 from warpsmith.kernels.matmul.hopper_epilogue import slot_bytes
 from warpsmith.kernels.matmul.problem import SHARE_UNIT, Problem
 from warpsmith.pointwise.spread import CHUNK
+from warpsmith.rounding import ceil_div, round_up
 
 DEPTH = SHARE_UNIT
 REGISTERS = {1: (None, None), 2: (40, 232), 3: (32, 160)}
@@ -59,17 +60,17 @@ class Tiling(NamedTuple):
 
     def loaded_columns(self, problem: Problem) -> int:
         """Where the columns run through memory, copies bring whole panels of them."""
-        return self.columns if problem.b_transposed else -(-self.columns // CHUNK) * CHUNK
+        return self.columns if problem.b_transposed else round_up(self.columns, CHUNK)
 
     def stage_bytes(self, problem: Problem) -> int:
         return (self.block_rows + self.loaded_columns(problem)) * DEPTH * problem.element.dtype.itemsize
 
     def counts(self, rows: int, columns: int) -> tuple[int, int]:
         """Of a cluster's tiles, down and across, given the columns of all sides."""
-        return -(-rows // (self.block_rows * self.cluster[0])), -(-columns // (self.columns * self.cluster[1]))
+        return ceil_div(rows, self.block_rows * self.cluster[0]), ceil_div(columns, self.columns * self.cluster[1])
 
     def pieces(self, epilogue: Epilogue) -> int:
-        return self.rows // 64 * -(-self.columns // (CHUNK * epilogue.sides))
+        return self.rows // 64 * ceil_div(self.columns, CHUNK * epilogue.sides)
 
     def overlays(self, epilogue: Epilogue) -> bool:
         """Whether the results leave through the stages, which a block with one tile no longer needs."""

@@ -12,6 +12,7 @@ from warpsmith.kernels.decoder.rows import GROUP
 from warpsmith.kernels.decoder.totals import SQUARED, make_gain_gradient, sum_squares
 from warpsmith.models.coppelius.parameters import Parts, flat_shape, parts, parts_by_rows
 from warpsmith.models.coppelius.weights import Weights
+from warpsmith.rounding import round_up
 from warpsmith.runtime import Buffer, Plan
 
 _SUMMED_ROWS = 16  # by an epilogue's sums over columns and over blocks
@@ -34,7 +35,7 @@ class Gradient:
 
         blocks, strips = self.values.size // SQUARED, shape.norms * width // WARP_SIZE
         count = blocks + strips + math.prod(owners(shape.padded_vocabulary, width))
-        self.squares = device.allocate(count + -count % 4, np.float32)
+        self.squares = device.allocate(round_up(count, 4), np.float32)
         """They add up to the square of the norm."""
         self._gain_squares, self._growth = self.squares[blocks : blocks + strips], self.squares[blocks + strips :]
 

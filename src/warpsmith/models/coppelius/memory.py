@@ -11,6 +11,7 @@ from warpsmith.models.coppelius.parameters import flat_shape
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.coppelius.weights import half_named
 from warpsmith.models.trainable import Recipe
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Device
 
 MOST_TOKENS = 2**24
@@ -52,7 +53,7 @@ def require_fit(device: Device, shape: Shape, recipe: Recipe) -> None:
     problem = f"this model at batch {recipe.batch} needs {needed_bytes(shape, recipe) / 2**30:.1f} GiB"
     problem += f", and {device.name} has {free / 2**30:.1f} GiB free"
     if batch := bisect.bisect(range(1, recipe.batch), False, key=lambda batch: not fits(shape, batch)):
-        turns = -(-recipe.batch * recipe.accumulate // batch)
+        turns = ceil_div(recipe.batch * recipe.accumulate, batch)
         raise InputError(f"{problem}; the largest batch that fits is {batch}, and accumulating {turns} makes up for it")
     for name, unit in (("layers", 1), ("sequence", 64), ("hidden", 64), ("width", 64)):
         for size in range(getattr(shape, name) - unit, 0, -unit):

@@ -17,6 +17,7 @@ from warpsmith.models.coppelius.optimizer import Optimizer
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.coppelius.weights import Weights
 from warpsmith.models.trainable import ALONE, Arrays, Recipe, Replicas, Step
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Buffer, Device, Plan, building_together
 
 
@@ -89,7 +90,7 @@ class Coppelius:
     def _validation(self) -> tuple[list[tuple[Plan, int]], Buffer, Buffer]:
         """A plan for whole batches and one for the rest, which count batches and log each one's share of the mean."""
         rows, batch, sequence = self._held_out.shape[0], validation_batch(self._recipe), self.shape.sequence
-        done, shares = self.device.allocate(1, np.uint32), self.device.allocate(-(-rows // batch), np.float32)
+        done, shares = self.device.allocate(1, np.uint32), self.device.allocate(ceil_div(rows, batch), np.float32)
         plans = []
         for size, times in ((batch, rows // batch), (rows % batch, 1)):
             if size and times:

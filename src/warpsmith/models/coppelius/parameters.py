@@ -12,6 +12,7 @@ from warpsmith.errors import InputError
 from warpsmith.kernels.decoder.update import BAND, NO_NORM
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.trainable import Arrays
+from warpsmith.rounding import round_up
 
 
 class Parts(NamedTuple):
@@ -28,7 +29,7 @@ class Parts(NamedTuple):
 def sizes(shape: Shape) -> Parts:
     layers, width, hidden = shape.layers, shape.width, shape.hidden
     return Parts(
-        gains=(shape.norms + -shape.norms % BAND, width),
+        gains=(round_up(shape.norms, BAND), width),
         embedding=(shape.padded_vocabulary, width),
         qkv=(layers, 3 * width, width),
         gate_up=(layers, 2 * hidden, width),

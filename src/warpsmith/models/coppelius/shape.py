@@ -5,6 +5,7 @@ from numbers import Integral
 
 from warpsmith.errors import InputError
 from warpsmith.kernels.decoder.tables import HEAD
+from warpsmith.rounding import round_up
 
 _LIMITS = {  # the least, the most, and what it must be a multiple of
     "layers": (1, 256, 1),
@@ -42,7 +43,7 @@ class Shape:
     @property
     def padded_vocabulary(self) -> int:
         """The rows of the embedding on the device. Those beyond the vocabulary stay zero and get no probability."""
-        return self.vocabulary + -self.vocabulary % _PADDING
+        return round_up(self.vocabulary, _PADDING)
 
     @property
     def norms(self) -> int:

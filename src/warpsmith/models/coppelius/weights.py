@@ -10,6 +10,7 @@ from warpsmith.kernels.decoder.update import PER_BLOCK, make_fold
 from warpsmith.models.coppelius.parameters import flat_shape, flattened, named, norms_of_bands, parts
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.trainable import Arrays
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Device, Plan
 
 DEVIATION = 0.02
@@ -38,7 +39,7 @@ class Weights:
         master.gains[: shape.norms].write(np.ones((shape.norms, shape.width), np.float32))
         layers = self.master[master.gains.shape[0] + shape.padded_vocabulary :]
         for stream, matrices in enumerate([master.embedding[: shape.vocabulary], layers], _STREAMS):
-            grid = -(-matrices.size // tables.DRAWN)
+            grid = ceil_div(matrices.size, tables.DRAWN)
             plan.launch(tables.fill_normal, matrices, matrices.size // 2, DEVIATION, seed, stream, grid=grid)
 
     def record_refresh(self, plan: Plan) -> None:

@@ -16,6 +16,7 @@ from warpsmith.kernels.attention.backward.stages import TILE
 from warpsmith.kernels.attention.problem import Problem, problem_of, require, require_rows
 from warpsmith.kernels.attention.rows import with_strides
 from warpsmith.kernels.launching import Empty, Launch
+from warpsmith.rounding import ceil_div
 from warpsmith.runtime import view_of
 
 _DIVISOR, _DELTA_SHAPE = Record(Divisor), Record(tuple[Divisor, Divisor, U32])
@@ -92,4 +93,4 @@ def _launch_deltas(launch: Launch, empty: Empty, problem: Problem, o: Any, do: A
 
 
 def _tiles(length: int) -> int:
-    return -(-length // TILE)
+    return ceil_div(length, TILE)

@@ -19,6 +19,7 @@ from warpsmith.kernels.attention.backward.frame import Frame
 from warpsmith.kernels.attention.backward.stages import TILE
 from warpsmith.kernels.attention.backward.task import Place, Side
 from warpsmith.kernels.attention.problem import Problem
+from warpsmith.rounding import ceil_div
 
 
 class Pair(NamedTuple):
@@ -66,8 +67,8 @@ _SCHEDULE = Record(Schedule)
 def plan(problem: Problem, sm_count: int) -> tuple[bool, bytes, int]:
     """Whether items are folded, the kernel's `Schedule`, and its grid."""
     sides, length = 2 * problem.batch * problem.key_heads, max(problem.queries, problem.keys)
-    folded = not problem.causal or sides * -(-length // (2 * TILE)) <= sm_count
-    of_side = -(-length // (TILE * (2 if folded else 4)))
+    folded = not problem.causal or sides * ceil_div(length, 2 * TILE) <= sm_count
+    of_side = ceil_div(length, TILE * (2 if folded else 4))
     items = sides * of_side
     # Keys take longer than queries. With an odd number of blocks, each block has them in turn.
     grid = items if items <= sm_count else sm_count - 1 | 1
