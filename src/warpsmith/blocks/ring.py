@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from warpsmith.build import U32, U64, Bool, Builder, Ptr
 from warpsmith.isa.chips import WARPS_IN_GROUP
 
+ROLE_REGISTERS = {1: (None, None), 2: (40, 232), 3: (32, 160)}
+"""By the number of consuming warpgroups: what a thread of the loading one keeps, and what one of theirs gets."""
+
 
 @dataclass(frozen=True, eq=False)
 class Cursor:

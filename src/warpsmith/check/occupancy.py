@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 
 from warpsmith.cubin.image import KernelImage
-from warpsmith.isa.chips import QUARTERS, REGISTER_GRANULE, REGISTERS_PER_SM, WARP_SIZE
+from warpsmith.isa.chips import (
+    QUARTERS,
+    REGISTER_GRANULE,
+    REGISTERS_PER_SM,
+    SHARED_GRANULE_BYTES,
+    SYSTEM_SHARED_BYTES,
+    WARP_SIZE,
+)
 from warpsmith.rounding import ceil_div, round_up
 
 _WARPS_AND_BLOCKS = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32)}
-_SYSTEM_SHARED_BYTES, _SHARED_GRANULE = 1024, 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +33,12 @@ def occupancy(image: KernelImage, threads: int, dynamic_shared_bytes: int = 0) -
     most_warps, most_blocks = _WARPS_AND_BLOCKS[image.chip.sm]
     warps = ceil_div(threads, WARP_SIZE)
     warp_registers = round_up(max(image.registers, 1), REGISTER_GRANULE) * WARP_SIZE
-    shared_bytes = round_up(image.shared_bytes + dynamic_shared_bytes + _SYSTEM_SHARED_BYTES, _SHARED_GRANULE)
+    shared_bytes = round_up(image.shared_bytes + dynamic_shared_bytes + SYSTEM_SHARED_BYTES, SHARED_GRANULE_BYTES)
     limits = {
         "warps": most_warps // warps,
         "blocks": most_blocks,
         "registers": REGISTERS_PER_SM // QUARTERS // warp_registers * QUARTERS // warps,
-        "shared memory": (image.chip.max_shared_bytes + _SYSTEM_SHARED_BYTES) // shared_bytes,
+        "shared memory": (image.chip.max_shared_bytes + SYSTEM_SHARED_BYTES) // shared_bytes,
     }
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(threads, limits[limit], limits[limit] * warps, most_warps, limit)

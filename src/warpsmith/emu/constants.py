@@ -19,11 +19,11 @@ _SCRATCH = {**dict.fromkeys(chips.AMPERE, 0x124), **dict.fromkeys(chips.HOPPER, 
 """Where cooperative groups find their scratch space, which lies in the system's shared memory."""
 _BANK_ADDRESS = 0x40  # on Ampere alone
 _CLUSTERS, _CLUSTER_SIZE = 0x140, 0x188  # on Hopper alone
-_SYSTEM_SHARED_BYTES, _SCRATCH_BYTES, _SHARED_GRANULE_BYTES = 1024, 512, 128
+_SCRATCH_BYTES = 512
 
 
 def allocated_shared_bytes(own_bytes: int) -> int:
-    return round_up(own_bytes, _SHARED_GRANULE_BYTES) + _SYSTEM_SHARED_BYTES
+    return round_up(own_bytes, chips.SHARED_GRANULE_BYTES) + chips.SYSTEM_SHARED_BYTES
 
 
 def shared_addresses(program: Program, own_bytes: int) -> range:
@@ -45,7 +45,7 @@ def constant_bank(
         chips.STACK_POINTER_OFFSET: struct.pack("<I", STACK_TOP),
         chips.DYNAMIC_SHARED_OFFSET: struct.pack("<I", dynamic_shared_bytes),
         _SM_COUNT: struct.pack("<I", SM_COUNT),
-        _SYSTEM_SHARED: struct.pack("<I", _SYSTEM_SHARED_BYTES),
+        _SYSTEM_SHARED: struct.pack("<I", chips.SYSTEM_SHARED_BYTES),
         _SCRATCH[chip]: struct.pack("<I", system_end - _SCRATCH_BYTES),
         _USER_CONSTANTS[chip]: struct.pack("<Q", USER_CONSTANTS),
         chip.descriptor_offset: bytes(8),

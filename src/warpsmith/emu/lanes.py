@@ -8,7 +8,6 @@ from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.kinds import Array
 
 EVERY_LANE = 0xFFFFFFFF
-WARPGROUP_WARPS = 4
 
 
 class Caller(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from warpsmith.emu.lanes import EVERY_LANE, WARPGROUP_WARPS, pack, ranges, unpack
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.emu.lanes import EVERY_LANE, pack, ranges, unpack
+from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.rounding import ceil_div
 
@@ -192,12 +192,12 @@ class Warpgroup(Rendezvous):
     def _open(self) -> Array:
         free = np.zeros(len(self._alive), bool)
         for masks in self.waiting.values():
-            free |= (masks == EVERY_LANE).reshape(-1, WARPGROUP_WARPS).all(axis=1).repeat(WARPGROUP_WARPS)
+            free |= (masks == EVERY_LANE).reshape(-1, WARPS_IN_GROUP).all(axis=1).repeat(WARPS_IN_GROUP)
         return free
 
     def story(self, warp: int) -> str:
-        first = warp % self._warps_per_block // WARPGROUP_WARPS * WARPGROUP_WARPS * WARP_SIZE
-        return f"at a product for the rest of threads {first}-{first + WARPGROUP_WARPS * WARP_SIZE - 1}"
+        first = warp % self._warps_per_block // WARPS_IN_GROUP * WARPS_IN_GROUP * WARP_SIZE
+        return f"at a product for the rest of threads {first}-{first + WARPS_IN_GROUP * WARP_SIZE - 1}"
 
 
 class Sleep(Rendezvous):

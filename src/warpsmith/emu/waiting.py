@@ -7,11 +7,11 @@ import numpy as np
 
 from warpsmith.emu.context import Context
 from warpsmith.emu.flow import Flow
-from warpsmith.emu.lanes import WARPGROUP_WARPS, ranges, unpack
+from warpsmith.emu.lanes import ranges, unpack
 from warpsmith.emu.rendezvous import BlockBarrier, ClusterBarrier, Reconvergence, Rendezvous, Sleep, Warpgroup, WarpSync
 from warpsmith.emu.votes import Votes
 from warpsmith.errors import KernelFault
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.operands import Reg
 
@@ -128,9 +128,9 @@ class Waiting(Flow):
 
     def gather_warpgroups(self) -> bool:
         """Whether only whole warpgroups are here. If not, all wait, and come back as theirs are complete."""
-        if self.warps_per_block % WARPGROUP_WARPS:
+        if self.warps_per_block % WARPS_IN_GROUP:
             self.fault(self.active, "a warpgroup's product needs a block of whole warpgroups, of 128 threads each")
-        groups = self._masks.reshape(-1, WARPGROUP_WARPS)
+        groups = self._masks.reshape(-1, WARPS_IN_GROUP)
         if self.mask is None and not np.count_nonzero(groups != groups[:, :1]):
             return True
         self._wait(self._named(Warpgroup, "a product"), self._masks.copy())

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warpsmith.emu.hooks import Access, Queue, Verb
-from warpsmith.emu.lanes import WARPGROUP_WARPS
 from warpsmith.emu.memory import POISON, BadAccess
-from warpsmith.isa.chips import RESERVED_REGISTERS, WARP_SIZE
+from warpsmith.isa.chips import RESERVED_REGISTERS, WARP_SIZE, WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import R
@@ -35,8 +34,8 @@ class Warpgroups:
 
     def read(self, addresses: Array, warps: Array) -> Array:
         wave = self._wave
-        running = slice(None) if wave.mask is None else wave.mask[::WARPGROUP_WARPS, 0]
-        leaders, data = wave.warps[::WARPGROUP_WARPS, None][running], np.zeros(addresses.shape, np.complex128)
+        running = slice(None) if wave.mask is None else wave.mask[::WARPS_IN_GROUP, 0]
+        leaders, data = wave.warps[::WARPS_IN_GROUP, None][running], np.zeros(addresses.shape, np.complex128)
         threads = ((leaders + warps) * WARP_SIZE).ravel()
         try:
             piece = wave.shared.locate(addresses[running].ravel(), _CELL_BYTES, wave.block_of(threads))

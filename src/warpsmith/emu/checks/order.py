@@ -9,9 +9,9 @@ import numpy as np
 
 from warpsmith.emu.checks.history import THREAD_BITS
 from warpsmith.emu.hooks import Access, Queue
-from warpsmith.emu.lanes import WARPGROUP_WARPS, unpack
+from warpsmith.emu.lanes import unpack
 from warpsmith.emu.mbarriers import Mbarrier
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Order:
         starts = np.arange(wave.blocks.start, wave.blocks.stop)[:, None] << THREAD_BITS
         self.numbers = (starts + np.arange(self._width * WARP_SIZE)).ravel()
         self._has_background = wave.context.program.has_background_work
-        self._first_barrier = 2 * self._width + self._width // WARPGROUP_WARPS
+        self._first_barrier = 2 * self._width + self._width // WARPS_IN_GROUP
         self.agents = self._first_barrier + _BARRIER_AGENTS if self._has_background else self._width
         self.own = self.columns(self.numbers[::WARP_SIZE])
         """Each warp's column."""
@@ -65,7 +65,7 @@ class Order:
     def queue_numbers(self, queue: Queue) -> Array:
         """For each warp of the wave."""
         blocks, warps = np.divmod(np.arange(len(self.own)), self._width)
-        agents = self._width + (warps if queue is Queue.STORES else self._width + warps // WARPGROUP_WARPS)
+        agents = self._width + (warps if queue is Queue.STORES else self._width + warps // WARPS_IN_GROUP)
         numbers: Array = (blocks + self._first_block << THREAD_BITS) + agents * WARP_SIZE
         return numbers
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpsmith.emu.checks.shadow import WHOLE, Shadow
 from warpsmith.emu.checks.uses import Uses
-from warpsmith.emu.lanes import WARPGROUP_WARPS
+from warpsmith.isa.chips import WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.operands import R
 
@@ -25,7 +25,7 @@ class _Bench:
         self.registers, self.warpgroups, self._factors = {**wave.registers, R: registers}, self, iter(factors)
 
     def read(self, addresses: Array, warps: Array) -> Array:
-        data, running = np.zeros(addresses.shape, np.complex128), self.active[::WARPGROUP_WARPS, 0]
+        data, running = np.zeros(addresses.shape, np.complex128), self.active[::WARPS_IN_GROUP, 0]
         data[running] = next(self._factors).reshape(-1, addresses.shape[1])
         return data.view(np.uint8)
 

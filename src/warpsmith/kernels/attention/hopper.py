@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.mma import Factor
+from warpsmith.blocks.ring import ROLE_REGISTERS
 from warpsmith.blocks.shared_tile import Index, shared_tiles
 from warpsmith.build import F32, I32, U32, Bool, Builder, Kernel, Ptr, Strided, TensorMap, kernel
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
@@ -21,8 +22,6 @@ from warpsmith.kernels.attention.problem import Element
 from warpsmith.kernels.attention.rows import Rows, Strides
 from warpsmith.kernels.attention.schedule import RUN, Schedule, Task
 
-_REGISTERS = {1: (None, None), 2: (40, 232), 3: (32, 160)}
-"""Of the loading warpgroup and of each other, by how many those are."""
 _VECTOR = 4
 
 
@@ -223,7 +222,7 @@ class _Warpgroup:
 def make_hopper(variant: Variant) -> Kernel:
     element, warpgroups = variant.element, variant.warpgroups
     tiled: TypeAlias = TensorMap[element]  # type: ignore[valid-type]
-    loading_registers, registers = _REGISTERS[warpgroups]
+    loading_registers, registers = ROLE_REGISTERS[warpgroups]
 
     @kernel(threads=(1 + warpgroups) * WARPGROUP_SIZE, archs=[SM90A], dependent=True)
     def attention_hopper(

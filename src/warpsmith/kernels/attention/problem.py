@@ -6,13 +6,13 @@ import numpy as np
 
 from warpsmith.build import BF16, F16
 from warpsmith.errors import LaunchError
-from warpsmith.isa.chips import MAX_GRID
+from warpsmith.isa.chips import MAX_GRID, VECTOR_BYTES
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import ArrayView, view_of
 
 Element = type[F16] | type[BF16]
 HEAD_SIZES = (64, 128)
-ROW_ALIGNMENT = 16
+ROW_ALIGNMENT = VECTOR_BYTES
 MAX_LENGTH = 2**30
 MAX_ROW_STRIDE = 2**24
 """So that offsets within a tile fit 32 bits."""

@@ -7,12 +7,13 @@ from typing import Any, TypeVar, cast
 
 from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.build import BF16, F16, F32, U32, U64, Builder, Kernel, Ptr, maths
-from warpsmith.isa.chips import WARP_SIZE
+from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
+from warpsmith.pointwise.spread import CHUNK
 
 Half = type[F16] | type[BF16]
 
 NORM_EPSILON = 1e-5
-GROUP = 64
+GROUP = CHUNK
 """How many columns each partial sum of a row covers, here and in the products' epilogues."""
 WARPS = 8
 """In a block, each with a row of its own."""
@@ -56,7 +57,7 @@ def is_own(k: Builder, column: U32) -> Any:
 
 
 def load_run(k: Builder, start: Ptr[Any]) -> list[F32]:
-    step = 16 // start.element.dtype.itemsize
+    step = VECTOR_BYTES // start.element.dtype.itemsize
     return [value.to(F32) for at in range(0, RUN, step) for value in k.load_vec(start + at, step)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from warpsmith.blocks import tma, wgmma
-from warpsmith.blocks.ring import Cursor, Ring
+from warpsmith.blocks.ring import ROLE_REGISTERS, Cursor, Ring
 from warpsmith.blocks.shared_tile import SharedTiles, shared_tiles
 from warpsmith.build import F32, U8, U32, Builder, Kernel, TensorMap
 from warpsmith.build.signature import Parameter
@@ -14,7 +14,7 @@ from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.hopper_choice import choice_for
 from warpsmith.kernels.matmul.hopper_epilogue import Arrays, Delivery, Staging, slot_bytes
-from warpsmith.kernels.matmul.hopper_tiling import DEPTH, REGISTERS, Tiling
+from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling
 from warpsmith.kernels.matmul.order import ORDER, Order, Place
 from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.runtime import view_of, window
@@ -139,7 +139,7 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
         given = iter(rest)
         factors, *tiles = [list(itertools.islice(given, len(elements))) for elements in maps.values()]
         block = _Block(k, problem, tiling, order, steps, factors, Arrays._make([*tiles, list(given)]))
-        few, many = REGISTERS[tiling.consumers]
+        few, many = ROLE_REGISTERS[tiling.consumers]
         with k.role("load", [0], few):
             block.load()
         with k.role("multiply", range(1, 1 + tiling.consumers), many) as consumer:

@@ -4,7 +4,9 @@ import functools
 import math
 from typing import NamedTuple
 
+from warpsmith.blocks import wgmma
 from warpsmith.blocks.epilogue import Epilogue
+from warpsmith.blocks.ring import ROLE_REGISTERS
 from warpsmith.isa.chips import MAX_REGISTERS, SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.matmul.hopper_epilogue import slot_bytes
 from warpsmith.kernels.matmul.problem import SHARE_UNIT, Problem
@@ -12,8 +14,6 @@ from warpsmith.pointwise.spread import CHUNK
 from warpsmith.rounding import ceil_div, round_up
 
 DEPTH = SHARE_UNIT
-REGISTERS = {1: (None, None), 2: (40, 232), 3: (32, 160)}
-"""By the number of consumers: what the loader keeps, and what each of them gets."""
 _ROOM_BYTES = SM90A.max_shared_bytes - 1024  # less the barriers
 _OWN_REGISTERS = 18  # a consumer's counters and addresses
 _FEWEST_STAGES, _MOST_STAGES = 4, 8
@@ -70,7 +70,7 @@ class Tiling(NamedTuple):
         return ceil_div(rows, self.block_rows * self.cluster[0]), ceil_div(columns, self.columns * self.cluster[1])
 
     def pieces(self, epilogue: Epilogue) -> int:
-        return self.rows // 64 * ceil_div(self.columns, CHUNK * epilogue.sides)
+        return self.rows // wgmma.ROWS * ceil_div(self.columns, CHUNK * epilogue.sides)
 
     def overlays(self, epilogue: Epilogue) -> bool:
         """Whether the results leave through the stages, which a block with one tile no longer needs."""
@@ -103,7 +103,7 @@ def possible(problem: Problem) -> list[Tiling]:
     epilogue, found = problem.epilogue, list[Tiling]()
     can_end_narrow = epilogue.is_elementwise and epilogue.sides == 1 and not epilogue.tiles_in
     for tiling in TILINGS:
-        registers = REGISTERS[tiling.consumers][1] or MAX_REGISTERS
+        registers = ROLE_REGISTERS[tiling.consumers][1] or MAX_REGISTERS
         spare = registers - tiling.rows * tiling.columns // WARPGROUP_SIZE - _OWN_REGISTERS
         # The first is the smallest, so it is tried whatever it needs.
         if (tiling.columns % (CHUNK * epilogue.sides) and not can_end_narrow) or (found and spare < epilogue.registers):

@@ -12,10 +12,11 @@ from warpsmith.kernels.decoder.rows import GROUP
 from warpsmith.kernels.decoder.totals import SQUARED, make_gain_gradient, sum_squares
 from warpsmith.models.coppelius.parameters import Parts, flat_shape, parts, parts_by_rows
 from warpsmith.models.coppelius.weights import Weights
+from warpsmith.pointwise.spread import BAND
 from warpsmith.rounding import round_up
 from warpsmith.runtime import Buffer, Plan
 
-_SUMMED_ROWS = 16  # by an epilogue's sums over columns and over blocks
+_SUMMED_ROWS = BAND  # by an epilogue's sums over columns and over blocks
 
 
 class Outputs(NamedTuple):
