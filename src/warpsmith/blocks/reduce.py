@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from warpsmith.build import Builder, Shared, Value
+from warpsmith.build import F32, Builder, Shared, Value
 from warpsmith.isa.chips import WARP_SIZE
 
 V = TypeVar("V", bound=Value)
@@ -17,6 +17,14 @@ def tree(combine: Combine[V], values: Sequence[V]) -> V:
         return values[0]
     middle = len(values) // 2
     return combine(tree(combine, values[:middle]), tree(combine, values[middle:]))
+
+
+def dot(k: Builder, left: Sequence[F32], right: Sequence[F32]) -> F32:
+    """Of one thread's values, from the first to the last."""
+    total = left[0] * right[0]
+    for a, b in zip(left[1:], right[1:], strict=True):
+        total = k.fma(a, b, total)
+    return total
 
 
 def reduce_lanes(k: Builder, combine: Combine[V], value: V, lanes: int = WARP_SIZE) -> V:

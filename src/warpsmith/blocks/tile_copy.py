@@ -34,7 +34,7 @@ def copy_tile(
     columns: Extent = None,
     threads: int | None = None,
 ) -> None:
-    """Starts filling `tile` by cp.async, with zeros beyond the edges. Then commit, wait, and pass a barrier.
+    """Starts filling `tile` by cp.async, with zeros beyond the edges. `await_tiles` ends that.
 
     The block shares the work, or each aligned group of `threads` does all of it.
     """
@@ -42,6 +42,13 @@ def copy_tile(
     for piece in _pieces(k, tile, source, stride, rows, columns, threads):
         missing = None if piece.left is None else k.maximum(count - piece.left, 0).unsigned() % count
         k.copy_async(piece.shared, piece.far, count, present=piece.present, missing=missing)
+
+
+def await_tiles(k: Builder, pending: int = 0) -> None:
+    """Closes a group of copies. The whole block then sees all but the newest `pending` groups."""
+    k.commit_copies()
+    k.wait_copies(pending)
+    k.barrier()
 
 
 def store_tile(

@@ -10,7 +10,10 @@ from warpsmith.build import BF16, F16, F32, BF16x2, Bool, Builder, F16x2, Ptr
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.memory import Cache
 
-Element = type[F32] | type[F16] | type[BF16]
+Half = type[F16] | type[BF16]
+Element = type[F32] | Half
+HALVES: dict[str, Half] = {"float16": F16, "bfloat16": BF16}
+ELEMENTS: dict[str, Element] = {"float32": F32, **HALVES}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """`@ws.kernel`: a Python function that builds and launches as a GPU kernel."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from warpsmith import store
 from warpsmith.build import cache
@@ -25,6 +26,8 @@ from warpsmith.passes.ir import Function
 from warpsmith.passes.occupancy import registers_for_block
 from warpsmith.passes.pipeline import compile_function
 from warpsmith.runtime import Dims, Launcher, Param, Program, emulate, launch
+
+Maker = TypeVar("Maker", bound=Callable[..., "Kernel"])
 
 
 class _Traced(NamedTuple):
@@ -201,6 +204,11 @@ def kernel(
         cluster=cluster,
         dependent=dependent,
     )
+
+
+def made_once(make: Maker) -> Maker:
+    """`functools.cache` for a function that makes kernels. Its own signature refuses value types as arguments."""
+    return cast(Maker, functools.cache(make))
 
 
 def _cluster_size(cluster: int | Sequence[int] | None) -> tuple[int, int, int] | None:

@@ -39,6 +39,10 @@ class Program:
     results: tuple[Node, ...]
     returns_tuple: bool
 
+    def returned(self, arrays: Sequence[Any]) -> Any:
+        """An array for each result, in the form in which the function returns those."""
+        return tuple(arrays) if self.returns_tuple else arrays[0] if arrays else None
+
     @cached_property
     def nodes(self) -> list[Node]:
         return ordered([*self.assigned, *self.results])

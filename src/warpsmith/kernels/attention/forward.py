@@ -46,7 +46,7 @@ def launch_attention(
         launch(kernel, q, k, v, out, *with_strides(lse), schedule, problem.scale(scale), grid=grid)
         return out, lse
     sizes, height = (problem.heads, problem.group, problem.queries, problem.keys), block_height(problem)
-    kernel = make_portable(problem.element, problem.size, problem.causal, height)  # type: ignore[arg-type]
+    kernel = make_portable(problem.element, problem.size, problem.causal, height)
     grid = problem.batch * problem.heads * ceil_div(problem.queries, height)
     launch(kernel, *with_strides(out, lse, q, k, v), *sizes, problem.scale(scale), grid=grid)
     return out, lse

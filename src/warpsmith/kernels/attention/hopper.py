@@ -4,7 +4,6 @@ A warpgroup walks its keys backwards, so that the only 64 with a mask come first
 alternates between exponentials and products, and the block's other warpgroups use whichever unit it leaves idle.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeAlias
@@ -14,11 +13,12 @@ from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.ring import ROLE_REGISTERS
 from warpsmith.blocks.shared_tile import Index, shared_tiles
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, I32, U32, Bool, Builder, Kernel, Ptr, Strided, TensorMap, kernel
+from warpsmith.build.kernel import made_once
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
 from warpsmith.kernels.attention.hopper_feed import TILE_KEYS, Note, Stream, TaskFeed, TileFeed
 from warpsmith.kernels.attention.online_softmax import OnlineSoftmax, hiding
-from warpsmith.kernels.attention.problem import Element
 from warpsmith.kernels.attention.rows import Rows, Strides
 from warpsmith.kernels.attention.schedule import RUN, Schedule, Task
 
@@ -27,7 +27,7 @@ _VECTOR = 4
 
 @dataclass(frozen=True)
 class Variant:
-    element: Element
+    element: Half
     size: int
     causal: bool
     runs: int
@@ -218,7 +218,7 @@ class _Warpgroup:
         k.commit_stores()
 
 
-@functools.cache
+@made_once
 def make_hopper(variant: Variant) -> Kernel:
     element, warpgroups = variant.element, variant.warpgroups
     tiled: TypeAlias = TensorMap[element]  # type: ignore[valid-type]

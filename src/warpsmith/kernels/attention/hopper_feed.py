@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from warpsmith.blocks import tma
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import U32, Builder, TensorMap
 from warpsmith.build.bulk import Coordinates
-from warpsmith.kernels.attention.problem import Element
 from warpsmith.kernels.attention.schedule import RUN
 
 TILE_KEYS = 2 * RUN
@@ -26,7 +26,7 @@ class Note(NamedTuple):
 
 
 class TaskFeed:
-    def __init__(self, k: Builder, element: Element, shape: tuple[int, int], stages: int, consumers: int) -> None:
+    def __init__(self, k: Builder, element: Half, shape: tuple[int, int], stages: int, consumers: int) -> None:
         self.k, self.tiles = k, shared_tiles(k, element, shape, stages)
         self.notes = k.shared(U32, (stages, len(Note._fields)))
         self.ring = Ring(k, stages, consumers, stores=True)
@@ -54,7 +54,7 @@ class TaskFeed:
 class TileFeed:
     """Tiles of keys and of values in turn, in all the shared memory that is left, as one or more separate streams."""
 
-    def __init__(self, k: Builder, element: Element, size: int, streams: int, consumers: int) -> None:
+    def __init__(self, k: Builder, element: Half, size: int, streams: int, consumers: int) -> None:
         room = (k.chip.max_shared_bytes - k.shared_bytes - _KEPT_BYTES) // (TILE_KEYS * size * element.dtype.itemsize)
         self.k, self.stages = k, min(room, _MOST_STAGES) // streams
         self.ring = Ring(k, streams * self.stages, consumers)

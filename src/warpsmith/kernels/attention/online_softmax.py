@@ -16,9 +16,9 @@ from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.reduce import reduce_lanes, tree
 from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.blocks.softmax import LOWEST
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import BF16, F16, F32, I32, U32, maths
 from warpsmith.build.matrices import PAIRS
-from warpsmith.kernels.attention.problem import Element
 
 Mask = Callable[[Fragment[F32]], Fragment[F32]]
 _MOST_WEIGHT = {F16: 2.0**15, BF16: 2.0**24}
@@ -38,7 +38,7 @@ class Sums(Protocol):
 class OnlineSoftmax:
     """Turns scores into weights, and rescales `output`, their product with the values, when a base moves."""
 
-    def __init__(self, output: Sums, element: Element, scale: F32) -> None:
+    def __init__(self, output: Sums, element: Half, scale: F32) -> None:
         self.k, self.output, self.element = output.layout.k, output, element
         self.factor = self.k.uniform(scale * math.log2(math.e))  # tensor cores leave few register reads to spare
         self.bases = [self.k.var(F32, LOWEST) for _ in output.layout.row_offsets]

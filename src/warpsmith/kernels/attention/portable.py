@@ -1,15 +1,17 @@
 """The forward pass by cp.async, ldmatrix and mma.sync. A block takes some queries, and walks their keys backwards."""
 
-import functools
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 from warpsmith.blocks import mma
 from warpsmith.blocks.fragment import Fragment
 from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
+from warpsmith.blocks.tile_copy import await_tiles
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided, kernel
+from warpsmith.build.kernel import made_once
 from warpsmith.kernels.attention.online_softmax import OnlineSoftmax, hiding
-from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element, Problem
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Problem
 from warpsmith.kernels.attention.rows import Strides
 from warpsmith.rounding import ceil_div
 
@@ -22,8 +24,8 @@ def block_height(problem: Problem) -> int:
     return 64 if problem.batch * problem.heads * ceil_div(problem.queries, 128) < _FEW_BLOCKS else 128
 
 
-@functools.cache
-def make_portable(element: Element, size: int, causal: bool, height: int) -> Kernel:
+@made_once
+def make_portable(element: Half, size: int, causal: bool, height: int) -> Kernel:
     halves: TypeAlias = Annotated[Ptr[element], Strided]  # type: ignore[valid-type]
 
     # A warp takes 32 rows where its registers allow, which halves the reads of shared memory.
@@ -61,18 +63,13 @@ def make_portable(element: Element, size: int, causal: bool, height: int) -> Ker
             key_rows.copy_to(k, key_tiles[tile % 2], tile * _TILE_KEYS, whole)
             value_rows.copy_to(k, value_tiles[tile % 2], tile * _TILE_KEYS, whole)
 
-        def await_tile() -> None:
-            k.commit_copies()
-            k.wait_copies()
-            k.barrier()
-
         last = ((k.minimum(top + height, keys) if causal else keys) - 1) // _TILE_KEYS
         q_strides.of_head(q, batch, head, queries).copy_to(k, q_tile, top)
         fetch(last, whole=False)
         scores = mma.Accumulator(k, F32, (height, _TILE_KEYS))
         output = mma.Accumulator(k, F32, (height, size))
         softmax = OnlineSoftmax(output, element, scale)
-        await_tile()
+        await_tiles(k)
         held = scores.load_a(q_tile)
 
         def attend(tile: U32, weigh: Callable[[Fragment[F32]], Fragment[Any]]) -> None:
@@ -80,7 +77,7 @@ def make_portable(element: Element, size: int, causal: bool, height: int) -> Ker
                 fetch(tile - 1, whole=True)
             scores.mma(held, key_tiles[tile % 2].T, accumulate=False)
             output.mma(weigh(scores.finish()), value_tiles[tile % 2])
-            await_tile()
+            await_tiles(k)
 
         clear = k.minimum(top // _TILE_KEYS, last) if causal else last  # how many tiles need no mask
         with k.loop(last + 1, clear, step=-1) as after:

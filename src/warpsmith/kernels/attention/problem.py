@@ -4,23 +4,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsmith.build import BF16, F16
+from warpsmith.blocks.vectors import HALVES, Half
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import MAX_GRID, VECTOR_BYTES
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import ArrayView, view_of
 
-Element = type[F16] | type[BF16]
 HEAD_SIZES = (64, 128)
 ROW_ALIGNMENT = VECTOR_BYTES
 MAX_LENGTH = 2**30
 MAX_ROW_STRIDE = 2**24
 """So that offsets within a tile fit 32 bits."""
-_ELEMENTS: dict[str, Element] = {"float16": F16, "bfloat16": BF16}
 
 
 class Problem(NamedTuple):
-    element: Element
+    element: Half
     size: int
     batch: int
     heads: int
@@ -50,8 +48,8 @@ def problem_of(q: Any, k: Any, v: Any, causal: bool) -> Problem:
     query, key = view_of(q, "q"), view_of(k, "k")
     if len(query.shape) != 4 or len(key.shape) != 4:
         raise LaunchError(f"q and k must be (batch, heads, sequence, head size); got {query.shape} and {key.shape}")
-    if query.dtype.name not in _ELEMENTS:
-        raise LaunchError(f"q must be one of {', '.join(_ELEMENTS)}; got {query.dtype}")
+    if query.dtype.name not in HALVES:
+        raise LaunchError(f"q must be one of {', '.join(HALVES)}; got {query.dtype}")
     (batch, heads, queries, size), (_, key_heads, keys, _) = query.shape, key.shape
     if size not in HEAD_SIZES:
         raise LaunchError(f"the head size must be one of {HEAD_SIZES}, got {size}")
@@ -61,7 +59,7 @@ def problem_of(q: Any, k: Any, v: Any, causal: bool) -> Problem:
         raise LaunchError(f"attention takes 1 to {MAX_LENGTH} keys and as many queries; got {keys} and {queries}")
     if batch * heads * ceil_div(max(queries, keys), 64) > MAX_GRID[0]:
         raise LaunchError(f"q of shape {query.shape} and k of shape {key.shape} make too many tiles for one launch")
-    problem = Problem(_ELEMENTS[query.dtype.name], size, batch, heads, key_heads, queries, keys, bool(causal))
+    problem = Problem(HALVES[query.dtype.name], size, batch, heads, key_heads, queries, keys, bool(causal))
     for name, array, shape in (("q", q, problem.query_shape), ("k", k, problem.key_shape), ("v", v, problem.key_shape)):
         require_rows(array, name, shape, query.dtype)
     return problem
@@ -84,11 +82,6 @@ def require_rows(array: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[
 
 
 def has_aligned_rows(view: ArrayView) -> bool:
-    *outer, last = strides_of(view)
+    *outer, last = view.effective_strides
     aligned = all([each >= 0 and each * view.dtype.itemsize % ROW_ALIGNMENT == 0 for each in outer])
     return not view.size or (aligned and last == 1 and view.address % ROW_ALIGNMENT == 0 and outer[-1] < MAX_ROW_STRIDE)
-
-
-def strides_of(view: ArrayView) -> list[int]:
-    """With 0 for an axis of length 1, whose stride may be anything."""
-    return [stride * (length > 1) for length, stride in zip(view.shape, view.strides, strict=True)]

@@ -7,7 +7,6 @@ from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.blocks.tile_copy import copy_tile, store_tile
 from warpsmith.build import F32, I32, I64, U32, Builder, Ptr, Record
 from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.attention.problem import strides_of
 from warpsmith.runtime import view_of
 
 
@@ -27,7 +26,7 @@ _STRIDES = Record(Strides)
 
 def with_strides(*arrays: Any) -> list[Any]:
     """The arguments for each array: itself, then its `Strides`."""
-    return [each for array in arrays for each in (array, _STRIDES.pack(strides_of(view_of(array))[:3]))]
+    return [each for array in arrays for each in (array, _STRIDES.pack(view_of(array).effective_strides[:3]))]
 
 
 class Rows(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsmith.blocks.vectors import Element
-from warpsmith.build import BF16, F16, F32, U32, Kernel
+from warpsmith.blocks.vectors import ELEMENTS
+from warpsmith.build import F32, U32, Kernel
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE, Chip
 from warpsmith.kernels.cross_entropy.kernel import TALLIES, TARGETS, Specialization, make_count, make_cross_entropy
@@ -20,7 +20,6 @@ from warpsmith.runtime.view import merged_axes
 MAX_VOCABULARY = 2**30
 MAX_ROWS = 2**31 - 1
 _MOST_COUNTED_INLINE = 8 * WARP_SIZE  # above this many rows, a second launch costs less than each warp counting
-_ELEMENTS: dict[str, Element] = {"float32": F32, "float16": F16, "bfloat16": BF16}
 
 
 class _Choice(NamedTuple):
@@ -104,7 +103,7 @@ def _choose(
     tiling = choose_tiling(vocabulary, dtype.itemsize, vectorizable, chip)
     counts = None if not mean else 0 if rows > _MOST_COUNTED_INLINE else max(1, ceil_div(rows, WARP_SIZE))
     spec = Specialization(
-        _ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts, weighted
+        ELEMENTS[dtype.name], TARGETS[target_dtype.name], tiling, nested, unit_columns, counts, weighted
     )
     kernel = make_cross_entropy(spec)
     count = make_count(target_dtype.name, nested) if counts == 0 else None
@@ -115,8 +114,8 @@ def _choose(
 def _check(
     shape: tuple[int, ...], dtype: np.dtype[Any], target_shape: tuple[int, ...], target_dtype: np.dtype[Any]
 ) -> None:
-    if dtype.name not in _ELEMENTS:
-        raise LaunchError(f"logits must be one of {', '.join(_ELEMENTS)}; got {dtype}")
+    if dtype.name not in ELEMENTS:
+        raise LaunchError(f"logits must be one of {', '.join(ELEMENTS)}; got {dtype}")
     if target_dtype.name not in TARGETS:
         raise LaunchError(f"targets must be class numbers, one of {', '.join(TARGETS)}; got {target_dtype}")
     if not shape or shape[:-1] != target_shape:

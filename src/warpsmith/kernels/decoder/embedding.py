@@ -9,20 +9,11 @@ from numpy.typing import NDArray
 
 from warpsmith.blocks import random_bits, reduce_lanes
 from warpsmith.blocks.random import reference_bits
+from warpsmith.blocks.reduce import dot
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Matrix, Ptr, kernel
-from warpsmith.kernels.decoder.rows import (
-    GROUP,
-    RUN,
-    THREADS,
-    Half,
-    dot,
-    is_own,
-    load_run,
-    made_once,
-    own_row,
-    row_of,
-    runs,
-)
+from warpsmith.build.kernel import made_once
+from warpsmith.kernels.decoder.rows import GROUP, RUN, THREADS, is_own, load_run, own_row, row_of, runs
 
 Window = Callable[[Builder, Matrix[U32], U32, U32, U32, U64], tuple[U32, U32]]
 """The row and column of the text at which a sequence starts, from `(k, text, sequence, counter, row, seed)`."""

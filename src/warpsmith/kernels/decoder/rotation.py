@@ -4,7 +4,7 @@ import operator
 from dataclasses import replace
 
 from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
-from warpsmith.blocks.reduce import reduce_lanes
+from warpsmith.blocks.reduce import dot, reduce_lanes
 from warpsmith.build import F32, U32, Builder, Matrix, Ptr
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.attention.backward import GradientTile
@@ -46,10 +46,5 @@ def _angles(k: Builder, banded: Ptr[F32], layout: Layout, length: U32) -> list[F
 
 
 def _row_dots(k: Builder, a: Fragment[F32], b: Fragment[F32]) -> list[F32]:
-    totals = []
-    for left, right in zip(a.by_rows(), b.by_rows(), strict=True):
-        total = left[0] * right[0]
-        for x, y in zip(left[1:], right[1:], strict=True):
-            total = k.fma(x, y, total)
-        totals.append(reduce_lanes(k, operator.add, total, QUAD))
-    return totals
+    rows = zip(a.by_rows(), b.by_rows(), strict=True)
+    return [reduce_lanes(k, operator.add, dot(k, left, right), QUAD) for left, right in rows]

@@ -1,16 +1,14 @@
 """A warp's work on one token's row of 16-bit values, and the row's RMS norm."""
 
-import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any
 
 from warpsmith.blocks import reduce_lanes, tree
-from warpsmith.build import BF16, F16, F32, U32, U64, Builder, Kernel, Ptr, maths
+from warpsmith.blocks.reduce import dot
+from warpsmith.build import F32, U32, U64, Builder, Ptr, maths
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 from warpsmith.pointwise.spread import CHUNK
-
-Half = type[F16] | type[BF16]
 
 NORM_EPSILON = 1e-5
 GROUP = CHUNK
@@ -20,13 +18,6 @@ WARPS = 8
 THREADS = WARPS * WARP_SIZE
 RUN = 8
 """The neighbouring columns that a lane moves at once."""
-
-Maker = TypeVar("Maker", bound=Callable[..., Kernel])
-
-
-def made_once(make: Maker) -> Maker:
-    """`functools.cache`, whose own signature refuses value types as arguments."""
-    return cast(Maker, functools.cache(make))
 
 
 def inverse_rms(squares: Any, width: int) -> Any:
@@ -59,13 +50,6 @@ def is_own(k: Builder, column: U32) -> Any:
 def load_run(k: Builder, start: Ptr[Any]) -> list[F32]:
     step = VECTOR_BYTES // start.element.dtype.itemsize
     return [value.to(F32) for at in range(0, RUN, step) for value in k.load_vec(start + at, step)]
-
-
-def dot(k: Builder, left: Sequence[F32], right: Sequence[F32]) -> F32:
-    total = left[0] * right[0]
-    for a, b in zip(left[1:], right[1:], strict=True):
-        total = k.fma(a, b, total)
-    return total
 
 
 def dot_rows(k: Builder, left: Ptr[Any], right: Ptr[Any], width: int) -> F32:

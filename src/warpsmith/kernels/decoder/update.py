@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpsmith.blocks.vectors import Element
+from warpsmith.blocks.vectors import Element, Half
 from warpsmith.build import F32, F64, U32, Builder, Kernel, Ptr, kernel
+from warpsmith.build.kernel import made_once
 from warpsmith.kernels.adamw import AdamW
-from warpsmith.kernels.decoder.rows import Half, made_once, row_of
+from warpsmith.kernels.decoder.rows import row_of
 
 BAND = 64
 """How many rows each entry of `norms` stands for."""

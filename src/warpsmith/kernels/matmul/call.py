@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsmith.build import BF16, F16, F32, F64
+from warpsmith.blocks.vectors import ELEMENTS, HALVES
+from warpsmith.build import F32, F64
 from warpsmith.errors import BuildError, LaunchError
 from warpsmith.pointwise import Element, Expr, Node, Parameter, Program, trace
 from warpsmith.pointwise.graph import CAST
@@ -32,7 +33,6 @@ from warpsmith.rounding import ceil_div
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
 
-_ELEMENTS: dict[str, Element] = {"bfloat16": BF16, "float16": F16, "float32": F32}
 _PERIODS = (8, 16, 32, 64)
 _LARGEST = 2**31 - 2**16  # coordinates are signed words, with room for a tile beyond the edge
 _programs: dict[object, Program] = {}
@@ -74,19 +74,19 @@ def matmul(product: Expr) -> Expr:
 
 
 def element_of(dtype: np.dtype[Any], name: str) -> Element:
-    if dtype.name not in _ELEMENTS:
-        raise LaunchError(f"matmul: {name} must hold one of {', '.join(_ELEMENTS)}; got {dtype}")
-    return _ELEMENTS[dtype.name]
+    if dtype.name not in ELEMENTS:
+        raise LaunchError(f"matmul: {name} must hold one of {', '.join(ELEMENTS)}; got {dtype}")
+    return ELEMENTS[dtype.name]
 
 
 def _result_type(dtype: Any) -> Element | None:
     """From a type's name, or the type as Warpsmith, NumPy or PyTorch has it."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    for own, element in _ELEMENTS.items():
+    for own, element in ELEMENTS.items():
         if name in (own, element.__name__):
             return element
     if dtype is not None:
-        raise LaunchError(f"matmul: dtype must be one of {', '.join(_ELEMENTS)}; got {name}")
+        raise LaunchError(f"matmul: dtype must be one of {', '.join(ELEMENTS)}; got {name}")
     return None
 
 
@@ -194,9 +194,9 @@ class Call:
 
 
 def _factor_element(a: Shaped, b: Shaped) -> Element:
-    if a.dtype != b.dtype or a.dtype.name not in ("bfloat16", "float16"):
+    if a.dtype != b.dtype or a.dtype.name not in HALVES:
         raise LaunchError(f"matmul: a and b must both hold bfloat16 or both float16; got {a.dtype} and {b.dtype}")
-    return _ELEMENTS[a.dtype.name]
+    return ELEMENTS[a.dtype.name]
 
 
 def _batch_of(a: Shape, b: Shape) -> Shape:

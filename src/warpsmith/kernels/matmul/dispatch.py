@@ -64,7 +64,7 @@ def launch_matmul(
     elif any(0 not in each.output.shape for each in call.results):
         raise LaunchError(f"{call.program.name} returns a value for each row, so the product needs a column")
     results = [_finished(launch, empty, *each) for each in zip(call.results, targets, outs, strict=True)]
-    return tuple(results) if call.program.returns_tuple else results[0] if results else None
+    return call.program.returned(results)
 
 
 def _run(launch: Launch, empty: Empty, work: Work, loop: ModuleType) -> None:

@@ -1,6 +1,5 @@
 """The second kernel of a product whose depth is split: adds the shares in order, and runs the epilogue."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from warpsmith.blocks.epilogue import Epilogue, Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Layout
 from warpsmith.blocks.shared_tile import shared_tiles
 from warpsmith.build import BF16, F32, U32, Builder, Kernel, Record
+from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.launching import Launch
@@ -28,7 +28,7 @@ def _width(epilogue: Epilogue) -> int:
     return 16 if epilogue.is_elementwise else CHUNK
 
 
-@functools.cache
+@made_once
 def make_finish(epilogue: Epilogue, together: int) -> Kernel:
     """It loads `together` shares at once. With none, the sums are zero."""
     width, sides = _width(epilogue), epilogue.sides * bool(together)

@@ -1,6 +1,5 @@
 """The main loop for sm_90a: one warp loads a ring of stages by TMA, and warpgroups multiply them by wgmma."""
 
-import functools
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.ring import ROLE_REGISTERS, Cursor, Ring
 from warpsmith.blocks.shared_tile import SharedTiles, shared_tiles
 from warpsmith.build import F32, U8, U32, Builder, Kernel, TensorMap
+from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.launching import Launch
@@ -127,7 +127,7 @@ class _Block:
             self.ring.release(previous)
 
 
-@functools.cache
+@made_once
 def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
     epilogue = problem.epilogue
     maps = {"factor": [problem.element] * (1 + epilogue.sides), "tile": epilogue.tiles_in, "out": epilogue.tiles_out}

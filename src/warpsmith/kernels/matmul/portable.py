@@ -1,6 +1,5 @@
 """The main loop for every chip: cp.async into a ring of stages, ldmatrix a step ahead, and mma.sync."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,9 @@ from warpsmith.blocks import mma
 from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment
 from warpsmith.blocks.shared_tile import Index, shared_tiles
+from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.build import F32, I32, U32, Builder, Kernel
+from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.launching import Launch
@@ -54,9 +55,7 @@ def _multiply(
             present = following
             k.keep_order()  # or the loads of later steps crowd the registers
             if step == steps - 2:
-                k.commit_copies()
-                k.wait_copies(stages - 2)
-                k.barrier()
+                await_tiles(k, stages - 2)
                 filling.set(reading)
                 reading.set(k.select(reading == stages - 1, k.const(U32, 0), reading + 1))
         for variable, fragment in zip(ahead, present, strict=True):
@@ -65,7 +64,7 @@ def _multiply(
     k.barrier()
 
 
-@functools.cache
+@made_once
 def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bool) -> Kernel:
     """A factor is ragged if its lines in memory end within a piece of 16 bytes."""
     epilogue, element = problem.epilogue, problem.element

@@ -46,7 +46,7 @@ def launch_pointwise(
                 return launch_pointwise(launch, empty, function, copies, keywords, outs)
         launch(choice.kernel, *[given[at] for at in choice.positions], *choice.sizes, grid=choice.grid)
     results = given[len(args) :]
-    return tuple(results) if choice.program.returns_tuple else results[0] if results else None
+    return choice.program.returned(results)
 
 
 def spec_of(view: ArrayView) -> ArraySpec:

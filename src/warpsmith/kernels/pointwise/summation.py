@@ -1,6 +1,5 @@
 """Sums a broadcast argument's gradient down to that argument's shape, pairwise and in an order that the shape fixes."""
 
-import functools
 import itertools
 import math
 import operator
@@ -8,6 +7,7 @@ from typing import Any
 
 from warpsmith.blocks.reduce import tree
 from warpsmith.build import I64, Builder, Kernel, Ptr
+from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.pointwise.addressing import Divisor
@@ -18,7 +18,7 @@ from warpsmith.rounding import ceil_div
 _TERMS = 32
 
 
-@functools.cache
+@made_once
 def make_fold(source: Element, target: Element) -> Kernel:
     """out[r, i] = the sum over j of terms[r, i + j * width], in rows of `width` and of `length` elements."""
 
@@ -66,7 +66,7 @@ def launch_sum(
             element = target if is_last else source
             out = empty(to if is_last else (rows, width), element.dtype)
             sizes = (rows * width, length, *divisor_of(width, is_wide=True))
-            fold = make_fold(source, element)  # type: ignore[arg-type]  # mypy takes a class for unhashable
+            fold = make_fold(source, element)
             launch(fold, out, terms, *sizes, grid=ceil_div(rows * width, THREADS))
             terms = out
     return terms

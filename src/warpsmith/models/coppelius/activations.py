@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from warpsmith.kernels.decoder.rows import GROUP, Half
+from warpsmith.blocks.vectors import Half
+from warpsmith.kernels.decoder.rows import GROUP
 from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.runtime import Buffer, Plan

@@ -11,9 +11,10 @@ Each sum along a row is left in parts by the kernel that has its terms, and fini
 import functools
 from dataclasses import dataclass
 
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import maths
 from warpsmith.kernels.decoder.loss import LOG2_E
-from warpsmith.kernels.decoder.rows import Half, inverse_rms
+from warpsmith.kernels.decoder.rows import inverse_rms
 from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.pointwise import Expr

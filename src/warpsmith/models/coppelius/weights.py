@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from warpsmith.build import BF16, F16
+from warpsmith.blocks.vectors import HALVES, Half
 from warpsmith.errors import InputError
 from warpsmith.kernels.decoder import tables
-from warpsmith.kernels.decoder.rows import Half
 from warpsmith.kernels.decoder.update import PER_BLOCK, make_fold
 from warpsmith.models.coppelius.parameters import flat_shape, flattened, named, norms_of_bands, parts
 from warpsmith.models.coppelius.shape import Shape
@@ -14,14 +13,13 @@ from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Device, Plan
 
 DEVIATION = 0.02
-_HALVES: dict[str, Half] = {"bfloat16": BF16, "float16": F16}
 _STREAMS = 2**32 - 2  # of random bits, beyond those of any step's batch
 
 
 def half_named(dtype: str) -> Half:
-    if dtype not in _HALVES:
-        raise InputError(f"dtype must be {' or '.join(_HALVES)}, got {dtype!r}")
-    return _HALVES[dtype]
+    if dtype not in HALVES:
+        raise InputError(f"dtype must be {' or '.join(HALVES)}, got {dtype!r}")
+    return HALVES[dtype]
 
 
 class Weights:

@@ -1,22 +1,21 @@
 """Each query's delta, the sum of output * upstream along its row, for a caller who does not have it."""
 
-import functools
 import operator
 from typing import Annotated
 
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.reduce import reduce_lanes
-from warpsmith.blocks.vectors import Vector
+from warpsmith.blocks.vectors import Half, Vector
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Ptr, Strided, kernel
+from warpsmith.build.kernel import made_once
 from warpsmith.kernels.attention.backward.stages import TILE
-from warpsmith.kernels.attention.problem import Element
 from warpsmith.kernels.attention.rows import Strides
 
 _THREADS, _WIDTH = 256, 8
 
 
-@functools.cache
-def make_deltas(element: Element, size: int) -> Kernel:
+@made_once
+def make_deltas(element: Half, size: int) -> Kernel:
     halves = Annotated[Ptr[element], Strided]  # type: ignore[valid-type]
     lanes = size // _WIDTH
 

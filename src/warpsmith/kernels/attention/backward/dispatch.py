@@ -72,10 +72,10 @@ def launch_attention_backward(
     device = view_of(q).device
     if device.chip in HOPPER and not portable:
         folded, schedule, grid = plan(problem, device.sm_count)
-        kernel, own = make_hopper(variant, folded), [q, do, k, v, schedule]  # type: ignore[arg-type]
+        kernel, own = make_hopper(variant, folded), [q, do, k, v, schedule]
     else:
         tasks = _tiles(problem.keys) + problem.group * _tiles(problem.queries)
-        kernel, grid = make_portable(variant), problem.batch * problem.key_heads * tasks  # type: ignore[arg-type]
+        kernel, grid = make_portable(variant), problem.batch * problem.key_heads * tasks
         own = [*with_strides(q, do, k, v), _DIVISOR.pack(Divisor.of(tasks))]
     launch(kernel, *frame, *own, *finish_arguments, grid=grid)
     return dq, dk, dv
@@ -87,7 +87,7 @@ def _launch_deltas(launch: Launch, empty: Empty, problem: Problem, o: Any, do: A
     if 0 in problem.query_shape:
         return deltas
     shape = _DELTA_SHAPE.pack((Divisor.of(problem.heads), Divisor.of(tiles), problem.queries))
-    kernel = make_deltas(problem.element, problem.size)  # type: ignore[arg-type]
+    kernel = make_deltas(problem.element, problem.size)
     launch(kernel, deltas, *with_strides(o, do), shape, grid=problem.batch * problem.heads * tiles)
     return deltas
 

@@ -7,9 +7,10 @@ from typing import Annotated, Any, NamedTuple
 
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.fragment import Fragment
+from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Record, Strided
 from warpsmith.build.signature import parameters_of
-from warpsmith.kernels.attention.problem import ROW_ALIGNMENT, Element
+from warpsmith.kernels.attention.problem import ROW_ALIGNMENT
 from warpsmith.kernels.attention.rows import Strides
 
 
@@ -42,7 +43,7 @@ def unchanged(k: Builder, tile: GradientTile) -> Fragment[F32]:
 
 
 class Variant(NamedTuple):
-    element: Element
+    element: Half
     size: int
     causal: bool
     grouped: bool

@@ -8,6 +8,7 @@ from warpsmith.blocks.fragment import Fragment
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.shared_tile import SharedTile, shared_tiles
 from warpsmith.build import F32, U32, Bool, Builder, Kernel, TensorMap
+from warpsmith.build.kernel import made_once
 from warpsmith.isa.chips import SM90A, WARP_SIZE, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.attention.backward.frame import Frame, Variant, backward_kernel
 from warpsmith.kernels.attention.backward.schedule import Pair, Schedule
@@ -153,7 +154,7 @@ class _Walk:
         self.next_is_full.set(self.ring.is_full(self.slot))
 
 
-@functools.cache
+@made_once
 def make_hopper(variant: Variant, folded: bool) -> Kernel:
     tiled = TensorMap[variant.element]  # type: ignore[name-defined]
 

@@ -1,12 +1,13 @@
 """The backward pass by cp.async, ldmatrix and mma.sync. A block is one task, and each of its warps owns 16 rows."""
 
-import functools
 from typing import Annotated
 
 from warpsmith.blocks import mma
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.shared_tile import Index
+from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided
+from warpsmith.build.kernel import made_once
 from warpsmith.kernels.attention.backward.frame import Array, Frame, Variant, backward_kernel
 from warpsmith.kernels.attention.backward.stages import DELTAS, LOGS, TILE, Stages
 from warpsmith.kernels.attention.backward.task import Hidden, Place, Side, Task
@@ -16,7 +17,7 @@ from warpsmith.kernels.attention.rows import Strides
 _OWN = 2  # the stage after the two that take turns
 
 
-@functools.cache
+@made_once
 def make_portable(variant: Variant) -> Kernel:
     halves = Annotated[Ptr[variant.element], Strided]  # type: ignore[name-defined]
 
@@ -65,16 +66,11 @@ def _run(side: Side, place: Place, stages: Stages, arrays: dict[bool, list[Array
             with k.if_(k.thread_id.x // TILE == kind):
                 stages.put(stage, kind, row, statistic)
 
-    def await_copies() -> None:
-        k.commit_copies()
-        k.wait_copies()
-        k.barrier()
-
     steps = side.steps(place.top)
     own, first = copy(side, place, _OWN), copy(side.other, side.met(place, steps - 1), (steps - 1) % 2)
     put(own, _OWN)
     put(first, (steps - 1) % 2)
-    await_copies()
+    await_tiles(k)
     task = Task(side, place, mma.Accumulator, stages, stages, _OWN)
 
     def step(left: U32, hidden: Hidden | None) -> None:
@@ -89,7 +85,7 @@ def _run(side: Side, place: Place, stages: Stages, arrays: dict[bool, list[Array
         task.add_weights(weights, stage)
         task.add_slopes(slopes, stage)
         put(following, (left + 1) % 2)
-        await_copies()
+        await_tiles(k)
 
     clear = steps
     if side.has_mask:
