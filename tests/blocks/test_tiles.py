@@ -8,7 +8,7 @@ from support.kernels import run
 from warpsmith import BF16, F16, F32, U32, Ptr
 from warpsmith.blocks import mma
 from warpsmith.blocks.fragment import Layout
-from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
+from warpsmith.blocks.tile import shared_tile, shared_tiles
 from warpsmith.blocks.tile_copy import copy_tile, store_tile
 
 

@@ -5,7 +5,7 @@ import pytest
 import warpsmith as ws
 from warpsmith import BF16, F32, SM90A, Builder, Ptr
 from warpsmith.blocks import wgmma
-from warpsmith.blocks.shared_tile import shared_tile
+from warpsmith.blocks.tile import shared_tile
 
 
 def built(body, threads=384):

@@ -10,7 +10,7 @@ import warpsmith as ws
 from warpsmith import BF16, F32, SM90A, U32, Builder, TensorMap
 from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.ring import Ring
-from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
+from warpsmith.blocks.tile import shared_tile, shared_tiles
 
 ROWS, COLUMNS, DEPTH = 128, 64, 64
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from warpsmith.blocks.reduce import Combine, reduce_lanes, tree
-from warpsmith.blocks.shared_tile import Index, SharedTile, split_index
+from warpsmith.blocks.tile import Index, SharedTile, split_index
 from warpsmith.build import F32, U32, Builder, Ptr, Value
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.narrow import HalfPair

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
-from warpsmith.blocks.shared_tile import SharedTile
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.build import F32, Bool, Builder
 from warpsmith.isa.chips import WARP_SIZE
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from warpsmith.blocks.shared_tile import SharedTile
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.build import I32, U32, U64, Bool, Builder, Ptr
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 

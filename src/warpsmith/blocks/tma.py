@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from warpsmith.blocks.shared_tile import SharedTile
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.build import U32, U64, Builder, Ptr, TensorMap
 from warpsmith.build.bulk import Coordinates, Keep
 from warpsmith.build.integers import Int32

@@ -4,7 +4,7 @@ from typing import Any
 
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.mma import DEPTH, Factor
-from warpsmith.blocks.shared_tile import PATTERN_ROWS, SharedTile
+from warpsmith.blocks.tile import PATTERN_ROWS, SharedTile
 from warpsmith.build import BF16, F16, F32, U32, Builder
 from warpsmith.build.products import Descriptor, Product
 from warpsmith.isa.chips import WARPS_IN_GROUP

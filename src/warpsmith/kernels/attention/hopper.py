@@ -12,7 +12,7 @@ from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.ring import ROLE_REGISTERS
-from warpsmith.blocks.shared_tile import Index, shared_tiles
+from warpsmith.blocks.tile import Index, shared_tiles
 from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, I32, U32, Bool, Builder, Kernel, Ptr, Strided, TensorMap, kernel
 from warpsmith.build.kernel import made_once

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
 from warpsmith.blocks.ring import Cursor, Ring
-from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.tile import Index, SharedTile, shared_tiles
 from warpsmith.blocks.vectors import Half
 from warpsmith.build import U32, Builder, TensorMap
 from warpsmith.build.bulk import Coordinates

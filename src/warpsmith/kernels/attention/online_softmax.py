@@ -14,8 +14,8 @@ from typing import Any, Protocol
 from warpsmith.blocks.fragment import QUAD, Fragment, Layout
 from warpsmith.blocks.mma import Factor
 from warpsmith.blocks.reduce import reduce_lanes, tree
-from warpsmith.blocks.shared_tile import SharedTile
 from warpsmith.blocks.softmax import LOWEST
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.blocks.vectors import Half
 from warpsmith.build import BF16, F16, F32, I32, U32, maths
 from warpsmith.build.matrices import PAIRS

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 
 from warpsmith.blocks import mma
 from warpsmith.blocks.fragment import Fragment
-from warpsmith.blocks.shared_tile import shared_tile, shared_tiles
+from warpsmith.blocks.tile import shared_tile, shared_tiles
 from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.blocks.vectors import Half
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided, kernel

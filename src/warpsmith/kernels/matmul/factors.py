@@ -3,7 +3,7 @@
 from typing import Any
 
 from warpsmith.blocks.mma import DEPTH
-from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.tile import Index, SharedTile, shared_tiles
 from warpsmith.build import I32, U8, U32, Builder, Ptr
 from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.matmul.portable_tiling import Tiling

@@ -7,7 +7,7 @@ from typing import Any
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.epilogue import Epilogue, Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Layout
-from warpsmith.blocks.shared_tile import shared_tiles
+from warpsmith.blocks.tile import shared_tiles
 from warpsmith.build import BF16, F32, U32, Builder, Kernel, Record
 from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter

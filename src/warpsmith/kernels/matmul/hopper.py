@@ -6,7 +6,7 @@ from typing import Any
 
 from warpsmith.blocks import tma, wgmma
 from warpsmith.blocks.ring import ROLE_REGISTERS, Cursor, Ring
-from warpsmith.blocks.shared_tile import SharedTiles, shared_tiles
+from warpsmith.blocks.tile import SharedTiles, shared_tiles
 from warpsmith.build import F32, U8, U32, Builder, Kernel, TensorMap
 from warpsmith.build.kernel import made_once
 from warpsmith.build.signature import Parameter

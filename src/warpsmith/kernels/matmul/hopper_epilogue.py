@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from warpsmith.blocks import tma
 from warpsmith.blocks.epilogue import Epilogue, Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
-from warpsmith.blocks.shared_tile import SharedTile, shared_tiles
+from warpsmith.blocks.tile import SharedTile, shared_tiles
 from warpsmith.build import F32, U8, U32, Builder, Ptr, TensorMap
 from warpsmith.kernels.matmul.order import Place
 from warpsmith.pointwise import Element

@@ -6,7 +6,7 @@ from typing import Any
 from warpsmith.blocks import mma
 from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment
-from warpsmith.blocks.shared_tile import Index, shared_tiles
+from warpsmith.blocks.tile import Index, shared_tiles
 from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.build import F32, I32, U32, Builder, Kernel
 from warpsmith.build.kernel import made_once

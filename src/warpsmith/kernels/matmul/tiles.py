@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.blocks.fragment import Fragment, Layout
-from warpsmith.blocks.shared_tile import SharedTile
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.blocks.tile_copy import store_tile
 from warpsmith.build import I32, U32, U64, Bool, Ptr, Strided
 from warpsmith.build.matrices import PAIRS

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from warpsmith.blocks import mma
 from warpsmith.blocks.divisor import Divisor
-from warpsmith.blocks.shared_tile import Index
+from warpsmith.blocks.tile import Index
 from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.build import F32, U32, Builder, Kernel, Ptr, Strided
 from warpsmith.build.kernel import made_once

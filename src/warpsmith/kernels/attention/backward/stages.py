@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warpsmith.blocks.fragment import QUAD, Layout
-from warpsmith.blocks.shared_tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.tile import Index, SharedTile, shared_tiles
 from warpsmith.build import F32, U32, Builder, Ptr
 from warpsmith.kernels.attention.backward.frame import Frame
 
