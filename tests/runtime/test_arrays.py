@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.text_kernels import U32, Foreign, add
-from warpsmith.errors import LaunchError
+from warpsmith.errors import DeviceError, LaunchError
 from warpsmith.runtime import Buffer, arrays, device_of, empty_like, emulate, launch, view_of
 
 
@@ -94,3 +94,8 @@ def test_a_buffer_lives_as_long_as_its_borrower(torch):
     gc.collect()
     assert not device.allocate((2, 3), values.dtype).read().any()
     assert tensor.tolist() == [3, 4, 5]
+
+
+def test_a_result_that_the_host_cannot_hold_is_refused():
+    with pytest.raises(DeviceError, match="out of memory"):
+        empty_like(np.ones(1), (2**30, 2**30), np.float32)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from warpsmith.errors import LaunchError
+from warpsmith.errors import DeviceError, LaunchError
 from warpsmith.runtime import dlpack
 from warpsmith.runtime.buffer import Buffer
 from warpsmith.runtime.cuda import gpu
@@ -69,7 +69,12 @@ class _NumPy(Library):
         return ArrayView(host_device(), array.shape, strides, array.dtype, address, array.flags.writeable)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return np.empty(shape, dtype)
+        try:
+            return np.empty(shape, dtype)
+        except (MemoryError, ValueError):
+            raise DeviceError(
+                f"out of memory: the host has no room for {dtype} of {shape}; use smaller arrays"
+            ) from None
 
     def contiguous(self, array: Any) -> Any:
         return np.asarray(array, order="C")
