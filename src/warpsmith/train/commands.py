@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Unpack
 
 from warpsmith.errors import InputError
-from warpsmith.runtime import open_device
+from warpsmith.runtime import open_device, unchecked
 from warpsmith.train.options import Options, PathLike, Paths, checked, paths_of
 from warpsmith.train.reports import Summary, Watcher
 from warpsmith.train.team import join_team, under_torchrun
@@ -90,5 +90,15 @@ def sample(
     drawing = checked({"tokens": tokens, "temperature": temperature, "top_k": top_k, "seed": seed})
     model = importlib.import_module(f"warpsmith.train.{'coppelius' if (Path(run) / CONFIG).exists() else 'bob'}")
     start = bytes_of(prompt) if isinstance(prompt, str) else prompt
-    pieces: Iterator[bytes] = model.sample(open_device(device), Path(run), start, **drawing)
-    return pieces
+    with unchecked():
+        return _unchecked(model.sample(open_device(device), Path(run), start, **drawing))
+
+
+def _unchecked(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """As in training, the emulator skips its sanitizer. The caller's own launches between two pieces keep it."""
+    while True:
+        with unchecked():
+            piece = next(pieces, None)
+        if piece is None:
+            return
+        yield piece
