@@ -23,6 +23,8 @@ _ENTRIES = {
     "cross-entropy": "cross_entropy.entries:cross_entropy",
     "count-targets": "cross_entropy.entries:count_targets",
     "matmul": "matmul.entries:matmul",
+    "attention": "attention_entries:forward",
+    "attention-backward": "attention_entries:backward",
     "pointwise-state": "adamw_entries:state",
     "pointwise-adamw": "adamw_entries:update",
     "bob-draw-batch": "bob_entries:draw_batch",
