@@ -53,8 +53,8 @@ def test_every_kernel_has_a_receipt_that_describes_its_cubin(build, tmp_path, na
     assert receipt["instructions"] == len(text.splitlines())
     assert (receipt["registers"], receipt["shared_bytes"]) == (image.registers, image.shared_bytes)
     assert (receipt["global_loads"], receipt["global_stores"]) == (
-        text.count(" LDG.") + text.count(" LDGSTS."),
-        text.count(" STG."),
+        sum(text.count(f" {name}.") for name in ("LDG", "LDGSTS", "UTMALDG", "UTMAPF")),
+        text.count(" STG.") + text.count(" UTMASTG."),
     )
     assert receipt["registers"] <= receipt["policy"]["registers"]
     assert ws.check(cubin) == []
