@@ -212,6 +212,7 @@ A, B, TILE = normal(4, 8), normal(8, 6), normal(4, 6)
         ((A, B), {"epilogue": lambda z: (z, z), "out": TILE}, "has 2 results"),
         ((A, B, TILE), {}, "operands need an epilogue"),
         ((A, B), {"epilogue": lambda z, bias: z + bias}, "epilogue, .* cannot take one argument: missing .* 'bias'"),
+        ((A, B), {"epilogue": [abs]}, "epilogue must be a function"),
         ((A, B), {"epilogue": "relu"}, "epilogue must be a function"),
         ((A, B, A), {"epilogue": lambda z, x: z + x}, r"x is \(4, 8\), which does not broadcast"),
         ((A, B, np.ones(6)), {"epilogue": lambda z, x: z + x}, "must hold one of"),

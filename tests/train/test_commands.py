@@ -94,6 +94,16 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, name, content, options,
     assert not (tmp_path / "out").exists()
 
 
+def test_arguments_of_the_wrong_type_are_named(tmp_path):
+    for call, message in [
+        (lambda: train("bob", b"some text", tmp_path), "text must be a path"),
+        (lambda: train("bob", "text.txt", None), "out must be a path"),
+        (lambda: sample(tmp_path, [1, 2]), "prompt must be text"),
+    ]:
+        with pytest.raises(ws.InputError, match=message):
+            call()
+
+
 def test_text_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(2**31 + 1)

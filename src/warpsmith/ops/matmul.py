@@ -1,9 +1,10 @@
 """`ws.ops.matmul`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
+from warpsmith.errors import LaunchError
 from warpsmith.ops.matmul_operation import PLAIN, operation_for
 
 
@@ -32,6 +33,8 @@ def matmul(
     if epilogue is None:
         made = PLAIN.call(*args)
     elif torch is None or not torch.compiler.is_dynamo_compiling():
+        if not isinstance(epilogue, Hashable):
+            raise LaunchError(f"matmul: epilogue must be a function, or a hashable callable; got {epilogue!r}")
         made = operation_for(epilogue).call(*args)
     else:
         from warpsmith.ops.torch_graph import call_by_key, matmul_key

@@ -10,7 +10,7 @@ from typing import Unpack
 
 from warpsmith.errors import InputError
 from warpsmith.runtime import open_device, unchecked
-from warpsmith.train.options import Options, PathLike, Paths, checked, paths_of
+from warpsmith.train.options import Options, PathLike, Paths, checked, path_of, paths_of
 from warpsmith.train.reports import Summary, Watcher
 from warpsmith.train.team import join_team, under_torchrun
 
@@ -33,7 +33,7 @@ def train(
     started = time.perf_counter() if started is None else started
     if model not in MODELS:
         raise InputError(f"unknown model {model!r}; the models are {', '.join(MODELS)}")
-    given, out = checked(options), Path(out)
+    given, out = checked(options), path_of(out, "out")
     where = given.get("device", "auto"), given.get("arch")
     with ThreadPoolExecutor(1) as pool:
         if not under_torchrun():  # the driver takes as long to start as all the rest, and the two can overlap
@@ -63,7 +63,7 @@ def tokenize(
     from warpsmith.train import folder
     from warpsmith.train.dataset import Dataset
 
-    vocabulary, out = checked({"vocabulary": vocabulary})["vocabulary"], Path(out)
+    vocabulary, out = checked({"vocabulary": vocabulary})["vocabulary"], path_of(out, "out")
     folder.require_empty(out)
     dataset = Dataset(paths_of(text), out, field, Path(tokenizer) if tokenizer else None)
     if dataset.ready:
@@ -86,12 +86,17 @@ def sample(
     """The text that continues `prompt`, piece by piece as it is drawn. A piece may end inside a character."""
     from warpsmith.train.documents import bytes_of
     from warpsmith.train.formats import CONFIG
+    from warpsmith.train.tokenizer import TOKENIZER
 
     drawing = checked({"tokens": tokens, "temperature": temperature, "top_k": top_k, "seed": seed})
-    model = importlib.import_module(f"warpsmith.train.{'coppelius' if (Path(run) / CONFIG).exists() else 'bob'}")
+    run = path_of(run, "run")
+    if not isinstance(prompt, str | bytes):
+        raise InputError(f"the prompt must be text or bytes, got {type(prompt).__name__}")
+    name = "coppelius" if (run / CONFIG).exists() or (run / TOKENIZER).exists() else "bob"
+    model = importlib.import_module(f"warpsmith.train.{name}")
     start = bytes_of(prompt) if isinstance(prompt, str) else prompt
     with unchecked():
-        return _unchecked(model.sample(open_device(device), Path(run), start, **drawing))
+        return _unchecked(model.sample(open_device(device), run, start, **drawing))
 
 
 def _unchecked(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -83,7 +83,8 @@ def _require_same(path: Path, now: Mapping[str, Any]) -> None:
         _require_same_data(then["data"], now["data"])
         before, after = ({**each["settings"], "arch": each["arch"]} for each in (then, now))
     except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: it lacks {error}") from None
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else "a value is of the wrong kind"
+        raise InputError(f"{path} is damaged: {problem}; restore it from a copy, or train in a new folder") from None
     changes = [
         f"{'the number of processes' if name == 'replicas' else flag(name)} was {before.get(name)} and is now {value}"
         for name, value in after.items()

@@ -3,9 +3,9 @@
 import difflib
 import numbers
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 from warpsmith.errors import InputError
 
@@ -97,8 +97,15 @@ def require_known(model: str, options: Collection[str], known: Collection[str]) 
             raise InputError(f"{model} has no option {flag(name)}{hint}")
 
 
+def path_of(given: object, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{name} must be a path, got {type(given).__name__}")
+    return Path(given)
+
+
 def paths_of(given: Paths) -> list[Path]:
-    paths = [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    paths = [path_of(each, "text") for each in (cast(Iterable[object], given) if several else [given])]
     if not paths:
         raise InputError("give at least one file or folder of text")
     return paths
