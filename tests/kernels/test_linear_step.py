@@ -192,8 +192,9 @@ def test_more_than_2_to_the_32_weights(gpu, order):
     last = [each[-1:].cpu().numpy() for each in (y, dw, updated)]
     del y, dw, updated
     torch.cuda.empty_cache()
-    y, _, dw, updated = run(gpu, row, x, t, order)
-    assert_same_words(last, [y, dw, updated])
+    few = 64  # with fewer rows, blocks share each one and the tree has another shape
+    y, _, dw, updated = run(gpu, row.repeat(few, 0), x, t.repeat(few), order)
+    assert_same_words(last, [y[-1:], dw[-1:], updated[-1:]])
 
 
 @pytest.mark.parametrize(
