@@ -204,3 +204,8 @@ def test_list_shows_each_kernels_keys(build):
     status, out, _ = build("--list")
     assert status == 0
     assert "tiled-transpose [groups=1] rows=N columns=N [tile=128]\n    The reference transpose" in out
+
+
+def test_attention_has_a_backward_kernel():
+    names = [library.realize("attention", "sm_86", backward=each).kernel.name for each in (0, 1)]
+    assert ["backward" in name for name in names] == [False, True]

@@ -1,6 +1,4 @@
-"""Attention's two passes as library entries, on contiguous arrays."""
-
-from typing import Any
+"""Attention as a library entry, on contiguous arrays."""
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from warpsmith.kernels.library import require_range
 from warpsmith.kernels.realization import Realization
 
 
-def forward(
+def attention(
     chip: Chip,
     *,
     batch: int = 8,
@@ -19,40 +17,20 @@ def forward(
     sequence: int = 1024,
     head_size: int = 64,
     causal: int = 1,
+    backward: int = 0,
     fraction_bits: int = 7,
     portable: int = 0,
 ) -> Realization:
-    """The kernel that `ws.ops.attention` picks. Arrays have 7 or 10 fraction bits: bfloat16, float16."""
-    require_range(0, 1, causal=causal, portable=portable)
-    run = DryRun(chip)
-    x = _heads(run, batch, heads, sequence, head_size, fraction_bits)
-    launch_attention(run.launch, run.empty, x, x, x, bool(causal), portable=bool(portable))
-    return run.first()
-
-
-def backward(
-    chip: Chip,
-    *,
-    batch: int = 8,
-    heads: int = 8,
-    sequence: int = 1024,
-    head_size: int = 64,
-    causal: int = 1,
-    fraction_bits: int = 7,
-    portable: int = 0,
-) -> Realization:
-    """The main kernel of that attention's backward pass."""
-    require_range(0, 1, causal=causal, portable=portable)
-    run = DryRun(chip)
-    x = _heads(run, batch, heads, sequence, head_size, fraction_bits)
-    rows = run.empty((batch, heads, sequence), np.float32)
-    launch_attention_backward(
-        run.launch, run.empty, x, x, x, x, rows, x, delta=rows, causal=bool(causal), portable=bool(portable)
-    )
-    return run.first()
-
-
-def _heads(run: DryRun, batch: int, heads: int, sequence: int, head_size: int, fraction_bits: int) -> Any:
+    """The main kernel that `ws.ops.attention` picks. Arrays have 7 or 10 fraction bits: bfloat16, float16."""
     require_range(1, 2**12, batch=batch, heads=heads, head_size=head_size)
     require_range(1, 2**20, sequence=sequence)
-    return run.empty((batch, heads, sequence, head_size), half_type(fraction_bits))
+    require_range(0, 1, causal=causal, backward=backward, portable=portable)
+    run, is_causal, is_portable = DryRun(chip), bool(causal), bool(portable)
+    x = run.empty((batch, heads, sequence, head_size), half_type(fraction_bits))
+    if backward:
+        rows = run.empty((batch, heads, sequence), np.float32)
+        arrays = (x, x, x, x, rows, x)
+        launch_attention_backward(run.launch, run.empty, *arrays, delta=rows, causal=is_causal, portable=is_portable)
+    else:
+        launch_attention(run.launch, run.empty, x, x, x, is_causal, portable=is_portable)
+    return run.first()
