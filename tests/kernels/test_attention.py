@@ -110,13 +110,18 @@ def test_no_queries_give_an_empty_result(device):
         (lambda q, k, v: (q[:, :3], k, v), "must divide"),
         (lambda q, k, v: (q, k, v[:, :, :5]), "v must be bfloat16 of shape"),
         (lambda q, k, v: (q, k[:, :, :0], v[:, :, :0]), "1 to"),
-        (lambda q, k, v: (q, k[:, :, ::-1], v), "k must have contiguous rows"),
-        (lambda q, k, v: (q, k, np.pad(v, [(0, 0)] * 3 + [(0, 4)])[..., :64]), "v must have contiguous rows"),
     ],
 )
 def test_bad_arrays_are_refused(spoil, message):
     with pytest.raises(ws.LaunchError, match=message):
         ws.ops.attention(*spoil(*inputs(1, 4, 2, 8, 8, 64)))
+
+
+def test_a_launch_refuses_the_rows_that_the_operation_copies():
+    q, k, v = inputs(1, 4, 2, 8, 8, 64)
+    for name, others in {"k": (k[:, :, ::-1], v), "v": (k, np.pad(v, [(0, 0)] * 3 + [(0, 4)])[..., :64])}.items():
+        with pytest.raises(ws.LaunchError, match=f"{name} must have contiguous rows"):
+            launch_attention(ws.Kernel.launch, np.empty, q, *others)
 
 
 @pytest.mark.parametrize(
