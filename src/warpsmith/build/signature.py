@@ -62,7 +62,7 @@ class Parameter:
     container: type | None
     """`Ptr`, `Matrix`, `TensorMap`, or `None` for a number or a record."""
     element: type[Value] | Record
-    marks: tuple[object, ...]
+    marks: tuple[object, ...] = ()
 
     @property
     def offset_bytes(self) -> int | None:

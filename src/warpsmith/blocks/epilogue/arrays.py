@@ -27,7 +27,7 @@ class Small(NamedTuple):
         strides = {"batch": I64, "row": I32, "column": I32}
         return [
             Parameter(self.name, Ptr, self.element, (Strided,)),
-            *[Parameter(f"{self.name}_{axis}_stride", None, kind, ()) for axis, kind in strides.items()],
+            *[Parameter(f"{self.name}_{axis}_stride", None, kind) for axis, kind in strides.items()],
         ]
 
 

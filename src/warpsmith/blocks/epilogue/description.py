@@ -67,8 +67,8 @@ class Epilogue:
     @cached_property
     def parameters(self) -> list[Parameter]:
         """What a kernel takes on its behalf: the sizes of one side, the small arrays, and the numbers."""
-        sizes = [Parameter(f"epilogue_{name}", None, U32, ()) for name in ("rows", "columns")]
-        numbers = [Parameter(self.program.parameters[at].name, None, F64, ()) for at in self.program.numbers]
+        sizes = [Parameter(f"epilogue_{name}", None, U32) for name in ("rows", "columns")]
+        numbers = [Parameter(self.program.parameters[at].name, None, F64) for at in self.program.numbers]
         return [*sizes, *[parameter for each in self.small for parameter in each.parameters], *numbers]
 
     @cached_property

@@ -32,7 +32,7 @@ def _width(epilogue: Epilogue) -> int:
 def make_finish(epilogue: Epilogue, together: int) -> Kernel:
     """It loads `together` shares at once. With none, the sums are zero."""
     width, sides = _width(epilogue), epilogue.sides * bool(together)
-    parameters = [Parameter("sizes", None, _SIZES, ()), *Matrices.parameters("shares", [F32] * sides)]
+    parameters = [Parameter("sizes", None, _SIZES), *Matrices.parameters("shares", [F32] * sides)]
 
     def finish(k: Builder, sizes: Any, *arguments: Any) -> None:
         (rows, columns, splits, count, parts, across), given = sizes, iter(arguments)

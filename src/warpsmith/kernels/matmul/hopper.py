@@ -132,8 +132,8 @@ def make_hopper(problem: Problem, tiling: Tiling) -> Kernel:
     epilogue = problem.epilogue
     maps = {"factor": [problem.element] * (1 + epilogue.sides), "tile": epilogue.tiles_in, "out": epilogue.tiles_out}
     maps["narrow_out"] = epilogue.tiles_out * tiling.ends_narrow
-    parameters = [Parameter("order", None, ORDER, ()), Parameter("steps", None, U32, ())]
-    parameters += [Parameter(f"{name}{at}", TensorMap, each, ()) for name in maps for at, each in enumerate(maps[name])]
+    parameters = [Parameter("order", None, ORDER), Parameter("steps", None, U32)]
+    parameters += [Parameter(f"{name}{at}", TensorMap, each) for name in maps for at, each in enumerate(maps[name])]
 
     def matmul(k: Builder, order: Order, steps: U32, *rest: Any) -> None:
         given = iter(rest)

@@ -11,7 +11,7 @@ from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.rounding import ceil_div
 
 _SMS = 132
-"""No real count, on which no result may depend."""
+"""A constant, and not the card's own count, because splits change the order of the sums."""
 _LEAST_SHARE, _SHALLOWEST_SPLIT = 4, 16  # steps
 _LINE = 64  # elements in a line of the L2 cache
 

@@ -68,8 +68,8 @@ def _multiply(
 def make_portable(problem: Problem, tiling: Tiling, a_ragged: bool, b_ragged: bool) -> Kernel:
     """A factor is ragged if its lines in memory end within a piece of 16 bytes."""
     epilogue, element = problem.epilogue, problem.element
-    parameters = [Parameter("order", None, ORDER, ())]
-    parameters += [Parameter(name, None, U32, ()) for name in ("rows", "columns", "depth", "share")]
+    parameters = [Parameter("order", None, ORDER)]
+    parameters += [Parameter(name, None, U32) for name in ("rows", "columns", "depth", "share")]
     parameters += Matrices.parameters("a", [element]) + Matrices.parameters("b", [element] * epilogue.sides)
 
     def matmul(k: Builder, order: Order, rows: U32, columns: U32, depth: U32, share: U32, *arguments: Any) -> None:

@@ -8,7 +8,7 @@ from warpsmith.kernels.matmul.problem import Work
 from warpsmith.rounding import ceil_div
 
 _BLOCKS = 128
-"""About as many as fill a GPU. It is no real count of SMs, on which no result may depend."""
+"""About as many as fill a GPU. It is not the card's own count, because splits change the order of the sums."""
 _LEAST_SHARE = 512  # below this depth, a split costs more than it saves
 _SPARE_REGISTERS = 104  # beside the sums of a large tile
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul.problem import ALIGNMENT
-from warpsmith.kernels.pointwise.dispatch import COPY, launch_pointwise
-from warpsmith.kernels.pointwise.gradients import ZERO
+from warpsmith.kernels.pointwise.dispatch import COPY, ZERO, launch_pointwise
 from warpsmith.rounding import round_up
 from warpsmith.runtime import view_of, window
 from warpsmith.runtime.view import dense_strides, merged_axes

@@ -31,8 +31,8 @@ class Matrices(NamedTuple):
             for each, element in zip(names, elements, strict=True)
             for parameter in (
                 Parameter(each, Ptr, element, (Strided,)),
-                Parameter(f"{each}_batch_stride", None, U64, ()),
-                Parameter(f"{each}_stride", None, U64, ()),
+                Parameter(f"{each}_batch_stride", None, U64),
+                Parameter(f"{each}_stride", None, U64),
             )
         ]
 

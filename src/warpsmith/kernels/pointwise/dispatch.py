@@ -19,7 +19,7 @@ from warpsmith.runtime.arrays import library_of
 from warpsmith.runtime.buffer import Scratch
 from warpsmith.runtime.view import bytes_at, overlap
 
-COPY = Function(operator.pos)
+COPY, ZERO = Function(operator.pos), Function(lambda: 0.0)
 _OVERLAP_EFFORT = 10_000  # NumPy's measure; the exact answer can take exponential time
 
 

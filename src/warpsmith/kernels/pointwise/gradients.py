@@ -8,13 +8,11 @@ from typing import Any
 from warpsmith.build import F32, F64
 from warpsmith.errors import LaunchError
 from warpsmith.kernels.launching import Empty, Launch
-from warpsmith.kernels.pointwise.dispatch import is_number, launch_pointwise
+from warpsmith.kernels.pointwise.dispatch import ZERO, is_number, launch_pointwise
 from warpsmith.kernels.pointwise.function import Function
 from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise import ELEMENTS, Expr, derivative_of
 from warpsmith.runtime import view_of
-
-ZERO = Function(lambda: 0.0)
 
 
 def launch_backward(

@@ -19,7 +19,7 @@ def make_kernel(program: Program, elements: Sequence[Element], layout: Layout) -
     pointers = [(each.name, each.element) for each in arrays] + [(f"out[{at}]", e) for at, e in enumerate(elements)]
     scalars = [(each.name, U32 if each.element is Flag else F64) for each in numbers] + size_parameters(layout)
     parameters = [Parameter(name, Ptr, element, (Strided,)) for name, element in pointers]
-    parameters += [Parameter(name, None, element, ()) for name, element in scalars]
+    parameters += [Parameter(name, None, element) for name, element in scalars]
 
     def pointwise(k: Builder, *arguments: Any) -> None:
         k.wait_for_previous()

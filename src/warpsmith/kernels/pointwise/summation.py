@@ -34,9 +34,9 @@ def make_fold(source: Element, target: Element) -> Kernel:
             pointer, left = pointer + divisor.length, left - divisor.length
         k.store(out + position, tree(operator.add, values).to(target))
 
-    arrays = [Parameter("out", Ptr, target, ()), Parameter("terms", Ptr, source, ())]
+    arrays = [Parameter("out", Ptr, target), Parameter("terms", Ptr, source)]
     sizes = [("count", I64), ("length", I64), *Divisor.parameters("width", is_wide=True)]
-    numbers = [Parameter(name, None, kind, ()) for name, kind in sizes]
+    numbers = [Parameter(name, None, kind) for name, kind in sizes]
     return Kernel(fold, THREADS, parameters=arrays + numbers, dependent=True)
 
 

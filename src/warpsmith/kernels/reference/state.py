@@ -54,6 +54,6 @@ def state_kernel(function: Callable[..., None], *, strict: bool = False, observe
         for at, value in zip(program.writes, last, strict=True):
             k.store(arguments[at], value)
 
-    parameters = [signature.Parameter(name, None if is_number else Ptr, F64, ()) for name, is_number in numbers.items()]
-    parameters += [signature.Parameter("flag", Ptr, U32, ())] * strict
+    parameters = [signature.Parameter(name, None if is_number else Ptr, F64) for name, is_number in numbers.items()]
+    parameters += [signature.Parameter("flag", Ptr, U32)] * strict
     return Kernel(update, 1, name=program.name, parameters=parameters)

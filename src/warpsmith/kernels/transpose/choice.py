@@ -17,7 +17,7 @@ from warpsmith.kernels.transpose.square import Square, plan_square
 from warpsmith.kernels.transpose.staged import plan_staged
 from warpsmith.kernels.transpose.staging import Budget, Form, choose_staging
 from warpsmith.kernels.transpose.walk import Step
-from warpsmith.rounding import ceil_div, power_of_two_from
+from warpsmith.rounding import ceil_div, power_of_two_from, round_up
 
 _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
@@ -188,7 +188,7 @@ def _fill(layout: Layout, tile: Square | Tile) -> float:
 
 
 def _side_fill(axis: Axis, side: int) -> float:
-    return axis.length / (ceil_div(axis.length, side) * side)
+    return axis.length / round_up(axis.length, side)
 
 
 def _staged(layout: Layout, dtype: np.dtype[Any]) -> Step:
