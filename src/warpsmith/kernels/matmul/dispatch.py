@@ -18,16 +18,9 @@ from warpsmith.kernels.matmul.finish import launch_finish
 from warpsmith.kernels.matmul.problem import ALIGNMENT, Problem, Work
 from warpsmith.kernels.matmul.stacks import Stager
 from warpsmith.kernels.matmul.work import work_for
-from warpsmith.kernels.pointwise.dispatch import (
-    COPY,
-    ZERO,
-    is_number,
-    launch_pointwise,
-    placement,
-    share_memory,
-    spec_of,
-)
-from warpsmith.kernels.pointwise.function import overlaps_itself
+from warpsmith.kernels.pointwise.aliasing import placement, share_memory
+from warpsmith.kernels.pointwise.dispatch import COPY, ZERO, is_number, launch_pointwise
+from warpsmith.kernels.pointwise.function import overlaps_itself, spec_of
 from warpsmith.kernels.pointwise.summation import launch_sum
 from warpsmith.pointwise.epilogue import split
 from warpsmith.pointwise.spread import WITHIN, Spread

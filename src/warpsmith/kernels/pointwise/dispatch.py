@@ -1,26 +1,21 @@
-"""Launches or records one call: looks at the arrays, makes the results, and deals with shared memory."""
+"""Launches or records one call: looks at the arrays, makes the results, and copies inputs that outputs overlap."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from warpsmith.errors import LaunchError
-from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.launching import Empty, Launch
-from warpsmith.kernels.pointwise.function import ArraySpec, Choice, Function, Spec
+from warpsmith.kernels.pointwise.aliasing import placement, share_memory
+from warpsmith.kernels.pointwise.function import Choice, Function, Spec, spec_of
 from warpsmith.pointwise.program import argument_names
 from warpsmith.runtime import ArrayView, view_of
 from warpsmith.runtime.arrays import library_of
-from warpsmith.runtime.buffer import Scratch
-from warpsmith.runtime.view import bytes_at, overlap
 
 COPY, ZERO = Function(operator.pos), Function(lambda: 0.0)
-_OVERLAP_EFFORT = 10_000  # NumPy's measure; the exact answer can take exponential time
 
 
 def launch_pointwise(
@@ -47,10 +42,6 @@ def launch_pointwise(
         launch(choice.kernel, *[given[at] for at in choice.positions], *choice.sizes, grid=choice.grid)
     results = given[len(args) :]
     return choice.program.returned(results)
-
-
-def spec_of(view: ArrayView) -> ArraySpec:
-    return ArraySpec(view.shape, view.strides, view.dtype, view.address % VECTOR_BYTES)
 
 
 def is_number(value: object) -> bool:
@@ -104,27 +95,3 @@ def _endangered(function: Function, choice: Choice, given: Sequence[Any], views:
                     raise LaunchError(f"{function.name}: {' and '.join(names)} are both written, but share memory")
                 endangered.append(at)
     return endangered
-
-
-def share_memory(first: Any, second: Any) -> bool:
-    """Whether an element of one array may lie in one of the other."""
-    a, b = view_of(first), view_of(second)
-    # The addresses of a plan's scratch count from places of their own.
-    spaces = [each.owner if isinstance(each, Scratch) else None for each in (first, second)]
-    is_near = spaces[0] is spaces[1] and overlap(a.extent, b.extent)
-    return is_near and _share_memory(spec_of(a), spec_of(b), b.address - a.address)
-
-
-def placement(view: ArrayView) -> tuple[object, ...]:
-    return view.address, view.shape, view.strides, view.dtype.itemsize
-
-
-@functools.lru_cache(maxsize=1024)
-def _share_memory(first: ArraySpec, second: ArraySpec, distance: int) -> bool:
-    """Whether they may, with the second this many bytes after the first. NumPy solves that, and reads nothing."""
-    arrays = []
-    for spec, address in ((first, 2**62), (second, 2**62 + distance)):
-        size = spec.dtype.itemsize
-        element = bytes_at(range(address, address + size)).view(f"u{size}")
-        arrays.append(as_strided(element, spec.shape, [stride * size for stride in spec.strides]))
-    return np.may_share_memory(arrays[0], arrays[1], max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]

@@ -11,11 +11,12 @@ import numpy as np
 from warpsmith.build import F64, Kernel
 from warpsmith.build.narrow import Flag
 from warpsmith.errors import LaunchError
+from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.pointwise.kernel import make_kernel
 from warpsmith.kernels.pointwise.layout import Array, plan_layout
 from warpsmith.pointwise import ELEMENTS, Element, Parameter, Program, trace
 from warpsmith.pointwise.program import argument_names, name_of
-from warpsmith.runtime.view import dense_strides
+from warpsmith.runtime.view import ArrayView, dense_strides
 
 _REMEMBERED_CALLS = 1024
 
@@ -30,6 +31,10 @@ class ArraySpec(NamedTuple):
 
 
 Spec = ArraySpec | type[float] | type[bool]
+
+
+def spec_of(view: ArrayView) -> ArraySpec:
+    return ArraySpec(view.shape, view.strides, view.dtype, view.address % VECTOR_BYTES)
 
 
 class Choice(NamedTuple):
