@@ -181,7 +181,7 @@ def test_what_a_listing_leaves_out_is_guessed_or_named():
         ("\t/*0000*/ FMLU R0, R1, R2 ;", r"(?s)line 1, column 11: unknown instruction FMLU.*valid form is `FMUL"),
         ("  FFMA R0, R1, P2, R3 ;", r"(?s)line 1, column 16: .*\n {17}\^\n  The nearest valid form is `FFMA"),
         (f"$ cuobjdump -sass k.cubin\n{CUOBJDUMP}", "line 1: this comes before the header of the first function"),
-        (f"\x1b[32m{NOP}", "line 1: .* is a control character"),
+        (f"\x1b[K{NOP}", "line 1: .* is a control character"),
         ("// nothing", "the listing has no instructions"),
     ],
 )

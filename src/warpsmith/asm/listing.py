@@ -133,9 +133,7 @@ class _Reader:
         if text:
             if not text.isprintable():
                 stray = next(character for character in text if not character.isprintable())
-                raise EncodingError(
-                    f"{stray!r} is a control character; save the listing as plain text, without colours"
-                )
+                raise EncodingError(f"{stray!r} is a control character; save the listing as plain text")
             self._require_whole_word()
             self._statement(text, origin)
         for half in halves:
