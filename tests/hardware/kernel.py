@@ -86,6 +86,7 @@ class Probe:
     columns: int
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
+    sanitized: bool = True
 
     @property
     def constants(self):
@@ -103,6 +104,7 @@ class Probe:
             memory,
             self.grid,
             self.block,
+            checks=self.sanitized,
         )
         return answers
 

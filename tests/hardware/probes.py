@@ -87,7 +87,7 @@ def cases(op):
     if op in _FORMS_IN_TURN:
         layouts = {variant: [forms[at % len(forms)]] for at, (variant, forms) in enumerate(layouts.items())}
     # Cache hints change no answer, so they do not thin the samples of the other variants.
-    count = sum(len(forms) for variant, forms in layouts.items() if variant.mods.get("evict", "EN") == "EN")
+    count = sum(len(forms) for variant, forms in layouts.items() if not _has_cache_hint(variant))
     samples = min(max(3, 256 // count), 32)
     tag = f" {kind}" if (kind := op.name.rpartition(".")[2]).startswith(_NAMESAKES) else ""
     return {
@@ -97,6 +97,10 @@ def cases(op):
         for variant in layouts
         if variant.mods.get("operation") != "CAST.SPIN"  # the known difference, in docs/emulator.md
     }
+
+
+def _has_cache_hint(variant):
+    return variant.mods.get("evict", "EN") != "EN"
 
 
 def _modelled_forms(variant):
@@ -138,7 +142,7 @@ def _probe(variant, shapes, layout, samples):
     rng = random.Random(f"{variant.on(CHIP).mnemonic} {shapes}")
     for number in range(2 if op in (memory.LDG, memory.STG) else samples):
         _Sample(writer, variant, rng, number).write(layout)
-    return writer.finish()
+    return replace(writer.finish(), sanitized=not _has_cache_hint(variant))  # to which a hint makes no difference
 
 
 class _Sample:

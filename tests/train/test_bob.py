@@ -5,7 +5,7 @@ import pytest
 
 from warpsmith.kernels import bigram
 from warpsmith.models import bob
-from warpsmith.runtime import open_device
+from warpsmith.runtime import open_device, unchecked
 
 LETTERS = np.frombuffer(b"abcd", np.uint8)
 CHAIN = np.array([[0.1, 0.6, 0.2, 0.1], [0.7, 0.1, 0.1, 0.1], [0.25] * 4, [0.05, 0.05, 0.1, 0.8]])
@@ -27,7 +27,8 @@ def loss_of(table, text):
 
 def test_it_learns_a_markov_chain(text):
     model = bob.Bob(open_device(), replace(bob.RECIPE, steps=60, batch=256), text[:-2000], text[-2000:])
-    model.advance(60)
+    with unchecked():  # shorter runs below have the sanitizer
+        model.advance(60)
     losses = model.logs["loss"].read()
     table = model.weights()["logits"]
     states = text - LETTERS[0]
@@ -80,6 +81,7 @@ def drawn_pairs(count, temperature, top_k):
     return counts
 
 
+@unchecked()
 def test_samples_follow_the_table_at_a_temperature():
     counts, warm = drawn_pairs(1500, temperature=2.0, top_k=0), np.sqrt(CHAIN)
     expected = counts.sum(axis=1, keepdims=True) * warm / warm.sum(axis=1, keepdims=True)
