@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from warpsmith.build import U32, U64, Bool, Builder, Ptr
-from warpsmith.isa.chips import WARPS_IN_GROUP
+from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 
 ROLE_REGISTERS = {1: (None, None), 2: (40, 232), 3: (32, 160)}
 """By the number of consuming warpgroups: what a thread of the loading one keeps, and what one of theirs gets."""
@@ -41,16 +41,19 @@ class Ring:
 
     `consumers` warpgroups read each stage. With `multicast`, every block of the cluster fills part of every
     block's stage, so a stage is empty only when all of them have read it. With `stores`, the loading warp also
-    writes to each stage itself, and then calls `publish`.
+    writes to each stage itself, and then calls `publish`. Each lane then arrives for its own accesses, because
+    compute-sanitizer does not let one vouch for the others.
     """
 
     def __init__(
         self, k: Builder, stages: int, consumers: int, *, multicast: bool = False, stores: bool = False
     ) -> None:
         self.k, self.stages = k, stages
-        self._blocks = k.cluster if multicast else 1
-        self._full = k.mbarriers(stages, arrivals=1 + stores)
-        self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * self._blocks)
+        if multicast and stores:
+            raise k.error("a ring takes multicast or stores, not both")
+        self._blocks, self._stores = k.cluster if multicast else 1, stores
+        self._full = k.mbarriers(stages, arrivals=1 + WARP_SIZE * stores)
+        self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * (WARP_SIZE if stores else self._blocks))
 
     def cursor(self) -> Cursor:
         return Cursor(self.k, self.stages, self.k.var(U32, 0), self.k.var(U32, 0))
@@ -63,8 +66,7 @@ class Ring:
         return full
 
     def publish(self, at: Cursor) -> None:
-        self.k.sync_warp()
-        self.k.arrive(self._full + at.stage)
+        self.k.arrive(self._full + at.stage, where=self.k.const(Bool, True))
 
     def wait_full(self, at: Cursor) -> None:
         self.k.wait(self._full + at.stage, at.lap)
@@ -77,7 +79,7 @@ class Ring:
         """For each warp that read the stage, once its products have finished."""
         k, empty = self.k, self._empty + stage
         if self._blocks == 1:
-            k.arrive(empty)
+            k.arrive(empty, where=k.const(Bool, True) if self._stores else None)
         else:
             k.arrive_remote(k.in_block(empty, k.lane_id), where=k.lane_id < self._blocks)
 

@@ -42,13 +42,9 @@ class TaskFeed:
         at.advance()
 
     def receive(self, at: Cursor) -> tuple[Note, SharedTile[Any]]:
-        """Only the lane that releases the stage reads the note, so that compute-sanitizer too sees the order."""
-        k, words = self.k, [self.k.var(U32, 0) for _ in Note._fields]
         self.ring.wait_full(at)
-        with k.if_(k.lane_id == 0):
-            for word, read in zip(words, k.load_vec(self.notes.at(at.stage, 0), len(words)), strict=True):
-                word.set(read)
-        return Note(*[k.uniform(k.shuffle(word, 0)) for word in words]), self.tiles[at.stage]
+        words = self.k.load_vec(self.notes.at(at.stage, 0), len(Note._fields))
+        return Note(*map(self.k.uniform, words)), self.tiles[at.stage]
 
 
 class TileFeed:
