@@ -5,7 +5,7 @@ import warpsmith as ws
 from support.products import BFLOAT16, CASES, normal, single
 from warpsmith import epilogue as ep
 from warpsmith.errors import BuildError, LaunchError
-from warpsmith.kernels.matmul import launch_matmul
+from warpsmith.kernels.matmul import hopper, launch_matmul, portable
 from warpsmith.runtime import Plan, gpu_present
 
 LAYOUTS = ["NN", "NT", "TN", "TT"]
@@ -122,6 +122,13 @@ def test_batches_broadcast(product, first, second):
 def test_a_deep_product_is_split_and_added_in_order(product):
     a, b = factors(16, 24, 4100 if product.device.chip.sm == 90 else 1100, "TN")
     assert kernels_of(product.device, product.place(a), product.place(b))[-1] == "matmul_finish"
+    assert_product(product(a, b, dtype=np.float32), a, b)
+
+
+def test_the_last_round_of_shares_stops_before_the_next_product(product, monkeypatch):
+    for loop in (hopper, portable):
+        monkeypatch.setattr(loop, "splits", lambda work: 17)
+    a, b = normal(2, 16, 17 * 64), normal(17 * 64, 8)
     assert_product(product(a, b, dtype=np.float32), a, b)
 
 

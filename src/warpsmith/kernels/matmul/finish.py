@@ -29,8 +29,8 @@ def _width(epilogue: Epilogue) -> int:
 
 
 @made_once
-def make_finish(epilogue: Epilogue, together: int) -> Kernel:
-    """It loads `together` shares at once. With none, the sums are zero."""
+def make_finish(epilogue: Epilogue, together: int, last: int) -> Kernel:
+    """It loads `together` shares in each round, and `last` in the last. With none, the sums are zero."""
     width, sides = _width(epilogue), epilogue.sides * bool(together)
     parameters = [Parameter("sizes", None, _SIZES), *Matrices.parameters("shares", [F32] * sides)]
 
@@ -50,9 +50,11 @@ def make_finish(epilogue: Epilogue, together: int) -> Kernel:
         loaded = [window.load(each, batch) for each in tiles]
         sums = [layout.full(k.const(F32, 0.0)).variable() for _ in range(epilogue.sides)]
         if together:
-            with k.loop(batch * splits, batch * splits + splits, step=together) as first:
+            end = batch * splits + splits
+            with k.loop(batch * splits, end, step=together) as first:
+                surplus = [Window(layout, k.select(first + at < end, rows, 0), columns) for at in range(last, together)]
                 for total, matrices in zip(sums, shares, strict=True):
-                    for share in [window.load(matrices, first + at) for at in range(together)]:
+                    for share in [each.load(matrices, first + at) for at, each in enumerate([window] * last + surplus)]:
                         total.set(total.map(operator.add, share))
         staging = shared_tiles(k, BF16, (BAND_ROWS, width), _WARPS)[k.warp_id]
         results = evaluation.apply(layout.first_column, [each.map(F32.get) for each in sums], loaded)
@@ -67,11 +69,11 @@ def make_finish(epilogue: Epilogue, together: int) -> Kernel:
 def launch_finish(launch: Launch, work: Work, shares: Sequence[Any], splits: int) -> None:
     """`shares` has an array for each side. With no splits there are none, and `work` needs no factors."""
     epilogue = work.problem.epilogue
-    most = min(_IN_FLIGHT * 2 // (_width(epilogue) * epilogue.sides), 8, splits)
-    together = max([each for each in range(1, most + 1) if splits % each == 0], default=0)
+    rounds = max(ceil_div(splits, _IN_FLIGHT * 2 // (_width(epilogue) * epilogue.sides)), 1)
+    together = ceil_div(splits, rounds)
     across = ceil_div(work.columns, _width(epilogue))
     parts = ceil_div(work.rows, BAND_ROWS) * across
-    kernel = make_finish(epilogue, together)
+    kernel = make_finish(epilogue, together, splits - (rounds - 1) * together)
     sizes = (work.rows, work.columns, splits, work.batch * parts, Divisor.of(parts), Divisor.of(across))
     arrays = Matrices.arguments([*shares, *work.tiles_in, *work.tiles_out])
     launch(kernel, _SIZES.pack(sizes), *arrays, *work.small, grid=ceil_div(work.batch * parts, _WARPS))
