@@ -30,7 +30,7 @@ def product(flaw="", cluster=1):
                 surplus = {"expects too much": 16, "expects too little": -right[0].nbytes}.get(flaw, 0)
                 full = ring.acquire(at, left[0].nbytes + right[0].nbytes + surplus)
                 tma.load(k, left[at.stage], a, (top, depth), full)
-                tma.load(k, right[at.stage], b, (0, depth), full, multicast=True)
+                tma.load(k, right[at.stage], b, (0, depth), full, multicast=tma.Sharers(cluster))
                 at.advance()
             if flaw != "leaves early":
                 ring.drain(at)

@@ -6,12 +6,23 @@ beyond the array's edges loads as zero, and is not stored.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpsmith.blocks.tile import SharedTile
 from warpsmith.build import U32, U64, Builder, Ptr, TensorMap
 from warpsmith.build.bulk import Coordinates, Keep
 from warpsmith.build.integers import Int32
+
+
+class Sharers(NamedTuple):
+    """Blocks of a cluster that want the same tile."""
+
+    blocks: int = 1
+    apart: int = 1
+    """How far their ranks are from one another."""
+
+
+_ALONE = Sharers()
 
 
 def load(
@@ -21,13 +32,18 @@ def load(
     at: Coordinates,
     barrier: Ptr[U64],
     *,
-    multicast: bool = False,
+    multicast: Sharers = _ALONE,
     cache: Keep = "normal",
 ) -> None:
-    """`tile.nbytes` count on the barrier. With `multicast`, each block of the cluster fetches a part for them all."""
-    everyone = (1 << k.cluster) - 1 if multicast and k.cluster > 1 else None
-    if everyone:
-        tile, at = _own_part(k, tile.T if tile.transposed else tile, at)
+    """`tile.nbytes` count on the barrier. With `multicast`, each of the sharers fetches a part for them all."""
+    (blocks, apart), everyone = multicast, None
+    if k.cluster % (blocks * apart):
+        raise k.error(f"a cluster of {k.cluster} does not divide into groups of {blocks} blocks, {apart} apart")
+    if blocks > 1:
+        is_whole, ranks = blocks == k.cluster, sum([1 << each * apart for each in range(blocks)])
+        own = k.cluster_rank if is_whole else k.cluster_rank // apart % blocks
+        everyone = ranks if is_whole else k.const(U32, ranks) << k.cluster_rank - own * apart
+        tile, at = _own_part(tile.T if tile.transposed else tile, at, own, blocks)
     for start, corner in _boxes(k, tile, source, at, writes=False):
         k.load_box(start, source.address, corner, barrier, multicast=everyone, cache=cache)
 
@@ -52,16 +68,16 @@ def store(
         k.store_box(target.address, corner, start, add=add, cache=cache)
 
 
-def _own_part(k: Builder, tile: SharedTile[Any], at: Coordinates) -> tuple[SharedTile[Any], Coordinates]:
+def _own_part(tile: SharedTile[Any], at: Coordinates, own: U32, blocks: int) -> tuple[SharedTile[Any], Coordinates]:
     """Whole panels if there are enough, since fewer copies are faster; otherwise some rows of each."""
-    (rows, columns), rank, (*outer, top, left) = tile.shape, k.cluster_rank, at
-    if columns % (k.cluster * tile.panel_columns):
-        height = rows // k.cluster
-        return tile.rows(rank * height, height), (*outer, _moved(top, rank * height), left)
-    width = columns // k.cluster
-    skipped = rank * (width // tile.panel_columns * tile.panel_bytes // tile.element.dtype.itemsize)
+    (rows, columns), (*outer, top, left) = tile.shape, at
+    if columns % (blocks * tile.panel_columns):
+        height = rows // blocks
+        return tile.rows(own * height, height), (*outer, _moved(top, own * height), left)
+    width = columns // blocks
+    skipped = own * (width // tile.panel_columns * tile.panel_bytes // tile.element.dtype.itemsize)
     part = replace(tile, pointer=tile.pointer + skipped, stored_shape=(rows, width))
-    return part, (*outer, top, _moved(left, rank * width))
+    return part, (*outer, top, _moved(left, own * width))
 
 
 def _moved(coordinate: Int32 | int, distance: U32) -> U32:

@@ -66,11 +66,13 @@ class _Block:
             with k.loop(start, start + self.steps) as step:
                 a_tile, b_tile = self.a_tiles[at.stage], self.b_tiles[at.stage]
                 full, height = ring.acquire(at, a_tile.nbytes + b_tile.nbytes), b_tile.shape[0] // len(self.bs)
-                copies = [(a_tile, self.a, top, across)]
-                copies += [(b_tile.rows(side * height, height), b, left, down) for side, b in enumerate(self.bs)]
+                copies = [(a_tile, self.a, top, tma.Sharers(across, down))]
+                copies += [
+                    (b_tile.rows(side * height, height), b, left, tma.Sharers(down)) for side, b in enumerate(self.bs)
+                ]
                 for part, source, line, sharers in copies:
                     corner = (step * DEPTH, line) if part.transposed else (line, step * DEPTH)
-                    tma.load(k, part, source, (batch, *corner), full, multicast=sharers > 1)
+                    tma.load(k, part, source, (batch, *corner), full, multicast=sharers)
                 at.advance()
             for variable, value in zip(place, self.order.place(k, tile + self.stride), strict=True):
                 variable.set(value)

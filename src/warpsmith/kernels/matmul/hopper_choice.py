@@ -1,6 +1,7 @@
-"""Chooses the Hopper loop's tiling and splits by a model of its time, fitted to a sweep of 170 products on an H100."""
+"""Chooses the Hopper loop's tiling and splits by a model of its time, fitted to a sweep of 300 products on an H100."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +11,15 @@ from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling, possible
 from warpsmith.kernels.matmul.problem import Problem, Work
 from warpsmith.rounding import ceil_div
 
-_SMS = 132
-"""A constant, and not the card's own count, because splits change the order of the sums."""
+_SMS, _SMS_IN_FOURS = 132, 120
+"""Constants, and not the card's own counts, because splits change the order of the sums."""
 _LEAST_SHARE, _SHALLOWEST_SPLIT = 4, 16  # steps
 _LINE = 64  # elements in a line of the L2 cache
 
 # Microseconds. A step multiplies and loads at once, and the slower of the two mostly decides.
 _MULTIPLY, _CROWDED, _NARROW = 0.18, 0.12, 0.38  # for 128 x 128; the clock falls as more SMs draw power
-_TAKE_IN, _STRADDLING = 0.0054, 0.0079  # for each KiB of a stage
+_TAKE_IN = 0.0054  # for each KiB of a stage
+_STRADDLING, _CONTENDED = {8: 0.0039, 16: 0.0021, 32: 0.0005, _LINE: 0.0}, 2.5  # the same, by the rows' alignment
 _PAIRED = 0.006, 0.0039  # the same, of each factor: neighbouring blocks ask for the second together
 _SHARPNESS = 2.8
 _COUPLED = 1.1  # a cluster waits for its slower block, which shows where both factors stream from memory
@@ -80,9 +82,14 @@ def _choices(problem: Problem, sizes: _Sizes, splits: int | None) -> Iterator[Ch
     steps = ceil_div(sizes.depth, DEPTH)
     for tiling in possible(problem):
         yield Choice(tiling, splits or 1)
-        filling = min(_SMS // _tiles(tiling, sizes), steps // _LEAST_SHARE)
+        filling = min(_capacity(tiling) // _tiles(tiling, sizes), steps // _LEAST_SHARE)
         if not splits and filling > 1 and steps >= _SHALLOWEST_SPLIT and not tiling.is_persistent:
             yield Choice(tiling, filling)
+
+
+def _capacity(tiling: Tiling) -> int:
+    """A cluster lies within one GPC, and those do not all divide by four."""
+    return _SMS if tiling.blocks < 4 else _SMS_IN_FOURS
 
 
 def _tiles(tiling: Tiling, sizes: _Sizes) -> int:
@@ -92,7 +99,7 @@ def _tiles(tiling: Tiling, sizes: _Sizes) -> int:
 
 def _microseconds(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int) -> float:
     tiles = _tiles(tiling, sizes) * splits
-    waves = ceil_div(tiles, _SMS)
+    waves = ceil_div(tiles, _capacity(tiling))
     products = ceil_div(sizes.depth, DEPTH * splits) * _step(problem, sizes, tiling, splits, tiles / (waves * _SMS))
     epilogue = _epilogue(problem, tiling) if splits == 1 else 2 * _MOVE * _area(tiling)
     time = waves * (products + epilogue)
@@ -116,9 +123,10 @@ def _step(problem: Problem, sizes: _Sizes, tiling: Tiling, splits: int, busy: fl
         sizes.depth if problem.b_transposed else sizes.columns,
     )
     heights = tiling.block_rows, tiling.loaded_columns(problem)
+    straddling = [_STRADDLING[max(math.gcd(each, _LINE), 8)] * (1 + _CONTENDED * busy) for each in lengths]
     loading = sum(
-        height / 8 * (_TAKE_IN + (toll * paired + _STRADDLING * (length % _LINE != 0)) / sharers)
-        for height, length, toll, sharers in zip(heights, lengths, _PAIRED, reversed(tiling.cluster), strict=True)
+        height / 8 * (_TAKE_IN + (toll * paired + straddled) / sharers)
+        for height, straddled, toll, sharers in zip(heights, straddling, _PAIRED, reversed(tiling.cluster), strict=True)
     )
     streams = (problem.a_transposed or splits > 1) and lengths[0] % _LINE == 0
     slower = float((multiplying**_SHARPNESS + loading**_SHARPNESS) ** (1 / _SHARPNESS))

@@ -28,7 +28,7 @@ class Tiling(NamedTuple):
     sharing: int
     """How many consumers work on one tile. The others take tiles in turns."""
     cluster: tuple[int, int]
-    """Blocks down, which share the second factor, or across, which share the first."""
+    """Blocks down, which share the second factor, and across, which share the first."""
     is_persistent: bool
     stages: int = _MOST_STAGES
 
@@ -82,8 +82,8 @@ class Tiling(NamedTuple):
         return min(self.pieces(epilogue), room // max(1, self.consumers * WARPS_IN_GROUP * slot_bytes(epilogue)))
 
 
-_ALONE, _DOWN, _ACROSS = (1, 1), (2, 1), (1, 2)
-_EVERY = (_ALONE, _DOWN, _ACROSS)
+_ALONE, _DOWN, _ACROSS, _SQUARE = (1, 1), (2, 1), (1, 2), (2, 2)
+_EVERY = (_ALONE, _DOWN, _ACROSS, _SQUARE)
 TILINGS = (
     *[Tiling(64, columns, 1, 1, each, False) for columns in (64, 96, 128, 192) for each in _EVERY],
     *[Tiling(64, columns, 2, 2, each, False) for columns in (64, 96, 128, 160, 192, 224, 256) for each in _EVERY],
@@ -91,7 +91,7 @@ TILINGS = (
     *[Tiling(64, columns, 2, 2, _DOWN, True) for columns in (192, 224, 256)],
     *[Tiling(64, columns, 2, 1, _ALONE, True) for columns in (128, 256)],
     Tiling(128, 64, 2, 1, _ALONE, True),
-    *[Tiling(128, 128, 2, 1, each, True) for each in _EVERY],
+    *[Tiling(128, 128, 2, 1, each, True) for each in (_ALONE, _DOWN, _ACROSS)],
     *[Tiling(128, columns, 2, 1, _DOWN, True) for columns in (160, 192)],
     *[Tiling(192, 128, 2, 1, each, True) for each in (_DOWN, _ACROSS)],
 )
