@@ -1,7 +1,8 @@
 """Runs of float32, float16 or bfloat16 that move by one access and stay packed until they are needed."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,23 @@ from warpsmith.blocks.reduce import tree
 from warpsmith.build import BF16, F16, F32, BF16x2, Bool, Builder, F16x2, Ptr
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.memory import Cache
+from warpsmith.build.values import V
 
 Half = type[F16] | type[BF16]
 Element = type[F32] | Half
 HALVES: dict[str, Half] = {"float16": F16, "bfloat16": BF16}
 ELEMENTS: dict[str, Element] = {"float32": F32, **HALVES}
+
+
+def padded(
+    k: Builder, present: Bool, kind: type[V], padding: Sequence[float], load: Callable[[], Sequence[V]]
+) -> list[V]:
+    """Variables with what `load` gives where `present`. Elsewhere it does not run, and `padding` stands in."""
+    values = [k.var(kind, each) for each in padding]
+    with k.if_(present):
+        for value, loaded in zip(values, load(), strict=True):
+            value.set(loaded)
+    return values
 
 
 @dataclass(frozen=True)
@@ -26,13 +39,10 @@ class Vector:
         """`width` elements, or that many -inf where not `present`."""
         word = PAIRS.get(pointer.element, F32) if width > 1 else pointer.element
         count = width * pointer.element.dtype.itemsize // word.dtype.itemsize
+        load = functools.partial(k.load_vec, pointer.cast(word), count, cache=cache)
         if present is None:
-            return cls([k.var(each) for each in k.load_vec(pointer.cast(word), count, cache=cache)])
-        words = [k.var(word, -math.inf) for _ in range(count)]
-        with k.if_(present):
-            for variable, loaded in zip(words, k.load_vec(pointer.cast(word), count, cache=cache), strict=True):
-                variable.set(loaded)
-        return cls(words)
+            return cls([k.var(each) for each in load()])
+        return cls(padded(k, present, word, [-math.inf] * count, load))
 
     def floats(self) -> list[F32]:
         return [each for word in self.words for each in _unpacked(word)]

@@ -3,9 +3,9 @@
 from typing import TypeVar, cast
 
 from warpsmith.kernels.transpose import launch_transpose
-from warpsmith.kernels.transpose.layout import swapped
 from warpsmith.ops.operation import Operation
 from warpsmith.runtime import Replayer
+from warpsmith.runtime.view import swapped
 
 Array = TypeVar("Array")
 

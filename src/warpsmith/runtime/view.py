@@ -55,6 +55,11 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
+def swapped(axes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape or strides of the transpose."""
+    return (*axes[:-2], axes[-1], axes[-2])
+
+
 def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, ...]]:
     """Each axis as its length and its stride in each array, with neighbours joined where they line up in all."""
     axes: list[tuple[int, ...]] = []

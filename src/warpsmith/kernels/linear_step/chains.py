@@ -8,9 +8,10 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from warpsmith.blocks.vectors import padded
 from warpsmith.build import F32, U32, Builder, Ptr
 from warpsmith.isa.chips import WARP_SIZE
-from warpsmith.kernels.linear_step.step import Step, padded
+from warpsmith.kernels.linear_step.step import Step
 
 LOADERS = 256
 """The threads that feed the chains of `row_chains`."""
@@ -35,7 +36,7 @@ def row_chains(step: Step, height: int, span: int, width: int) -> None:
             return w + step.inputs().after(column).vector(width)
 
         # Past the end, +0 times -0 leaves every sum as it is, a sum of -0 included.
-        values = padded(k, column < step.columns, [0.0] * len(rows) * width + [-0.0] * width, load)
+        values = padded(k, column < step.columns, F32, [0.0] * len(rows) * width + [-0.0] * width, load)
         k.barrier()
         for at, row in enumerate(rows):
             k.store_vec(weights.at(row, slot * width), values[at * width : (at + 1) * width])

@@ -7,9 +7,10 @@ go one to a thread.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warpsmith.blocks.vectors import padded
 from warpsmith.build import F32, U32
 from warpsmith.build.memory import Cache
-from warpsmith.kernels.linear_step.step import Columns, Step, padded
+from warpsmith.kernels.linear_step.step import Columns, Step
 from warpsmith.kernels.linear_step.tiling import Tiling
 
 # Beyond either, a thread loads x again for the update, since its registers would leave too few blocks on an SM.
@@ -31,7 +32,7 @@ class _Piece(NamedTuple):
         if self.room is None:
             return own.vector(self.width, self.ahead, cache)
         zeros = [0.0] * self.width
-        return padded(row.k, self.room > self.ahead, zeros, lambda: own.vector(self.width, self.ahead, cache))
+        return padded(row.k, self.room > self.ahead, F32, zeros, lambda: own.vector(self.width, self.ahead, cache))
 
 
 class Segment:

@@ -1,11 +1,11 @@
 """The arguments that all of the step's kernels take, and the accesses that they share."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
-from warpsmith.build import F32, I64, U32, U64, Bool, Builder, Kernel, Ptr, Strided, kernel
+from warpsmith.build import F32, I64, U32, U64, Builder, Kernel, Ptr, Strided, kernel
 from warpsmith.build.memory import Cache
 
 
@@ -75,15 +75,6 @@ class Step:
     def error(self, row: U32) -> F32:
         """y - t, once y has been stored."""
         return self.k.load(self.y + row) - self.target(row)
-
-
-def padded(k: Builder, present: Bool, padding: Sequence[float], load: Callable[[], Sequence[F32]]) -> list[F32]:
-    """What `load` gives where `present`. Elsewhere it does not run, and `padding` stands in."""
-    values = [k.var(F32, each) for each in padding]
-    with k.if_(present):
-        for value, loaded in zip(values, load(), strict=True):
-            value.set(loaded)
-    return values
 
 
 @functools.cache

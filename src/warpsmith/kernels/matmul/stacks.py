@@ -11,7 +11,7 @@ from warpsmith.kernels.matmul.problem import ALIGNMENT
 from warpsmith.kernels.pointwise.dispatch import COPY, ZERO, launch_pointwise
 from warpsmith.rounding import round_up
 from warpsmith.runtime import view_of, window
-from warpsmith.runtime.view import dense_strides, merged_axes
+from warpsmith.runtime.view import dense_strides, merged_axes, swapped
 
 _WIDEST_SPAN = 2**31  # of a small array's matrix, in elements
 
@@ -32,7 +32,7 @@ class Stack(NamedTuple):
 
     @property
     def T(self) -> Stack:
-        return self._replace(shape=_swapped(self.shape), strides=_swapped(self.strides))
+        return self._replace(shape=swapped(self.shape), strides=swapped(self.strides))
 
     @property
     def view(self) -> Any:
@@ -122,10 +122,6 @@ class Stager:
 
     def _copy(self, source: Stack, target: Stack) -> None:
         launch_pointwise(self._launch, self._empty, COPY, [source.view], outs=[target.view])
-
-
-def _swapped(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return (*axes[:-2], axes[-1], axes[-2])
 
 
 def _piece(array: Any) -> int:

@@ -1,5 +1,6 @@
 """An epilogue's tiles by ordinary loads and stores, for the kernels that have no TMA."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.blocks.fragment import Fragment, Layout
 from warpsmith.blocks.tile import SharedTile
 from warpsmith.blocks.tile_copy import store_tile
+from warpsmith.blocks.vectors import padded
 from warpsmith.build import I32, U32, U64, Bool, Ptr, Strided
 from warpsmith.build.matrices import PAIRS
 from warpsmith.build.signature import Parameter
@@ -65,10 +67,7 @@ class Window:
         kind, count = (PAIRS[element], 1) if element in PAIRS else (element, 2)
         values: list[Any] = []
         for pointer, is_inside in self._pairs(matrices, batch):
-            pair = [k.var(kind, 0.0) for _ in range(count)]
-            with k.if_(is_inside):
-                for variable, value in zip(pair, k.load_vec(pointer.cast(kind), count), strict=True):
-                    variable.set(value)
+            pair = padded(k, is_inside, kind, [0.0] * count, functools.partial(k.load_vec, pointer.cast(kind), count))
             values += [variable.get() for variable in pair]
         return Fragment(self.layout, values)
 

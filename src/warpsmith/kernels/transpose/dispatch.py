@@ -10,9 +10,10 @@ from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import VECTOR_BYTES
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.transpose.choice import choose_step
-from warpsmith.kernels.transpose.layout import Layout, swapped
+from warpsmith.kernels.transpose.layout import Layout
 from warpsmith.kernels.transpose.walk import BITS, Step
 from warpsmith.runtime import view_of
+from warpsmith.runtime.view import swapped
 
 MOST_PER_LAUNCH = 2**30
 """Elements. Even with the spare places of its edge tiles, a launch then counts below 2**31."""

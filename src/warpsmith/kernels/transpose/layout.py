@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from warpsmith.isa.chips import VECTOR_BYTES
-from warpsmith.runtime.view import dense_strides
+from warpsmith.runtime.view import dense_strides, swapped
 
 _CUT = 256  # parts of a long axis start at multiples of this, so that they are as aligned as the whole
 
@@ -91,7 +91,3 @@ class Layout:
                 out_start=self.out_start + first * axis.out,
             )
             yield from part.parts(most_elements)
-
-
-def swapped(items: tuple[int, ...]) -> tuple[int, ...]:
-    return (*items[:-2], items[-1], items[-2])

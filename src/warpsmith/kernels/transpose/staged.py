@@ -10,14 +10,15 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from warpsmith.blocks.divisor import Divisor
+from warpsmith.blocks.tile_copy import await_tiles
 from warpsmith.build import I64, U8, U32, U64, Builder, Holding, Kernel, Ptr, Record, Strided, kernel
 from warpsmith.isa.chips import VECTOR_BYTES
-from warpsmith.isa.families.integer import TABLE_A, TABLE_B
+from warpsmith.isa.families.integer import TABLE_A, TABLE_B, TABLE_C
 from warpsmith.kernels.transpose.staging import JOINED_BITS, Form, Staging
 from warpsmith.kernels.transpose.walk import BITS, Place, Step, Walk, plan_walk
 from warpsmith.rounding import ceil_div
 
-_MASKED_XOR = TABLE_A & TABLE_B ^ 0xAA  # a & b ^ c, as one instruction
+_MASKED_XOR = TABLE_A & TABLE_B ^ TABLE_C  # a & b ^ c, as one instruction
 _LINE_BYTES = 128
 
 
@@ -85,9 +86,7 @@ def _make(dtype: np.dtype[Any], form: Form, walk: Walk, tile_bytes: int, threads
         k.wait_for_previous()
         tile = _Tile(k, form, sizes, walk.locate(order, k.block_id.x), tile_bytes, source, out)
         tile.stage()
-        k.commit_copies()
-        k.wait_copies()
-        k.barrier()
+        await_tiles(k)
         if form.joins_out:
             tile.store_joined()
         else:
