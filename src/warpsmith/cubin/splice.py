@@ -7,7 +7,7 @@ from warpsmith.cubin import elf
 from warpsmith.cubin.elf import HEADER, SECTION, SEGMENT, Section, damaged
 
 _SEGMENTS_AT, _SECTIONS_AT, _SEGMENT_COUNT, _SECTION_COUNT, _NAMES = 7, 8, 12, 14, 15  # fields of the header
-_OFFSET, _SIZE = 4, 5  # fields of a section's row
+_OFFSET = 4  # a field of a section's row
 _LOAD, _WRITABLE = 1, 2
 _LEAST_SHIFT, _MOST_SHIFT = 128, 4096
 _TABLE = -1
