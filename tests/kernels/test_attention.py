@@ -8,6 +8,7 @@ import warpsmith as ws
 from support.attention import inputs
 from support.kernels import names
 from warpsmith import BF16, F16
+from warpsmith.isa.families.warpgroup import HGMMA_REGISTERS
 from warpsmith.kernels.attention import forward, launch_attention, reference
 from warpsmith.kernels.attention.hopper import Variant, make_hopper
 from warpsmith.kernels.attention.portable import make_portable
@@ -122,6 +123,11 @@ def test_a_launch_refuses_the_rows_that_the_operation_copies():
     for name, others in {"k": (k[:, :, ::-1], v), "v": (k, np.pad(v, [(0, 0)] * 3 + [(0, 4)])[..., :64])}.items():
         with pytest.raises(ws.LaunchError, match=f"{name} must have contiguous rows"):
             launch_attention(ws.Kernel.launch, np.empty, q, *others)
+
+
+def test_three_warpgroups_leave_the_registers_that_compute_sanitizer_borrows():
+    code = make_hopper(Variant(BF16, 64, True, 3, 1)).build("sm_90").instructions
+    assert min(each["a"].index for each in code if each.variant.op is HGMMA_REGISTERS) >= 24
 
 
 @pytest.mark.parametrize(

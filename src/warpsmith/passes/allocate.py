@@ -30,15 +30,15 @@ class _Want(NamedTuple):
     budget: int
     is_total: bool
     is_factor: bool
-    """Of a warpgroup product. It goes above the lowest registers if it can."""
+    """Of a warpgroup product. It takes the lowest registers only as a last resort."""
 
 
 def allocate(function: Function) -> None:
-    if failed := try_to_allocate(function):
+    if failed := try_to_allocate(function) and try_to_allocate(function, low_factors=True):
         raise _explain(function, failed, live_ranges(function))
 
 
-def try_to_allocate(function: Function) -> _Want | None:
+def try_to_allocate(function: Function, low_factors: bool = False) -> _Want | None:
     """Returns what did not fit, if anything."""
     ranges = live_ranges(function)
     virtuals = list(dict.fromkeys([each for node in function.nodes() for each in node.defs + node.uses]))
@@ -46,18 +46,14 @@ def try_to_allocate(function: Function) -> _Want | None:
     budgets = _budgets(function)
     products = [node for node in function.nodes() if node.variant.unit is Unit.WARPGROUP and node.defs]
     totals, read = {node.defs[0] for node in products}, {each for node in products for each in node.uses}
-    factors = {each for each in read if each.file is R} - totals
-    budgeted = [(group, _budget_of(group, ranges, budgets)) for group in groups]
-    wishes, failed = _with_late_reads(function, ranges), None
-    for high in [factors, set()] if factors else [factors]:
-        wants = [_Want(group, budget, group[0] in totals, group[0] in high) for group, budget in budgeted]
-        wants.sort(key=_urgency)
-        failed = _assign(wants, ranges, wishes, function.register_goal) and _assign(wants, ranges, ranges, R.count)
-        if failed and high:  # brief groups may have left no register free for the whole of a long life
-            wants.sort(key=lambda want: (*_urgency(want)[:-1], ranges[want.group[0]].bit_count() < _LONG_LIFE))
-            failed = _assign(wants, ranges, ranges, R.count)
-        if not failed:
-            break
+    high = set() if low_factors else {each for each in read if each.file is R} - totals
+    wants = [_Want(each, _budget_of(each, ranges, budgets), each[0] in totals, each[0] in high) for each in groups]
+    wants.sort(key=_urgency)
+    wishes = _with_late_reads(function, ranges)
+    failed = _assign(wants, ranges, wishes, function.register_goal) and _assign(wants, ranges, ranges, R.count)
+    if failed and high:  # brief groups may have left no register free for the whole of a long life
+        wants.sort(key=lambda want: (*_urgency(want)[:-1], ranges[want.group[0]].bit_count() < _LONG_LIFE))
+        failed = _assign(wants, ranges, ranges, R.count)
     return failed
 
 

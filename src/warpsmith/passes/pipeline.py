@@ -26,7 +26,7 @@ from warpsmith.passes.reload import reload_parameters
 from warpsmith.passes.schedule import schedule
 from warpsmith.passes.simplify import simplify
 
-_SPARE_REGISTERS = (0, 32)
+_SPARE_REGISTERS = (0, 8, 32)
 
 
 def schedule_and_allocate(function: Function) -> None:
