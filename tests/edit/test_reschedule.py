@@ -206,6 +206,12 @@ def test_a_store_has_read_an_accumulator_before_the_fence_of_the_product_that_ov
     assert waits(text, "sm_90a") == {1: [0]}
 
 
+def test_a_product_takes_no_wait_however_much_is_in_flight():
+    logarithms = "".join(f"MUFU.LG2 R{at}, R0\n" for at in range(100, 141))
+    text = f"WARPGROUP.ARRIVE\n{logarithms}HGMMA.64x8x16.F32 R24, gdesc[UR4], RZ, !UPT\nMOV R1, R100"
+    assert list(waits(text, "sm_90a")) == [43]
+
+
 @pytest.mark.parametrize("chip", [ws.SM80, ws.SM90A], ids=str)
 def test_any_instructions_in_any_order_come_out_clean(chip):
     rng = random.Random(chip.name)

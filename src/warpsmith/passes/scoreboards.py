@@ -31,6 +31,8 @@ class _Class(NamedTuple):
     """How a variant completes. A fence that it owes or awaits is a bit beyond those of the registers."""
 
     late: bool
+    grouped: bool
+    """Its waits hold nothing back."""
     late_files: int
     result_queue: Unit | None
     source_queue: Unit | None
@@ -95,14 +97,14 @@ class _Walk:
         for place, issue in enumerate(run.issues):
             own, writes, reads = touches[place]
             needed: list[Claim] = []
-            if automatic and len(flight) > _MOST_CLAIMS:
+            if automatic and len(flight) > _MOST_CLAIMS and not own.grouped:
                 # Keeping none at the start of a run stops ever more of them from flowing round its loops.
                 for claim in list(flight)[: -_MOST_CLAIMS // 2 if place else None]:
                     self._await(claim, issue, at)
                     del flight[claim]
             if automatic and (reads & unwritten or writes & held):
                 needed = [claim for claim in flight if _blocks(claim, issue, own, writes, reads, apart)]
-            if automatic and place == last and held & self.hoisted.get(at, 0):
+            if automatic and place == last and not own.grouped and held & self.hoisted.get(at, 0):
                 # The loop ahead would wait for these on every round, which ties up a scoreboard.
                 needed += [each for each in flight if each.registers & self.hoisted[at] and each.cycles < _SHORT_CYCLES]
             if flight and (needed or issue.wait or issue.counted):
@@ -230,6 +232,7 @@ def _class_of(variant: Variant, timing: Timing) -> _Class:
     unit, owed = variant.unit, duties(variant)
     return _Class(
         timing.completion(unit) in (Completion.SCOREBOARD, Completion.IN_ORDER),
+        timing.completion(unit) is Completion.GROUP,
         sum(mask for file, mask in FILE_MASKS.items() if timing.reads_late(file, unit)),
         timing.result_queue(unit),
         timing.source_queue(unit, loads=variant.op.loads is not None),
