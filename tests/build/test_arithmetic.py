@@ -98,6 +98,31 @@ def test_atomics_and_warp_reductions(device):
     assert sorted(tickets) == list(range(192))
 
 
+def summed_by_the_last_block(missing=None):
+    @ws.kernel(threads=1)
+    def total(k, out: Ptr[U32], parts: Ptr[U32], finished: Ptr[U32]):
+        k.store(parts + k.block_id.x, k.block_id.x + 1)
+        if missing != "release":
+            k.fence()
+        with k.if_(k.atomic("add", finished, 1) == k.grid.x - 1):
+            if missing != "acquire":
+                k.fence()
+            k.store(out, sum(k.load(parts + at) for at in range(9)))
+
+    return total, np.zeros(1, np.uint32), np.zeros(9, np.uint32), np.zeros(1, np.uint32)
+
+
+def test_fences_hand_data_to_another_block(device):
+    assert run(device, *summed_by_the_last_block(), grid=9)[0] == 45
+
+
+@pytest.mark.parametrize("missing", ["release", "acquire"])
+def test_a_missing_fence_is_named(missing):
+    kernel, *arrays = summed_by_the_last_block(missing)
+    with pytest.raises(ws.KernelFault, match=f"no {missing} fence"):
+        kernel.launch(*arrays, grid=9)
+
+
 @pytest.mark.parametrize("kind", [ws.U8, ws.F16])
 @pytest.mark.parametrize("step", [1, -1])
 def test_narrow_values_are_repacked_only_if_they_move(device, kind, step):

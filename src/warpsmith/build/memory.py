@@ -14,10 +14,11 @@ from warpsmith.build.pointers import Ptr, Usage
 from warpsmith.build.threads import Threads
 from warpsmith.build.trace import Word, split
 from warpsmith.build.values import Bool, V, Value
+from warpsmith.isa.chips import HOPPER
 from warpsmith.isa.control import SB0
 from warpsmith.isa.families.atomics import ATOMG
 from warpsmith.isa.families.copies import LDGDEPBAR, LDGSTS
-from warpsmith.isa.families.fences import DEPBAR
+from warpsmith.isa.families.fences import CCTL_ALL, CGAERRBAR, DEPBAR, ERRBAR, MEMBAR
 from warpsmith.isa.families.memory import LDG, LDS, STG, STS, ULDC
 from warpsmith.isa.modifiers import Setting
 from warpsmith.isa.op import Space
@@ -139,6 +140,14 @@ class Memory(ControlFlow, Threads):
         return element(
             self.trace, self.trace.compute(variant, address=address, data=element.coerce(self.trace, value).word())
         )
+
+    def fence(self) -> None:
+        """Orders this thread's accesses before it with those after it, as every thread of the GPU sees them."""
+        self.trace.emit(MEMBAR(order="SC", scope="GPU"))
+        self.trace.emit(ERRBAR())
+        if self.chip in HOPPER:
+            self.trace.emit(CGAERRBAR())
+        self.trace.emit(CCTL_ALL(operation="IVALL"))
 
     @cached_property
     def descriptor(self) -> Ref:
