@@ -90,6 +90,12 @@ def test_any_bytes_round_trip(tokenizer, tmp_path):
     assert decoded(tmp_path / "out") == data.replace(b"\r\n", b"\n") + b"<|endoftext|>"
 
 
+def test_utf_16_with_no_mark_is_pointed_out(tmp_path):
+    (tmp_path / "wide.txt").write_bytes("plain words".encode("utf-16-le"))
+    with pytest.warns(ws.TextWarning, match="UTF-16"):
+        documents.survey(tmp_path / "wide.txt", "text")
+
+
 def test_cutting_a_document_changes_no_token(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "_PASSAGE_CHARACTERS", 23)
     monkeypatch.setattr(token_files, "_BATCH_CHARACTERS", 300)

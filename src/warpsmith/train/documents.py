@@ -93,16 +93,17 @@ def is_json_lines(path: Path) -> bool:
 
 def survey(path: Path, field: str) -> Source:
     """Reads a file through, so that its faults are found before anything is written."""
-    digest, size, stray = hashlib.sha256(), 0, False
+    digest, size, stray, zeros = hashlib.sha256(), 0, False, False
     for text, last in passages(path, field):
         data = bytes_of(text)
         size += len(data)
         digest.update(data + b"\xff" * last)
-        stray = stray or bool(STRAY_BYTES.search(text))
+        stray, zeros = stray or bool(STRAY_BYTES.search(text)), zeros or "\0" in text
     if not size:
         raise InputError(f"{path} is empty")
-    if stray:
-        warnings.warn(f"{path} has bytes that are not UTF-8; they are learnt as they are", TextWarning, 2)
+    if stray or zeros:
+        oddity = "bytes that are not UTF-8" if stray else "zero bytes, as UTF-16 does"
+        warnings.warn(f"{path} has {oddity}; they are learnt as they are", TextWarning, 2)
     return Source(str(path), size, digest.hexdigest())
 
 
