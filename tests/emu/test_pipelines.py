@@ -22,7 +22,7 @@ def product(flaw="", cluster=1):
     @ws.kernel(threads=384, archs=[SM90A], **({"cluster": cluster} if cluster > 1 else {}))
     def kernel(k: Builder, c: TensorMap[BF16], a: TensorMap[BF16], b: TensorMap[BF16], rows: U32) -> None:
         left, right = (shared_tiles(k, BF16, (side, DEPTH), 2) for side in (ROWS, COLUMNS))
-        staging, ring = shared_tile(k, BF16, (ROWS, COLUMNS)), Ring(k, 2, consumers=2, multicast=True)
+        staging, ring = shared_tile(k, BF16, (ROWS, COLUMNS)), Ring(k, 2, consumers=2, multicast=[tma.Sharers(cluster)])
         with k.role("load", [0], 40):
             k.exit_if(k.warp_id != 0)
             at = ring.cursor()

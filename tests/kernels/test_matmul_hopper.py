@@ -55,6 +55,14 @@ def test_operands_come_through_slots_that_are_used_again(monkeypatch, kind, tili
     assert (results[1] == x.astype(np.float64) * 2).all()
 
 
+@pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
+def test_a_cluster_of_four_goes_round_its_ring(monkeypatch, kind):
+    """Opposite blocks share no copy, so nothing keeps them in step."""
+    a, b = normal(128, 1700), normal(1700, 128)
+    (result,) = product(kind, monkeypatch, Tiling(64, 64, 1, 1, (2, 2), False), a, b)
+    np.testing.assert_allclose(result, a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-3)
+
+
 def test_a_measured_winner_overrides_the_model():
     works = []
     a, b = np.empty((8192, 512), BFLOAT16), np.empty((512, 512), BFLOAT16)

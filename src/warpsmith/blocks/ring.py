@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from warpsmith.blocks.tma import Sharers
 from warpsmith.build import U32, U64, Bool, Builder, Ptr
 from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 
@@ -39,19 +43,23 @@ class Cursor:
 class Ring:
     """For each stage, a barrier that says it is full and one that says it is empty.
 
-    `consumers` warpgroups read each stage. With `multicast`, every block of the cluster fills part of every
-    block's stage, so a stage is empty only when all of them have read it. With `stores`, the loading warp also
-    writes to each stage itself, and then calls `publish`. Each lane then arrives for its own accesses, because
-    compute-sanitizer does not let one vouch for the others.
+    `consumers` warpgroups read each stage. `multicast` has the groups of blocks that share its copies, which must
+    meet only in this block. They fill parts of one another's stages, so each waits until the others have read theirs.
+
+    With `stores`, the loading warp also writes to each stage itself, and then calls `publish`. Each lane then arrives
+    for its own accesses, because compute-sanitizer does not let one vouch for the others.
     """
 
     def __init__(
-        self, k: Builder, stages: int, consumers: int, *, multicast: bool = False, stores: bool = False
+        self, k: Builder, stages: int, consumers: int, *, multicast: Sequence[Sharers] = (), stores: bool = False
     ) -> None:
         self.k, self.stages = k, stages
         if multicast and stores:
             raise k.error("a ring takes multicast or stores, not both")
-        self._blocks, self._stores = k.cluster if multicast else 1, stores
+        self._blocks, self._stores, self._lane_bit = 1 + sum([group.blocks - 1 for group in multicast]), stores, None
+        if 1 < self._blocks < k.cluster:
+            ranks = functools.reduce(operator.or_, [group.ranks(k) for group in multicast])
+            self._lane_bit = (k.const(U32, 1) << k.lane_id) & ranks
         self._full = k.mbarriers(stages, arrivals=1 + WARP_SIZE * stores)
         self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * (WARP_SIZE if stores else self._blocks))
 
@@ -81,7 +89,11 @@ class Ring:
         if self._blocks == 1:
             k.arrive(empty, where=k.const(Bool, True) if self._stores else None)
         else:
-            k.arrive_remote(k.in_block(empty, k.lane_id), where=k.lane_id < self._blocks)
+            k.arrive_remote(k.in_block(empty, k.lane_id), where=self._names_sharer())
+
+    def _names_sharer(self) -> Bool:
+        """Whether this lane's number is a sharer's rank. Another block may be a lap behind, so it gets no arrival."""
+        return self.k.lane_id < self._blocks if self._lane_bit is None else self._lane_bit != 0
 
     def drain(self, at: Cursor) -> None:
         """For the loading warp, at its end: a block must outlive the arrivals that others send it."""

@@ -21,6 +21,17 @@ class Sharers(NamedTuple):
     apart: int = 1
     """How far their ranks are from one another."""
 
+    def place(self, k: Builder) -> U32:
+        """This block's, among them."""
+        if k.cluster % (self.blocks * self.apart):
+            raise k.error(f"a cluster of {k.cluster} has no even groups of {self.blocks} blocks, {self.apart} apart")
+        return k.cluster_rank if self.blocks == k.cluster else k.cluster_rank // self.apart % self.blocks
+
+    def ranks(self, k: Builder) -> U32 | int:
+        """A bit for each."""
+        first = sum([1 << each * self.apart for each in range(self.blocks)])
+        return first if self.blocks == k.cluster else k.const(U32, first) << k.cluster_rank - self.place(k) * self.apart
+
 
 _ALONE = Sharers()
 
@@ -36,14 +47,9 @@ def load(
     cache: Keep = "normal",
 ) -> None:
     """`tile.nbytes` count on the barrier. With `multicast`, each of the sharers fetches a part for them all."""
-    (blocks, apart), everyone = multicast, None
-    if k.cluster % (blocks * apart):
-        raise k.error(f"a cluster of {k.cluster} does not divide into groups of {blocks} blocks, {apart} apart")
-    if blocks > 1:
-        is_whole, ranks = blocks == k.cluster, sum([1 << each * apart for each in range(blocks)])
-        own = k.cluster_rank if is_whole else k.cluster_rank // apart % blocks
-        everyone = ranks if is_whole else k.const(U32, ranks) << k.cluster_rank - own * apart
-        tile, at = _own_part(tile.T if tile.transposed else tile, at, own, blocks)
+    everyone = multicast.ranks(k) if multicast.blocks > 1 else None
+    if everyone is not None:
+        tile, at = _own_part(tile.T if tile.transposed else tile, at, multicast.place(k), multicast.blocks)
     for start, corner in _boxes(k, tile, source, at, writes=False):
         k.load_box(start, source.address, corner, barrier, multicast=everyone, cache=cache)
 

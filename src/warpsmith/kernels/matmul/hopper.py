@@ -39,7 +39,9 @@ class _Block:
         size = 0 if tiling.overlays(epilogue) else warps * slots * slot_bytes(epilogue)
         memory = k.shared(U8, size, align=1024).pointer if size else self.a_tiles.first.pointer
         self.staging = Staging(k, epilogue, memory, warps, slots, tiling.pieces(epilogue))
-        self.ring = Ring(k, tiling.stages, tiling.sharing, multicast=True)
+        down, across = tiling.cluster
+        self.a_sharers, self.b_sharers = tma.Sharers(across, apart=down), tma.Sharers(down)
+        self.ring = Ring(k, tiling.stages, tiling.sharing, multicast=[self.a_sharers, self.b_sharers])
         self.first, self.stride = k.block_id.x // tiling.blocks, k.grid.x // tiling.blocks
 
     def _stages(self, height: int, runs_in_depth: bool) -> SharedTiles[Any]:
@@ -55,7 +57,7 @@ class _Block:
         return k.uniform(below * self.tiling.block_rows), k.uniform(right * self.width)
 
     def load(self) -> None:
-        k, ring, (down, across) = self.k, self.ring, self.tiling.cluster
+        k, ring = self.k, self.ring
         k.exit_if(k.warp_id != 0)
         for array in (self.a, *self.bs, *self.arrays.sources, *self.arrays.targets, *self.arrays.narrow_targets):
             k.prefetch_map(array.address)
@@ -66,9 +68,9 @@ class _Block:
             with k.loop(start, start + self.steps) as step:
                 a_tile, b_tile = self.a_tiles[at.stage], self.b_tiles[at.stage]
                 full, height = ring.acquire(at, a_tile.nbytes + b_tile.nbytes), b_tile.shape[0] // len(self.bs)
-                copies = [(a_tile, self.a, top, tma.Sharers(across, down))]
+                copies = [(a_tile, self.a, top, self.a_sharers)]
                 copies += [
-                    (b_tile.rows(side * height, height), b, left, tma.Sharers(down)) for side, b in enumerate(self.bs)
+                    (b_tile.rows(side * height, height), b, left, self.b_sharers) for side, b in enumerate(self.bs)
                 ]
                 for part, source, line, sharers in copies:
                     corner = (step * DEPTH, line) if part.transposed else (line, step * DEPTH)
