@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from warpsmith.blocks.vectors import HALVES
 from warpsmith.errors import LaunchError
 from warpsmith.kernels.attention import launch_attention, launch_attention_backward
 from warpsmith.kernels.attention.problem import has_aligned_rows, problem_of
@@ -29,7 +30,7 @@ def _by_heads(array: Any, interleaved: bool) -> Any:
 def _aligned(launch: Launch, empty: Empty, array: Any, name: str) -> Any:
     """The array, or a dense copy if the kernels cannot move its rows. A wrong shape or type is left to be refused."""
     view = view_of(array, name)
-    if len(view.shape) != 4 or has_aligned_rows(view) or view.dtype.name not in ("float16", "bfloat16"):
+    if len(view.shape) != 4 or has_aligned_rows(view) or view.dtype.name not in HALVES:
         return array
     copy = empty(view.shape, view.dtype)
     launch_pointwise(launch, empty, COPY, [array], outs=[copy])

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from warpsmith.blocks.vectors import HALVES
 from warpsmith.errors import LaunchError
 from warpsmith.kernels.launching import Empty, Launch
 from warpsmith.kernels.matmul import launch_matmul
@@ -15,14 +16,14 @@ from warpsmith.kernels.matmul.call import Call, Function, Shaped, matmul
 from warpsmith.kernels.pointwise import Function as PointwiseFunction
 from warpsmith.ops.operation import Operation, Output
 from warpsmith.ops.pointwise import pointwise
-from warpsmith.ops.pointwise_operation import as_floats, gradients_for
+from warpsmith.ops.pointwise_operation import as_floats, gradients_for, gradients_of, needs_gradient
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise.spread import Move
 from warpsmith.runtime import Replayer, view_of
 from warpsmith.runtime.arrays import dtype_of, is_tensor, library_of
 
 _SETTINGS = 3
-_rounded = {name: pointwise(functools.partial(Expr.to, dtype=name)) for name in ("bfloat16", "float16")}
+_rounded = {name: pointwise(functools.partial(Expr.to, dtype=name)) for name in HALVES}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -91,11 +92,8 @@ def _backward(epilogue: Function, gradients: Operation, upstream: Any, *args: An
                 f"{call.program.name} has no derivative, since it is not a function of single elements alone; "
                 "give it a backward with ws.custom_op, or detach its inputs"
             )
-        wanted = [True, *[is_tensor(each) and each.requires_grad for each in operands]]
-        product, flags = PLAIN.call(0, "float32", portable, a, b), "".join(str(int(each)) for each in wanted)
-        given = upstream if isinstance(upstream, tuple) else [upstream]
-        found = iter(gradients.call("0", flags, product, *operands[: len(operands) - outs], *given))
-        upstream, *others = [next(found) if each else None for each in wanted]
+        inputs = [PLAIN.call(0, "float32", portable, a, b), *operands[: len(operands) - outs]]
+        upstream, *others = gradients_of(gradients, upstream, "0", inputs, [True, *map(needs_gradient, operands)])
     elif outs:
         upstream = upstream[0]
     if upstream.dtype != a.dtype:

@@ -98,10 +98,18 @@ def _order(function: Function, form: str, *given: Any) -> Sequence[int]:
 
 
 def _backward(gradients: Operation, upstream: Any, form: str, *args: Any) -> list[Any]:
-    wanted = [is_tensor(each) and each.requires_grad for each in args]
+    return [None, *gradients_of(gradients, upstream, form, args, list(map(needs_gradient, args)))]
+
+
+def needs_gradient(value: Any) -> bool:
+    return is_tensor(value) and value.requires_grad
+
+
+def gradients_of(gradients: Operation, upstream: Any, form: str, args: Sequence[Any], wanted: list[bool]) -> list[Any]:
+    """One for each of `wanted`, by an operation from `gradients_for`. Those that are not wanted are `None`."""
     flags = "".join(["1" if each else "0" for each in wanted])
     found = iter(gradients.call(form, flags, *args, *(upstream if isinstance(upstream, tuple) else [upstream])))
-    return [None, *[next(found) if each else None for each in wanted]]
+    return [next(found) if each else None for each in wanted]
 
 
 def _gradient_outputs(form: str, flags: str, *given: Any) -> list[Output]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpsmith.blocks.vectors import Element, Half
+from warpsmith.blocks.vectors import Element, Half, padded
 from warpsmith.build import F32, F64, U32, Builder, Kernel, Ptr, kernel
 from warpsmith.build.kernel import made_once
 from warpsmith.kernels.adamw import AdamW
@@ -42,11 +42,8 @@ def _own(k: Builder, array: Ptr[Any], width: int) -> Ptr[Any]:
 
 def _own_gains(k: Builder, gains: Ptr[F32], norms: Ptr[U32], width: int) -> list[F32]:
     band, within = _place(k, width)
-    norm, own = k.load(norms + band), [k.var(F32, 1.0) for _ in range(_PER_THREAD)]
-    with k.if_(norm != NO_NORM):
-        for gain, value in zip(own, k.load_vec(gains + (norm * width + within % width), _PER_THREAD), strict=True):
-            gain.set(value)
-    return own
+    norm, ones = k.load(norms + band), [1.0] * _PER_THREAD
+    return padded(k, norm != NO_NORM, F32, ones, lambda: k.load_vec(gains + (norm * width + within % width), len(ones)))
 
 
 def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: Sequence[F32], width: int) -> None:
