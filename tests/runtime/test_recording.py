@@ -112,3 +112,22 @@ def test_a_result_may_have_its_axes_reordered(x):
     function = Counted(doubled, add)
     assert [function(x).tolist() for _ in range(2)] == [[[0, 6], [2, 8], [4, 10]]] * 2
     assert function.runs == 1
+
+
+@pytest.mark.parametrize("form", [lambda out: None, lambda out: (), lambda out: (out,)])
+def test_a_replay_returns_its_results_in_the_same_form(x, form):
+    def doubled(add, launch, empty, x):
+        out = empty((2,), U32)
+        launch(add, out, x, x, 2, grid=1)
+        return form(out)
+
+    function = Counted(doubled, add)
+    first, second = function(x), function(x)
+    assert (repr(second), function.runs) == (repr(first), 1)
+
+
+def test_settings_that_are_equal_but_of_other_types_are_not_alike(x):
+    function = Counted(lambda launch, empty, x, setting: None)
+    for setting in (1, True, 1.0, 1, True):
+        function(x, setting)
+    assert function.runs == 3

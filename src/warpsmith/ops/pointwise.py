@@ -27,9 +27,11 @@ class Pointwise:
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         """Runs where the arrays are. `out` is an array, or a tuple of them, to take what the function returns."""
-        for each in (*args, *named.values()):
+        for each in (*args, *named.values()) if named else args:
             if isinstance(each, Expr):  # one pointwise function is calling another
                 return self.function.function(*args, **named)
+        if out is None and not named:
+            return self._operation.call("0", *args)
         return _call(self._operation.call, args, named, out)
 
     def record(self, plan: Plan, /, *args: Any, out: Any = None, **named: Any) -> Any:
@@ -70,8 +72,6 @@ def pointwise(function: Callable[..., Any]) -> Pointwise:
 
 def _call(call: Callable[..., Any], args: Sequence[Any], named: dict[str, Any], out: Any) -> Any:
     """Puts the arguments as `operation_for` takes them."""
-    if out is None and not named:
-        return call("0", *args)
     outs = _several(out) or ()
     results = call(" ".join([str(len(outs)), *named]), *args, *named.values(), *outs)
     return out if outs else results

@@ -1,16 +1,18 @@
 """What a function of CUDA tensors allocated and launched, done again for others like them without running it.
 
 Tensors are alike if they have the same shape, strides, dtype and device, and start at the same place in 256 bytes.
+What runs at each call is written out as straight-line Python, because loops over the arguments take twice as long.
 """
 
 import functools
-import operator
+import itertools
 import sys
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from warpsmith.isa.memo import Memo
 from warpsmith.runtime.arrays import base_of, empty_like, is_tensor, library_of, torch_stream_getter, view_of
 from warpsmith.runtime.contract import ArrayParam
 from warpsmith.runtime.cuda import gpu
@@ -19,11 +21,25 @@ from warpsmith.runtime.launching import launch
 from warpsmith.runtime.program import Launchable
 from warpsmith.runtime.view import ALLOCATION_ALIGNMENT, overlap, within
 
-_Replay: TypeAlias = Callable[[Sequence[Any], list[Any]], Any]
-"""Takes the arguments, and the same with each tensor's address in its place. It may decline with `NotImplemented`."""
+_Replay: TypeAlias = Callable[..., Any]
+"""Takes the arguments and gives the results. It may decline with `NotImplemented`."""
 
 _MOST_RECORDINGS = 1024
 _SETTINGS = (int, bool, str, type(None))
+_LAYOUT = "{0}.shape, {0}.stride(), {0}.dtype, {0}.get_device(), {0}.is_conj(), {0}.is_neg(), {0}.data_ptr() % {1}"
+_REPLAY = """
+def replay({names}):
+    if current_gpu() != {ordinal} or {overlaps_differ}:
+        return NotImplemented
+    {allocations}
+    stream = current_stream({ordinal})
+    try:
+        {launches}
+    except OverflowError:  # a float too large for its parameter, as the function will say
+        return NotImplemented
+    {marking}
+    return {results}
+"""
 
 
 def nothing_updated(*_: object) -> Collection[int]:
@@ -42,9 +58,12 @@ class Replayer:
         self._replays: dict[tuple[Any, ...], _Replay | None] = {}
 
     def run(self, args: Sequence[Any]) -> Any:
-        likeness, values = _likeness(args)
+        try:
+            likeness = _DESCRIBERS[tuple(map(type, args))](*args)
+        except RuntimeError:  # sparse or nested, as the function will say
+            likeness = ()
         replay = self._replays.get(likeness)
-        if replay and (results := replay(args, values)) is not NotImplemented:
+        if replay and (results := replay(*args)) is not NotImplemented:
             return results
         like = next(filter(library_of, args), None)
         if likeness and (replay or likeness not in self._replays) and _on_current_gpu(args):
@@ -64,37 +83,28 @@ def _launch(kernel: Launchable, /, *args: Any, grid: Dims) -> None:
     launch(kernel, args, grid)
 
 
-def _likeness(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
-    """What alike arguments have in common, or nothing if they cannot be replayed; and what a replay takes."""
+def _describer(kinds: tuple[type, ...]) -> Callable[..., tuple[Any, ...]]:
+    """From arguments of these types to what alike ones have in common, or to nothing if they cannot be replayed."""
     torch = sys.modules.get("torch")
-    if torch is None:
-        return (), []
-    likeness: list[Any] = []
-    values = []
-    for arg in args:
-        kind = type(arg)
-        if kind is torch.Tensor or kind is torch.nn.Parameter:
-            try:
-                values.append(address := arg.data_ptr())
-                likeness += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % ALLOCATION_ALIGNMENT
-                likeness += arg.is_conj(), arg.is_neg()
-            except RuntimeError:  # sparse or nested, as the function will say
-                return (), []
-        elif kind is float:
-            likeness.append(kind)
-            values.append(arg)
-        elif kind in _SETTINGS:
-            likeness += kind, arg
-            values.append(arg)
-        else:
-            return (), []
-    return tuple(likeness), values
+    tensors = {torch.Tensor, torch.nn.Parameter}.intersection(kinds) if torch else set()
+    if not tensors or set(kinds) - {float, *_SETTINGS, *tensors}:
+        return lambda *_: ()
+    names = [f"arg{at}" for at in range(len(kinds))]
+    parts = [
+        _LAYOUT.format(name, ALLOCATION_ALIGNMENT) if kind in tensors else name
+        for name, kind in zip(names, kinds, strict=True)
+        if kind is not float
+    ]
+    shown = " ".join(["Tensor" if kind in tensors else kind.__name__ for kind in kinds])  # 1 is not True
+    return cast(Callable[..., tuple[Any, ...]], eval(f"lambda {', '.join(names)}: ({shown!r}, {', '.join(parts)})"))
+
+
+_DESCRIBERS = Memo(_describer, _MOST_RECORDINGS)
 
 
 def _on_current_gpu(args: Sequence[Any]) -> bool:
     torch = sys.modules["torch"]
-    tensors = [*filter(is_tensor, args)]
-    return bool(tensors) and all([each.is_cuda and each.get_device() == torch._C._cuda_getDevice() for each in tensors])
+    return all([each.is_cuda and each.get_device() == torch._C._cuda_getDevice() for each in filter(is_tensor, args)])
 
 
 class _Launch(NamedTuple):
@@ -106,8 +116,7 @@ class _Launch(NamedTuple):
 class _Recorder:
     """Its `launch` and `empty` do their work, and note it.
 
-    A replay lists the arguments, then the new tensors, the stream and the constants. A place is an index in that list.
-    A view is a constant too: its distance from the array that it is a view of, until a replay adds that one's address.
+    A replay calls its arguments `arg0`, `arg1` and so on, and the new tensors take the numbers after those.
     """
 
     def __init__(self, args: Sequence[Any], like: Any) -> None:
@@ -119,8 +128,7 @@ class _Recorder:
             self.args.append(arg * 1.0 if type(arg) is float else arg.detach() if repeated else arg)
         self._made: list[Any] = []
         self._launches: list[_Launch] = []
-        self._constants: list[Any] = []
-        self._views: list[tuple[int, int]] = []
+        self._scope: dict[str, Any] = {}
 
     def launch(self, kernel: Launchable, /, *args: Any, grid: Dims) -> None:
         launch(kernel, args, grid)
@@ -135,95 +143,91 @@ class _Recorder:
         several = isinstance(results, tuple)
         returned = results if several else () if results is None else (results,)
         launched = [arg for each in self._launches for arg in each.args]
-        places = self._places([*filter(library_of, launched)], returned)
+        places = self._places(returned)
         floats = {id(arg) for arg in self.args if type(arg) is float}
-        if places is None or floats - set(map(id, launched)):
+        if places is None or floats - set(map(id, launched)) or (values := self._values(launched, places)) is None:
             return None
-        steps = [step for each in self._launches if (step := self._step(each, places))]
         shown = dict(enumerate(self._made, len(self.args))) | {places[id(each)]: each for each in returned}
-        layouts = [(tuple(each.shape), each.stride(), each.dtype) for at, each in shown.items() if at >= len(self.args)]
-        chosen, overlaps = [places[id(each)] for each in returned], self._overlaps(updated)
-        ordinal, constants, views, torch = self._device.ordinal, self._constants, self._views, sys.modules["torch"]
-        # Inductor's own allocator for the current GPU, which skips the dispatcher.
-        allocate, current_gpu = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
-        stream, mark_changed = torch_stream_getter(), torch.autograd.graph.increment_version
+        allocations = [
+            f"arg{at} = allocate({tuple(each.shape)}, {each.stride()}, {self._named(each.dtype)})"
+            for at, each in shown.items()
+            if at >= len(self.args)
+        ]
+        chosen = ", ".join([f"arg{places[id(each)]}" for each in returned])
+        source = _REPLAY.format(
+            names=", ".join([f"arg{at}" for at in range(len(self.args))]),
+            ordinal=self._device.ordinal,
+            overlaps_differ=" or ".join(self._overlap_tests(updated)) or False,
+            allocations="; ".join(allocations),
+            launches="; ".join([self._start(each, values) for each in self._launches]) or "pass",
+            marking=f"mark_changed([{', '.join([f'arg{at}' for at in updated])}])" if updated else "",
+            results=f"({chosen}{',' * (len(returned) == 1)})" if several else chosen,
+        )
+        torch = sys.modules["torch"]
+        scope = self._scope | {
+            "allocate": torch._C._dynamo.guards._empty_strided_cuda,  # Inductor's, which skips the dispatcher
+            "current_gpu": torch._C._cuda_getDevice,
+            "current_stream": torch_stream_getter(),
+            "mark_changed": torch.autograd.graph.increment_version,
+        }
+        exec(source, scope)
+        return cast(_Replay, scope["replay"])
 
-        def replay(args: Sequence[Any], values: list[Any]) -> Any:
-            if current_gpu() != ordinal:
-                return NotImplemented
-            for a, b, low, high, recorded in overlaps:
-                if (distance if low < (distance := values[b] - values[a]) < high else None) != recorded:
-                    return NotImplemented
-            arrays = [*args]
-            for layout in layouts:
-                arrays.append(tensor := allocate(*layout))
-                values.append(tensor.data_ptr())
-            values.append(stream(ordinal))
-            values += constants
-            for place, base in views:
-                values[place] += values[base]
-            try:
-                for start, pick in steps:
-                    start(*pick(values))
-            except OverflowError:  # a float too large for its parameter, as the function will say
-                return NotImplemented
-            if updated:
-                mark_changed([args[at] for at in updated])
-            return tuple([arrays[at] for at in chosen]) if several else arrays[chosen[0]] if chosen else None
+    def _named(self, constant: object) -> str:
+        name = f"constant{len(self._scope)}"
+        self._scope[name] = constant
+        return name
 
-        return replay
-
-    def _places(self, launched: Sequence[Any], returned: Sequence[Any]) -> dict[int, int] | None:
-        """By identity. A result may be a view of all of a new tensor, and a launch may take any view."""
+    def _places(self, returned: Sequence[Any]) -> dict[int, int] | None:
+        """The number of each array and float, by identity. A result may be a view of all of a new tensor."""
         known = [*self.args, *self._made]
         places = {id(each): at for at, each in enumerate(known) if type(each) is float or library_of(each)}
-        extents = {at: view_of(each).extent for at, each in enumerate(known) if library_of(each)}
-        made = {extent: at for at, extent in extents.items() if extent and at >= len(self.args)}
+        made = {extent: at for at, each in enumerate(self._made, len(self.args)) if (extent := view_of(each).extent)}
         for each in returned:
             if id(each) not in places:
                 if not is_tensor(each) or view_of(each).extent not in made:
                     return None
                 places[id(each)] = made[view_of(each).extent]
-        for each in launched:
-            if id(each) not in places:
+        return places
+
+    def _values(self, launched: Sequence[Any], places: dict[int, int]) -> dict[int, str] | None:
+        """What a replay passes for each float and array, by identity. A launch may take any view."""
+        known = [*self.args, *self._made]
+        views = {at: view_of(each) for at, each in enumerate(known) if library_of(each)}
+        values = {key: f"arg{at}.data_ptr()" if at in views else f"arg{at}" for key, at in places.items()}
+        for each in filter(library_of, launched):
+            if id(each) not in values:
                 view = view_of(each)
-                holders = [at for at, extent in extents.items() if view.size and within(view.extent, extent)]
+                holders = [at for at, whole in views.items() if view.size and within(view.extent, whole.extent)]
                 # Only a window says which of several arrays in the same memory it is a view of.
                 base = places.get(id(base_of(each)), holders[0] if len(holders) == 1 else None)
                 if base is None:
                     return None
-                places[id(each)] = self._constant(view.address - view_of(known[base]).address)
-                self._views.append((places[id(each)], base))
-        return places
+                values[id(each)] = f"arg{base}.data_ptr() + {view.address - views[base].address:d}"
+        return values
 
-    def _constant(self, value: object) -> int:
-        self._constants.append(value)
-        return len(self.args) + len(self._made) + len(self._constants)
-
-    def _overlaps(self, updated: Collection[int]) -> list[tuple[int, int, int, int, int | None]]:
-        """Pairs of arguments, the distances between which they overlap, and their distance if they do now."""
+    def _overlap_tests(self, updated: Collection[int]) -> Iterator[str]:
+        """Each is true if two arguments overlap in another way than they do now."""
         extents = {at: view_of(arg).extent for at, arg in enumerate(self.args) if updated and library_of(arg)}
-        return [
-            (a, b, -len(other), len(extents[a]), other.start - extents[a].start if overlap(extents[a], other) else None)
-            for a in updated
-            for b, other in extents.items()
-            if b > a or b not in updated
-        ]
+        for a, b in itertools.product(updated, extents):
+            if b > a or b not in updated:
+                distance = f"arg{b}.data_ptr() - arg{a}.data_ptr()"
+                if overlap(extents[a], extents[b]):
+                    yield f"{distance} != {extents[b].start - extents[a].start}"
+                else:
+                    yield f"{-len(extents[b])} < {distance} < {len(extents[a])}"
 
-    def _step(self, launched: _Launch, places: dict[int, int]) -> tuple[Callable[..., None], Callable[..., Any]] | None:
-        """What starts the kernel, and what picks the values for that."""
-        stream_place, constant = len(self.args) + len(self._made), self._constant
+    def _start(self, launched: _Launch, values: dict[int, str]) -> str:
+        """The statement that starts the kernel."""
         program = launched.kernel.program(self._device.chip)
         geometry = geometry_for(program.image, launched.grid, None, 0)
         if geometry.empty:
-            return None
-        picks = []
+            return "pass"
+        passed = []
         for param, arg in zip(program.params, launched.args, strict=True):
             if isinstance(param, ArrayParam):
-                picks += [places[id(arg)], *map(constant, param.values(view_of(arg))[1:])]
-            elif id(arg) in places:
-                picks.append(places[id(arg)])
+                passed += [values[id(arg)], *map(self._named, param.values(view_of(arg))[1:])]
             else:
-                picks.append(constant(arg if param.code else param.encode(arg)))
-        picks += [constant(self._device.configure(program, geometry)), stream_place]
-        return self._device.starter(program), operator.itemgetter(*picks)
+                passed.append(values.get(id(arg)) or self._named(arg if param.code else param.encode(arg)))
+        passed += [self._named(self._device.configure(program, geometry)), "stream"]
+        return f"{self._named(self._device.starter(program))}({', '.join(passed)})"
