@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import warpsmith as ws
 from support.sass import code, prefixed
-from warpsmith.cli import app
+from warpsmith.cli.application import app
 from warpsmith.cubin import KernelImage, write_cubin
 
 BROKEN = "CS2R R2, SRZ\n{w0} LDG.E R0, [R2]\nMOV R1, R0\nEXIT"

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 import warpsmith as ws
 from support import mock_driver
 from warpsmith import selftest, store
-from warpsmith.cli import app, doctor
+from warpsmith.cli import doctor
+from warpsmith.cli.application import app
 from warpsmith.runtime import EmulatedDevice, driver
 from warpsmith.runtime.cuda import gpu
 from warpsmith.train import run, train

@@ -13,6 +13,12 @@ def test_the_version_is_printed():
     assert (done.returncode, done.stdout) == (0, f"warpsmith {ws.__version__}\n")
 
 
+def test_ctrl_c_during_the_imports_is_quiet(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = warpsmith("--help", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (130, "")
+
+
 def test_a_missing_file_is_named(tmp_path):
     done = warpsmith("check", "no é.cubin", "--json", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (2, "", "error: no é.cubin: No such file or directory\n")

@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 import warpsmith as ws
-from warpsmith.cli import app
+from warpsmith.cli.application import app
 
 DOCS = Path(__file__).parents[2] / "docs"
 

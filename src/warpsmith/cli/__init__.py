@@ -1,61 +1,20 @@
-"""The `warpsmith` command. Exit status: 0 fine, 1 findings, 2 bad input.
-
-Each command imports what it needs when it runs, so that `--help` stays quick.
-"""
+"""The `warpsmith` command. Exit status: 0 fine, 1 findings, 2 bad input, 130 Ctrl-C."""
 
 import io
 import sys
-from typing import Annotated
 
-import typer
-
-from warpsmith import __version__
-from warpsmith.cli import bench, doctor, library, listings, machine_code, training
 from warpsmith.errors import Error
-
-app = typer.Typer(
-    help="Write NVIDIA machine code in Python, check it, run it with or without a GPU, and train models on it.",
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    training.train,
-    training.sample,
-    training.tokenize,
-    library.build,
-    listings.asm,
-    listings.disasm,
-    machine_code.check,
-    machine_code.reschedule,
-    bench.bench,
-    doctor.doctor,
-):
-    app.command()(command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"warpsmith {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Those that come before a command."""
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in another encoding
     try:
+        from warpsmith.cli.application import app  # here, so that Ctrl-C is quiet during the imports too
+
         app(prog_name="warpsmith")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (Error, OSError, MemoryError) as error:
         print(f"error: {_described(error)}", file=sys.stderr)
         sys.exit(2)

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.cli.options import Arch, Dialect, Json
-from warpsmith.cli.wording import counted
 from warpsmith.errors import Error, InputError
 from warpsmith.files import read_whole, write_whole
+from warpsmith.wording import counted
 
 
 def check(

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.cli.options import Arch, DeviceKind, Json, Seed, Where
-from warpsmith.cli.wording import counted
+from warpsmith.wording import counted
 
 
 class ModelName(StrEnum):

@@ -1,4 +1,4 @@
-"""Phrases that several commands print."""
+"""Phrases that several messages share."""
 
 
 def counted(count: int, noun: str) -> str:
