@@ -1,5 +1,6 @@
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -74,6 +75,12 @@ def test_the_error_keeps_every_finding_and_shows_a_few():
 @pytest.mark.parametrize(("registers", "expected"), [(32, []), (31, [("register-count", 0x10, ("R29",))])])
 def test_the_top_two_declared_registers_are_reserved(registers, expected):
     assert refusals("MOV R0, RZ\nCS2R R28, SRZ\nEXIT", registers) == expected
+
+
+def test_a_fix_keeps_an_offset_whole_that_begins_like_the_other():
+    [finding] = check(code("{w0} LDS R0, [R2]\nMOV R1, R0"), "sm_90")
+    far = replace(finding, offset=0x10000, other_offset=0x1000, fix="wait at 0x10000.")
+    assert "Fix: wait at 0x10000 (" in far.explain([here()] * 0x1001)
 
 
 def test_a_register_must_be_written_on_some_path():

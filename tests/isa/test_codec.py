@@ -53,6 +53,10 @@ def test_a_modifier_that_the_target_lacks_is_refused():
         encode(product, SM80)
 
 
+def test_registers_are_sliced_like_a_list():
+    assert (R[2:8:2], P[5:]) == ((R[2], R[4], R[6]), (P[5], P[6]))
+
+
 def test_control_words_round_trip():
     rng = random.Random(0)
     for _ in range(500):

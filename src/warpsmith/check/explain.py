@@ -1,7 +1,9 @@
 """Why each instruction stalls and waits as it does, and what its registers cost."""
 
+import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from warpsmith.check.finding import Kind
@@ -19,11 +21,14 @@ from warpsmith.isa.op import Effect
 from warpsmith.isa.operands import R
 from warpsmith.isa.ordering import duties, gap
 from warpsmith.isa.pipes import pipe_of
+from warpsmith.isa.timing import Timing
 
 _USUAL_THREADS = 256
 _SHOWN = 3
 _VERBS = {Kind.READ_AFTER_WRITE: "reads", Kind.WRITE_AFTER_WRITE: "overwrites", Kind.WRITE_AFTER_READ: "overwrites"}
-_OWN_GAP_SEARCH = 32
+
+_Recent = list[tuple[int, int]]
+"""An instruction, then those before it that may still hold the next one back, each with the cycles since its issue."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +76,11 @@ def explain(program: Program, threads: int | None = None, shared_bytes: int = 0)
             at * WORD_BYTES,
             program.text(at),
             (live[at] & DATA_FILES[R]).bit_count(),
-            _wait(program, step, waits.get(at, {})),
-            _stall(program, at, pairs.get(at)),
+            _wait(program, program.steps[at], waits.get(at, {})),
+            _stall(program, at, pairs.get(at), recent),
             conflicts.get(at, ""),
         )
-        for at, step in sorted(program.steps.items())
+        for at, recent in _in_order(program)
     ]
     image, resident = program.image, None
     if program.is_kernel and image.registers:
@@ -85,6 +90,24 @@ def explain(program: Program, threads: int | None = None, shared_bytes: int = 0)
     return Explanation(image.name, image.chip.name, image.registers, most_live, len(conflicts), resident, lines)
 
 
+def _in_order(program: Program) -> Iterator[tuple[int, _Recent]]:
+    recent: _Recent = []
+    for at, step in sorted(program.steps.items()):
+        recent = [(at, 0), *recent]
+        yield at, recent
+        recent = [
+            (before, distance + step.cycles)
+            for before, distance in recent
+            if at not in program.jumps and distance + step.cycles < _hold(program.steps[before], program.timing)
+        ]
+
+
+def _hold(step: Step, timing: Timing) -> int:
+    """The longest that it keeps back an instruction with which it shares no register."""
+    return max(pipe_of(step.instruction.variant, timing).cycles, step.pipe.duties.longest_gap)
+
+
+@functools.lru_cache(maxsize=1 << 12)
 def _names(registers: int) -> str:
     names = register_names(registers)
     return ", ".join(names if len(names) <= 4 else (names[0], "...", names[-1]))
@@ -116,9 +139,9 @@ def _tightest(program: Program) -> dict[int, Pair]:
     return tightest
 
 
-def _stall(program: Program, at: int, pair: Pair | None) -> str:
+def _stall(program: Program, at: int, pair: Pair | None, recent: _Recent) -> str:
     step = program.steps[at]
-    needs = _other_needs(program, at)
+    needs = _other_needs(program, at, recent)
     if pair:
         early = "was read by" if pair.kind is Kind.WRITE_AFTER_READ else "comes from"
         subject = f"{place(pair.at)} {_VERBS[pair.kind]} {_names(pair.registers)}"
@@ -132,7 +155,7 @@ def _stall(program: Program, at: int, pair: Pair | None) -> str:
     return reason if least == step.cycles else f"{least} would do: {reason}"
 
 
-def _other_needs(program: Program, at: int) -> list[tuple[int, str]]:
+def _other_needs(program: Program, at: int, recent: _Recent) -> list[tuple[int, str]]:
     """The least stall for each reason but a register."""
     step, timing = program.steps[at], program.timing
     variant = step.instruction.variant
@@ -140,17 +163,15 @@ def _other_needs(program: Program, at: int) -> list[tuple[int, str]]:
     for after in [program.steps[each] for each in program.successors(at) if each < program.end]:
         if after.waits & step.signals:
             needs.append((SCOREBOARD_DELAY, "its scoreboard rises a cycle late, and the next instruction waits on it"))
-        pipe, distance = pipe_of(after.instruction.variant, timing).name, 0
-        for before in range(at, max(at - _OWN_GAP_SEARCH, -1), -1):
-            if before not in program.steps or (before < at and before in program.jumps):
-                break
+        pipe = pipe_of(after.instruction.variant, timing).name
+        for before, distance in recent:
             earlier = program.steps[before].instruction.variant
-            distance += program.steps[before].cycles * (before < at)
-            name, cycles = pipe_of(earlier, timing)
-            busy = cycles * (name == pipe)
-            needs.append((busy - distance, f"the {pipe} pipe is busy with {place(before)} (speed only)"))
-            spacing = gap(earlier, after.instruction.variant)
-            needs.append((spacing - distance, f"the next instruction must come {spacing} cycles after {place(before)}"))
+            name, busy = pipe_of(earlier, timing)
+            if name == pipe:
+                needs.append((busy - distance, f"the {pipe} pipe is busy with {place(before)} (speed only)"))
+            if cycles := gap(earlier, after.instruction.variant):
+                reason = f"the next instruction must come {cycles} cycles after {place(before)}"
+                needs.append((cycles - distance, reason))
     return needs
 
 
@@ -160,16 +181,16 @@ def _conflicts(program: Program) -> dict[int, str]:
     for block in program.blocks.values():
         cached: dict[tuple[int, int], int] = {}
         for at in block:
-            fetched, widths = defaultdict(set), Counter[int]()
+            fetched, widest = defaultdict(set), 0
             for port, registers, keeps in port_reads(program.steps[at]):
-                widths[registers.bit_count()] += 1
+                widest = max(widest, registers.bit_count())
                 for register in members(registers):
                     if cached.pop((port, register % 2), None) != register:
                         fetched[register % 2].add(register)
                     if keeps:
                         cached[port, register % 2] = register
             for bank, sources in fetched.items():
-                if len(sources) > 2 and max(widths) == 1:  # wide operands are read over several cycles anyway
+                if len(sources) > 2 and widest == 1:  # wide operands are read over several cycles anyway
                     names = _names(sum(1 << each for each in sources))
                     found[at] = f"{names} are all {'odd' if bank else 'even'}, which costs a cycle"
     return found

@@ -1,5 +1,6 @@
 """What the checker reports, and how it reads."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from warpsmith.origin import Origin, describe, source_lines
 
 _SHOWN_FINDINGS = 5
 _SHOWN_BRANCHES = 8
+_OFFSET = re.compile(r"0x[0-9a-f]{4,}")
 
 
 class Kind(StrEnum):
@@ -57,9 +59,7 @@ class Finding:
             legs = [_leg(*leg, origins) for leg in self.path[:_SHOWN_BRANCHES]]
             hidden = len(self.path) - len(legs)
             lines.append(f"Path: {', then '.join(legs)}{f', and {hidden} more' if hidden else ''}.")
-        fix = self.fix
-        for offset in {self.offset, self.other_offset or 0}:
-            fix = fix.replace(f"{offset:#06x}", _place(offset, origins))
+        fix = _OFFSET.sub(lambda found: _place(int(found[0], 16), origins), self.fix)
         body = textwrap.indent("\n".join([*lines, self.reason, f"Fix: {fix}"]), "  ")
         return f"{self.message} [{self.kind}, {self.arch}]\n{body}"
 

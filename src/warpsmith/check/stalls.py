@@ -10,6 +10,7 @@ from warpsmith.check.step import DATA_FILES, Step, group, members
 from warpsmith.isa.control import MAX_STALL
 from warpsmith.isa.operands import File, Reg, register_of
 from warpsmith.isa.timing import Timing, Unit, Word
+from warpsmith.wording import counted
 
 _WORDING = {
     Kind.READ_AFTER_WRITE: ("read", "write", "the old value may be read"),
@@ -151,17 +152,13 @@ def _finding(program: Program, pair: Pair) -> Finding:
         yields = " with the yield flag" * (first.cycles < first.instruction.ctl.stall)
         fix = f"set stall={stall}{yields} at {place(trail.start)}."
     else:
-        fix = f"add {_cycles(needed - distance)} between {place(trail.start)} and {place(at)}, with a NOP."
+        fix = f"add {counted(needed - distance, 'cycle')} between {place(trail.start)} and {place(at)}, with a NOP."
     return program.finding(
         kind,
-        f"{subject(registers)} {happens} {_cycles(distance)} after a {earlier} that needs {needed}",
+        f"{subject(registers)} {happens} {counted(distance, 'cycle')} after a {earlier} that needs {needed}",
         at,
         trail,
         registers,
         reason=f"The hardware does not wait for a fixed-latency {earlier}, so {outcome}.",
         fix=fix,
     )
-
-
-def _cycles(count: int) -> str:
-    return f"{count} cycle{'s' * (count != 1)}"

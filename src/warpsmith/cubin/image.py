@@ -89,10 +89,15 @@ def lay_out_params(
     return tuple(slots)
 
 
+def warps_that_fit(registers: int) -> int:
+    """How many an SM has registers for, at this many a thread."""
+    per_warp = round_up(max(registers, 1), REGISTER_GRANULE) * WARP_SIZE
+    return REGISTERS_PER_SM // QUARTERS // per_warp * QUARTERS
+
+
 def most_threads(registers: int) -> int:
     """The largest block that can run with this many registers a thread."""
-    per_warp = round_up(max(registers, 1), REGISTER_GRANULE) * WARP_SIZE
-    return min(REGISTERS_PER_SM // QUARTERS // per_warp * QUARTERS * WARP_SIZE, MAX_THREADS)
+    return min(warps_that_fit(registers) * WARP_SIZE, MAX_THREADS)
 
 
 def block_problem(block: Sequence[int], registers: int) -> str | None:
@@ -127,13 +132,8 @@ def make_image(
     registers: int | None = None,
 ) -> KernelImage:
     """The image of `code`, which encodes `instructions`, with the resources that they need."""
-    resources = (
-        registers or registers_needed(name, instructions),
-        shared_bytes,
-        barriers_needed(instructions),
-        threads,
-    )
-    return fitting(KernelImage(name, chip, code, tuple(params), *resources))
+    registers, barriers = registers or registers_needed(name, instructions), barriers_needed(instructions)
+    return fitting(KernelImage(name, chip, code, tuple(params), registers, shared_bytes, barriers, threads))
 
 
 def registers_needed(name: str, instructions: Iterable[Instruction]) -> int:

@@ -5,6 +5,7 @@ Each operand has a `shape`, which picks the form of the instruction that can hol
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import ClassVar, Generic, TypeAlias, TypeVar, overload
@@ -30,7 +31,8 @@ class File:
     def __getitem__(self, index: slice) -> tuple[Reg, ...]: ...
     def __getitem__(self, index: int | slice) -> Reg | tuple[Reg, ...]:
         if isinstance(index, slice):
-            return tuple(self[i] for i in range(index.start or 0, index.stop))
+            stop = self.count if index.stop is None else index.stop
+            return tuple(self[at] for at in range(index.start or 0, stop, index.step or 1))
         if not 0 <= index < self.count:
             raise EncodingError(f"{self.prefix}{index} does not exist: the last is {self[self.count - 1]}")
         return Reg(self, index)
@@ -98,6 +100,7 @@ class Reg:
 RZ, URZ, PT, UPT = (Reg(file, file.count) for file in (R, UR, P, UP))
 
 
+@functools.cache
 def register_of(register_id: int) -> Reg:
     """The register with this number in the numbering that all files share."""
     file = next(file for file in reversed(FILES) if register_id >= file.first_id)

@@ -3,6 +3,7 @@
 Writing it into the stalls, as ptxas does, lets the same cycles count towards the latency of earlier results.
 """
 
+import functools
 from typing import NamedTuple
 
 from warpsmith.isa import kinds
@@ -24,6 +25,7 @@ _SHARERS = {
 }
 
 
+@functools.cache
 def pipe_of(variant: Variant, timing: Timing) -> Pipe:
     unit = variant.unit
     if unit is Unit.WIDE or (unit is Unit.FMA and variant.slots[0].kind is not kinds.F32):
