@@ -11,7 +11,7 @@ from support.vendor import nvcc
 from warpsmith.cubin import read_cubin
 from warpsmith.cubin.image import barriers_needed, registers_needed
 from warpsmith.edit.files import read_kernels
-from warpsmith.edit.sample import telling_instructions
+from warpsmith.edit.telling import telling_instructions
 from warpsmith.errors import ListingWarning
 from warpsmith.isa.codec import decode_all, words_of
 from warpsmith.isa.control import CONTROL_MASK

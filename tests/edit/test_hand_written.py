@@ -66,6 +66,7 @@ def test_a_line_inserted_without_a_prefix_gets_one(device):
         ("LDG.E.64 pair", "LDG.E.128 pair", r"line 10: pair spans 4 registers here; declare it as pair\[4\]"),
         ("LDG.E.64 pair", "LDG.E pair", r"line 14: pair\[1\] is read here, and nothing writes it"),
         (".pred more", ".pred more, R7", "line 6: `R7` already means something else"),
+        (".threads 32", ".cluster 0", "line 4: .cluster: a cluster is 1 to 8 blocks"),
         ("@more BRA again", "@more BRA 0x1000", "line 17: this branch leads outside the code"),
     ],
 )

@@ -6,12 +6,12 @@ from warpsmith.cubin import records
 from warpsmith.cubin.image import KernelImage
 from warpsmith.cubin.records import Info
 from warpsmith.isa.chips import HOPPER, WORD_BYTES
-from warpsmith.isa.codec import decode
+from warpsmith.isa.codec import OPCODE_MASK, decode
 from warpsmith.isa.families.mbarriers import SYNCS_ARRIVE, SYNCS_CCTL, SYNCS_EXCH, SYNCS_PHASECHK
 from warpsmith.isa.instruction import Instruction
 from warpsmith.isa.operands import URZ, Mem
 
-_OPCODES = {op.opcode & 0xFFF for op in (SYNCS_ARRIVE, SYNCS_CCTL, SYNCS_EXCH, SYNCS_PHASECHK)}
+_OPCODES = {op.opcode & OPCODE_MASK for op in (SYNCS_ARRIVE, SYNCS_CCTL, SYNCS_EXCH, SYNCS_PHASECHK)}
 _INIT, _ARRIVE, _TEST_WAIT, _INVALIDATE, _TRY_WAIT, _EXPECT = 0, 1, 6, 8, 10, 11
 _ARRIVALS = {"A1T0": _ARRIVE, "ART0": _ARRIVE, "A0TR": _EXPECT}  # like ptxas, this leaves out arrive.expect_tx
 _STRIDE_X4 = 1 << 8
@@ -20,10 +20,10 @@ _MOST_ENTRIES = 0xFFFF // 16  # a record's length has 16 bits
 
 def mbarrier_records(image: KernelImage, heads: Sequence[int]) -> bytes:
     """`heads` are the low bits of each instruction, which spare decoding the rest."""
+    if image.chip not in HOPPER:
+        return b""
     entries, initialised = [], 0
-    for start in [
-        at * WORD_BYTES for at, head in enumerate(heads) if head & 0xFFF in _OPCODES and image.chip in HOPPER
-    ]:
+    for start in [at * WORD_BYTES for at, head in enumerate(heads) if head & OPCODE_MASK in _OPCODES]:
         instruction = decode(int.from_bytes(image.code[start : start + WORD_BYTES], "little"), image.chip)
         if instruction and (kind := _kind(instruction)) is not None:
             address = instruction["address"]

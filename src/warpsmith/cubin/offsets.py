@@ -18,7 +18,7 @@ _LISTS = {
     0x2D: (1, 0),  # ATOMF16_EMUL_INSTR_OFFSETS
     0x2E: (2, 0),  # ATOM16_EMUL_INSTR_REG_MAP
     0x31: (1, 0),  # INT_WARP_WIDE_INSTR_OFFSETS
-    0x39: (4, 0),  # MBARRIER_INSTR_OFFSETS
+    Info.MBARRIER_INSTR_OFFSETS: (4, 0),
     0x40: (3, 0),  # INSTR_REG_MAP
     0x44: (2, 0),  # UNUSED_LOAD_BYTE_OFFSET
     0x46: (1, 0),  # SYSCALL_OFFSETS
@@ -26,7 +26,7 @@ _LISTS = {
     0x55: (2, 1),  # ANNOTATIONS
 }
 # Sizes, counts and symbols, which may look like offsets but are not.
-_NOT_OFFSETS = {*Info, 0x0F, 0x1E, 0x23, 0x32, 0x38, 0x3B, 0x3D, 0x3F, 0x42}
+_NOT_OFFSETS = {*Info, 0x0F, 0x1E, 0x23, 0x32, 0x3B, 0x3F, 0x42}
 
 
 def jump_tables(attributes: bytes | memoryview) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -53,8 +53,7 @@ class Cubin:
 
     def _functions(self) -> dict[str, Function]:
         shared = self.records(".nv.info")
-        registers = {row[0]: row[1] for row in shared.every(Info.REGCOUNT, 2)}
-        stacks = {row[0]: row[1] for row in shared.every(Info.MIN_STACK_SIZE, 2)}
+        registers, stacks = shared.by_symbol(Info.REGCOUNT), shared.by_symbol(Info.MIN_STACK_SIZE)
         owners = {each.section: at for at, each in enumerate(self.symbols) if each.is_function and not each.value}
         entries = {each.section: at for at, each in enumerate(self.symbols) if each.other & ENTRY and each.section}
         texts = {at: section for at, section in enumerate(self.sections) if section.name.startswith(".text.")}

@@ -127,6 +127,10 @@ class Records:
             raise damaged(f"a {attribute.name} record has the wrong length")
         return found
 
+    def by_symbol(self, attribute: Info) -> dict[int, int]:
+        """Each function's value, from the section that they all share."""
+        return {row[0]: row[1] for row in self.every(attribute, 2)}
+
     def number(self, attribute: Info | Compat) -> int:
         """The attribute's one value, or zero without it."""
         return next((value for (value,) in self.every(attribute, 1)), 0)

@@ -11,7 +11,7 @@ from warpsmith.cubin.mbarriers import mbarrier_records
 from warpsmith.cubin.records import Compat, Info
 from warpsmith.errors import CubinError
 from warpsmith.isa.chips import HOPPER, MAX_REGISTERS, WORD_BYTES, Chip
-from warpsmith.isa.codec import code_of, encode
+from warpsmith.isa.codec import OPCODE_MASK, code_of, encode
 from warpsmith.isa.control import CONTROL_SHIFT, Ctl
 from warpsmith.isa.families.copies import UTMALDG, UTMAPF, UTMAREDG, UTMASTG
 from warpsmith.isa.families.flow import BRA, EXIT, NOP
@@ -142,7 +142,7 @@ def _attributes(image: KernelImage, bank_symbol: int) -> bytes:
 
 
 def exit_offsets(image: KernelImage) -> list[int]:
-    exits = [at * WORD_BYTES for at, head in enumerate(_heads(image)) if head & 0xFFF == EXIT.opcode]
+    exits = [at * WORD_BYTES for at, head in enumerate(_heads(image)) if head & OPCODE_MASK == EXIT.opcode]
     if len(exits) > _MAX_EXITS:
         raise CubinError(f"{image.name} has over {_MAX_EXITS} EXIT instructions; branch to a common one")
     return exits

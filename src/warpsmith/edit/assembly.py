@@ -14,14 +14,15 @@ from warpsmith.cubin.reader import Cubin, Function
 from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.cubin.writer import write_cubin
 from warpsmith.edit.addresses import follow_addresses
+from warpsmith.edit.cautions import warn_of_ignored_edits, warn_of_lost_payloads
 from warpsmith.edit.container import fingerprint, unpack
-from warpsmith.edit.encoding import encode_routine, warn_of_ignored_edits, warn_of_lost_payloads, with_parameter_offsets
+from warpsmith.edit.encoding import encode_routine
 from warpsmith.edit.export import USER_CONSTANTS, require_target
 from warpsmith.edit.inference import DataSections, completed, with_descriptors
 from warpsmith.edit.names import allocate_names, has_names
 from warpsmith.edit.replace import change_to
 from warpsmith.edit.reschedule import rescheduled
-from warpsmith.edit.settings import with_settings
+from warpsmith.edit.settings import with_parameter_offsets, with_settings
 from warpsmith.errors import AssemblyError, EditError, InputError
 from warpsmith.isa.chips import CHIPS, RESERVED_REGISTERS, WORD_BYTES, Chip, chip_named
 from warpsmith.passes.occupancy import registers_for_block
@@ -88,9 +89,8 @@ def routines_for(listing: Listing, arch: str | Chip | None) -> tuple[Chip, list[
             raise AssemblyError(f"there are two different functions named {each.name}; keep one", each.line)
     if not routines:
         raise InputError(f"the listing is for {', '.join(named)}, not {chip}; machine code cannot change its target")
-    return max((chip, *(CHIPS[name] for name in wanted & set(named))), key=lambda c: c.accelerated), [
-        *routines.values()
-    ]
+    targets = [chip, *(CHIPS[name] for name in wanted.intersection(named))]
+    return max(targets, key=lambda each: each.accelerated), list(routines.values())
 
 
 def is_scheduled(routine: Routine) -> bool:

@@ -2,19 +2,17 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 
-from warpsmith.asm import assemble, format_instruction
+from warpsmith.asm import assemble
 from warpsmith.asm.diagnosis import diagnosed
 from warpsmith.asm.listing import LABEL, Listing, Routine
 from warpsmith.asm.prefixes import Dialect
 from warpsmith.cubin.moves import Moves
 from warpsmith.edit.addresses import flow_of, follow_addresses, target_of
 from warpsmith.edit.replace import Edit
-from warpsmith.errors import AssemblyError, ListingWarning
+from warpsmith.errors import AssemblyError
 from warpsmith.isa.chips import WORD_BYTES, Chip
-from warpsmith.isa.codec import decode
 from warpsmith.isa.control import Ctl
 
 _UNSCHEDULED = str(Ctl())
@@ -25,10 +23,6 @@ _REFERENCE = re.compile(r"`\((.*)\)")
 _HALF_ADDRESS = re.compile(r"32@(?:lo|hi)\(.*\)", re.IGNORECASE)
 _TO_SECTION_START = re.compile(r"\(\(\.text\.\S+ - \.\) - 0x10\)", re.IGNORECASE)
 _JUMP = re.compile(r"\b(BRA|BSSY|CALL\.REL|RET\.REL|LEPC|WARPSYNC)\b", re.IGNORECASE)
-_NAMED_CONSTANT = re.compile(
-    r"\b([cC]\[0(?:[xX]0)?\] ?\[)([A-Za-z_]\w*)(?: ?\+ ?(0[xX][0-9a-fA-F]{1,4}|[1-9]\d{0,4}))?\]"
-)
-_UNSHOWN = re.compile(r"DESC\[\w+\]|\.REUSE|[ ,]")
 
 
 def encode_routine(listing: Listing, routine: Routine, chip: Chip, old_bytes: int | None = None) -> Edit:
@@ -96,17 +90,6 @@ def has_symbols(routine: Routine) -> bool:
     return any("(" in text and not _JUMP.search(text) for text in routine.texts)
 
 
-def with_parameter_offsets(texts: Sequence[str], offsets: Mapping[str, int]) -> list[str]:
-    """`c[0x0][out+0x4]` with a number for the name."""
-
-    def offset(constant: re.Match[str]) -> str:
-        if constant[2] not in offsets:
-            return constant[0]
-        return f"{constant[1]}{offsets[constant[2]] + int(constant[3] or '0', 0):#x}]"
-
-    return [_NAMED_CONSTANT.sub(offset, text) for text in texts]
-
-
 def _places(routine: Routine) -> dict[int, int]:
     """Where the labels that a disassembler wrote now are, by the offset that each stood for."""
     places = {}
@@ -119,28 +102,3 @@ def _places(routine: Routine) -> dict[int, int]:
         elif name[0] in ".$" and (origin := following[-1 - offset // WORD_BYTES]) is not None:
             places.setdefault(origin, offset)
     return places
-
-
-def warn_of_lost_payloads(routine: Routine) -> None:
-    """NVIDIA's text prints every NaN alike, yet one may be half of a double or an integer's bits."""
-    texts = enumerate(routine.texts)
-    lines = [routine.lines[at] for at, text in texts if at not in routine.words and "QNAN" in text.upper()]
-    _warn(lines, "this NaN may have had a payload, which the text does not show; write its bits, as in `0f7fffffff`")
-
-
-def _warn(lines: Sequence[int], problem: str) -> None:
-    if lines:
-        others = f" and {len(lines) - 1} more" * (len(lines) > 1)
-        warnings.warn(f"line {lines[0]}{others}: {problem}", ListingWarning, stacklevel=3)
-
-
-def warn_of_ignored_edits(routine: Routine, chip: Chip) -> None:
-    """Hex is trusted over text, so a change to the text alone does nothing."""
-    lines = []
-    for at, word in routine.words.items():
-        text, instruction, origin = routine.texts[at].upper(), decode(word, chip), routine.origins[at]
-        if instruction and origin is not None and "(" not in text and "NAN" not in text:
-            decoded = format_instruction(instruction, chip, origin).upper()
-            if _UNSHOWN.sub("", decoded) != _UNSHOWN.sub("", text):
-                lines.append(routine.lines[at])
-    _warn(lines, "the text is not what the hex encodes, and the hex was used; delete the hex to use the text")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from warpsmith.asm import Sass, disassemble
-from warpsmith.asm.listing import read_listing
+from warpsmith.asm.listing import Listing, read_listing
 from warpsmith.cubin import KernelImage, read_cubin
 from warpsmith.cubin.elf import BINARY_MAGICS
 from warpsmith.edit.assembly import assemble_listing, is_scheduled, new_image, routines_for
@@ -41,7 +41,10 @@ def read_kernels(data: bytes | str, arch: str | Chip | None = None, dialect: str
         for image in images:
             require_target(image.chip, arch, "cubin")
         return images
-    listing = read_listing(data if isinstance(data, str) else text_of(data), dialect=dialect)
+    return kernels_of(read_listing(data if isinstance(data, str) else text_of(data), dialect=dialect), arch)
+
+
+def kernels_of(listing: Listing, arch: str | Chip | None) -> list[KernelImage]:
     for routine in (each for each in listing.routines if not is_scheduled(each)):
         raise InputError(
             f"the listing leaves out control codes of {routine.name}; print it with `cuobjdump -sass` or "

@@ -13,8 +13,8 @@ from warpsmith.cubin.reader import with_attributes
 from warpsmith.cubin.records import Info, Records
 from warpsmith.edit.encoding import has_symbols
 from warpsmith.edit.replace import with_needs
-from warpsmith.edit.sample import telling_instructions
 from warpsmith.edit.settings import format_params
+from warpsmith.edit.telling import telling_instructions
 from warpsmith.errors import EncodingError, ListingWarning
 from warpsmith.isa.chips import MAX_REGISTERS, Chip
 from warpsmith.isa.instruction import Instruction
@@ -47,8 +47,7 @@ class DataSections:
         self.sections = {name.upper(): lines for name, lines in listing.sections.items()}
         self.symbols: dict[str, int] = {}
         shared = self._records(".nv.info")
-        self.registers = {row[0]: row[1] for row in shared.every(Info.REGCOUNT, 2)}
-        self.stacks = {row[0]: row[1] for row in shared.every(Info.MIN_STACK_SIZE, 2)}
+        self.registers, self.stacks = shared.by_symbol(Info.REGCOUNT), shared.by_symbol(Info.MIN_STACK_SIZE)
 
     def _records(self, name: str) -> Records:
         return Records(section_bytes(self.sections.get(name.upper(), ()), self._value))

@@ -12,7 +12,7 @@ from warpsmith.cubin.records import Info
 from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.cubin.writer import whole_fetches
 from warpsmith.edit.addresses import calls_pointers, follow_addresses
-from warpsmith.edit.sample import telling_instructions
+from warpsmith.edit.telling import telling_instructions
 from warpsmith.errors import EditError
 from warpsmith.isa.instruction import Instruction
 

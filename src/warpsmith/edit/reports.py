@@ -11,7 +11,7 @@ from warpsmith.check.explain import Explanation, explain
 from warpsmith.check.program import Program
 from warpsmith.cubin.elf import BINARY_MAGICS
 from warpsmith.edit.assembly import assemble_listing, is_scheduled
-from warpsmith.edit.files import read_kernels, text_of
+from warpsmith.edit.files import kernels_of, text_of
 from warpsmith.errors import InputError
 
 
@@ -52,4 +52,4 @@ def _programs(data: bytes, arch: str | None, dialect: str | None) -> Iterable[Pr
     listing = read_listing(text_of(data), dialect=dialect)
     if listing.container and all(map(is_scheduled, listing.routines)):  # the cubin's records have the jump tables
         return programs(assemble_listing(listing, arch), arch)
-    return map(Program, read_kernels(data, arch, dialect))
+    return map(Program, kernels_of(listing, arch))

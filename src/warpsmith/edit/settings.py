@@ -1,17 +1,20 @@
 """The directives that state a kernel's resources: `.registers`, `.params` and the like."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from warpsmith.asm.listing import SETTINGS, Directive
 from warpsmith.asm.numbers import parse_integer
-from warpsmith.cubin.image import MAX_BARRIERS, KernelImage, ParamSlot, param_alignment
+from warpsmith.cubin.image import MAX_BARRIERS, KernelImage, ParamSlot, cluster_problem, param_alignment
 from warpsmith.errors import AssemblyError, CubinError, EncodingError
 from warpsmith.isa.chips import MAX_REGISTERS, MAX_THREADS
 from warpsmith.rounding import round_up
 
 _PARAM = re.compile(r"(?:([a-z_]\w*) ?: ?)?(\w+)(?: ?@ ?(\w+))?", re.IGNORECASE)
+_NAMED_CONSTANT = re.compile(
+    r"\b([cC]\[0(?:[xX]0)?\] ?\[)([A-Za-z_]\w*)(?: ?\+ ?(0[xX][0-9a-fA-F]{1,4}|[1-9]\d{0,4}))?\]"
+)
 _MAX_STACK_BYTES, _BANK_BYTES = 512 * 1024, 0x8000
 
 
@@ -54,6 +57,17 @@ def with_settings(image: KernelImage, directives: Iterable[Directive]) -> tuple[
     return image, names
 
 
+def with_parameter_offsets(texts: Sequence[str], offsets: Mapping[str, int]) -> list[str]:
+    """`c[0x0][out+0x4]` with a number for the name."""
+
+    def offset(constant: re.Match[str]) -> str:
+        if constant[2] not in offsets:
+            return constant[0]
+        return f"{constant[1]}{offsets[constant[2]] + int(constant[3] or '0', 0):#x}]"
+
+    return [_NAMED_CONSTANT.sub(offset, text) for text in texts]
+
+
 def _with_setting(image: KernelImage, name: str, value: str, names: dict[str, int]) -> KernelImage:
     match name:
         case ".registers":
@@ -67,7 +81,11 @@ def _with_setting(image: KernelImage, name: str, value: str, names: dict[str, in
         case ".threads":
             return replace(image, threads=_three_sizes(value, "block"))
         case ".cluster":
-            return replace(image, cluster=_three_sizes(value, "cluster"))
+            cluster = _three_sizes(value, "cluster")
+            # A compiled kernel may keep the larger one that it came with.
+            if cluster != image.cluster and (problem := cluster_problem(cluster, image.chip)):
+                raise EncodingError(problem)
+            return replace(image, cluster=cluster)
     return replace(image, params=_params(value, image.chip.param_offset, names))
 
 
