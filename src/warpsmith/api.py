@@ -71,7 +71,7 @@ from warpsmith.ops.custom import custom_op
 from warpsmith.pointwise import epilogue
 from warpsmith.runtime import Buffer, Device, Plan, emulate, gpu_present, load, open_device, window
 from warpsmith.runtime.tensor_map import tensor_map
-from warpsmith.runtime.triton_kernels import patch
+from warpsmith.runtime.triton_patch import patch
 
 __all__ = [
     "BF16",

@@ -238,6 +238,14 @@ def test_a_plan_moves_together(device):
         )
 
 
+def test_a_moved_launch_stays_in_the_background():
+    plan = ws.Plan(ws.open_device("emulator"))
+    for name in "ab":
+        out, x = plan.buffer(name, 256, np.float32), plan.buffer(f"{name} as halves", 256, np.float16)
+        plan.launch(widen, out, x, grid=1, background=True)
+    assert ws.to_bfloat16(plan).dependencies == plan.dependencies == [[], [0]]
+
+
 def test_kept_kernels_keep_their_buffers(device):
     plan, values = round_trip(device), np.linspace(-9, 9, 256, dtype=np.float16)
     squares = plan.buffer("squares", 256, np.float16)

@@ -65,7 +65,7 @@ def test_a_patch_replaces_the_code_and_warns_of_hazards():
     compiled, edited = stand_in(), cubin_with("MOV R5, RZ", "MOV R5, 0x7")
     ws.patch(compiled, edited)
     assert (compiled.asm, compiled.kernel, compiled.module) == ({"cubin": edited}, edited, None)
-    with pytest.warns(UserWarning, match="triangle has 1 hazards"):
+    with pytest.warns(UserWarning, match="triangle has 1 hazard,"):
         ws.patch(compiled, cubin_with("Y:S13", "-:S01"))
 
 

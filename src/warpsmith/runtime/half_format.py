@@ -61,7 +61,7 @@ def plan_in_bfloat16(plan: Plan, keep: Collection[Launchable], buffers: Mapping[
     for call, args in plan.launches:
         grid, block, shared = call.geometry
         args = tuple(replacements[arg] if isinstance(arg, Buffer) else arg for arg in args)
-        moved.launch(twins[call.program], *args, grid=grid, block=block, shared=shared)
+        moved.launch(twins[call.program], *args, grid=grid, block=block, shared=shared, background=call.background)
     return moved
 
 

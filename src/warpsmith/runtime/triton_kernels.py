@@ -1,20 +1,18 @@
-"""Kernels that Triton compiled: launching one here, and making Triton launch edited code in its place.
+"""Launching a kernel that Triton compiled.
 
 Triton is never imported. What is used of it is the `CompiledKernel` that `kernel[grid](...)` returns.
 """
 
 import operator
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpsmith.check import check
-from warpsmith.cubin import KernelImage, block_problem, read_cubin
+from warpsmith.cubin import KernelImage, read_cubin
 from warpsmith.emu.tensor_map import GRANULE_BYTES, SWIZZLES
-from warpsmith.errors import EditError, InputError, LaunchError
+from warpsmith.errors import InputError, LaunchError
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.runtime.arrays import empty_like, library_of, window
 from warpsmith.runtime.contract import Param, Pointer, Scalar
@@ -57,7 +55,7 @@ class _Argument(NamedTuple):
 class TritonKernel:
     def __init__(self, compiled: Any) -> None:
         metadata, cubin = compiled.metadata, compiled.asm["cubin"]
-        self.image = _image_named(cubin, metadata.name)
+        self.image = image_named(cubin, metadata.name)
         self.block, self.shared = metadata.num_warps * WARP_SIZE, metadata.shared
         needs = [need for field, need in _LAUNCHER_NEEDS.items() if getattr(metadata, field, None)]
         needs += ["its Python signature"] * (not hasattr(compiled.src, "fn"))
@@ -158,41 +156,8 @@ def _needs_launcher(kernel: str, need: str) -> InputError:
     return InputError(f"{kernel} needs {need}, so only Triton can launch it; `ws.patch` makes it run edited code")
 
 
-def _image_named(cubin: bytes, name: str) -> KernelImage:
+def image_named(cubin: bytes, name: str) -> KernelImage:
     images = {image.name: image for image in read_cubin(cubin)}
     if name not in images:
         raise InputError(f"the cubin has no kernel {name!r}; it has {', '.join(images) or 'none'}")
     return images[name]
-
-
-def patch(compiled: Any, cubin: bytes) -> None:
-    """Makes each later `kernel[grid](...)` that would have run `compiled` run this cubin's kernel of the same name.
-
-    `compiled` is what such a call returns. Other specialisations, and Triton's cache on disk, stay as they are.
-    """
-    if not is_compiled_kernel(compiled):
-        raise InputError(f"expected what Triton's `kernel[grid](...)` returns, got {type(compiled).__name__}")
-    metadata = compiled.metadata
-    old, new = (_image_named(each, metadata.name) for each in (compiled.asm["cubin"], cubin))
-    if problem := _misfit(old, new, (metadata.num_warps * WARP_SIZE, 1, 1), metadata.shared):
-        raise EditError(f"this cubin cannot stand in for {old.name}: {problem}")
-    if hazards := [each for each in check(cubin) if each.kernel == new.name and each.kind != "incomplete"]:
-        first = f"the first at {hazards[0].offset:#x}: {hazards[0].message}"
-        warnings.warn(f"{new.name} has {len(hazards)} hazards, {first}; see `warpsmith check`", stacklevel=2)
-    compiled.kernel = compiled.asm["cubin"] = bytes(cubin)
-    compiled.asm.pop("sass", None)
-    # Triton loads a kernel again at its next launch. The old module stays, since captured graphs may use it.
-    compiled.module = compiled.function = compiled._run = None
-
-
-def _misfit(old: KernelImage, new: KernelImage, block: tuple[int, int, int], shared_bytes: int) -> str | None:
-    if new.chip.sm != old.chip.sm:
-        return f"it is for {new.chip}, not {old.chip}"
-    if new.params != old.params:
-        sizes = [", ".join(str(slot.size) for slot in image.params) for image in (new, old)]
-        return "its parameters take {} bytes, and Triton passes {}".format(*sizes)
-    if new.threads not in (None, block):
-        return f"it requires blocks of {new.threads}, and Triton launches {block}"
-    if new.shared_bytes + shared_bytes > new.chip.max_shared_bytes:
-        return f"its {new.shared_bytes} bytes of shared memory do not fit beside Triton's {shared_bytes}"
-    return block_problem(block, new.registers)
