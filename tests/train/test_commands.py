@@ -9,6 +9,7 @@ import safetensors.numpy
 import warpsmith as ws
 from support.training import TEXT, results, warpsmith
 from warpsmith.train import sample, train
+from warpsmith.train.formats import write_weights
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,18 @@ def test_sampling_a_bad_run(tmp_path, content, message):
         (tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(ws.InputError, match=message):
         sample(tmp_path)
+
+
+def test_a_flipped_bit_in_the_weights_is_noticed(trained, tmp_path):
+    data = bytearray((trained[0] / "model.safetensors").read_bytes())
+    data[-4] ^= 1
+    (tmp_path / "model.safetensors").write_bytes(data)
+    with pytest.raises(ws.InputError, match="SHA-256 is not the one recorded"):
+        sample(tmp_path)
+
+
+def test_the_same_weights_always_make_the_same_file(tmp_path):
+    assert len({write_weights(tmp_path, {"w": np.ones(2, np.float32)}) for _ in range(20)}) == 1
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -48,7 +48,7 @@ class Course:
         return Trainee(model, lambda step: None, {})
 
     def export(self, weights: Arrays) -> str:
-        return formats.write_arrays(self._out / formats.MODEL, weights)
+        return formats.write_weights(self._out, weights)
 
 
 def read_text(files: Sequence[Path], field: str) -> bytearray:

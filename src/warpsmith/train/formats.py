@@ -17,6 +17,8 @@ from warpsmith.runtime.dtypes import dtype_named
 
 FORMAT_VERSION = 1
 MODEL, CONFIG = "model.safetensors", "config.json"
+_DIGEST = "warpsmith_sha256"
+_LENGTH_BYTES = 8  # of the number with which a safetensors file starts, which is its header's size
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
@@ -54,11 +56,28 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def digest_of_weights(weights: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()
+
+
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], metadata: dict[str, str] | None = None) -> str:
     """Returns the file's SHA-256."""
     data = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, metadata)
+    if metadata:  # the library puts its keys in a random order
+        end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+        header = json.dumps(json.loads(data[_LENGTH_BYTES:end]), sort_keys=True, separators=(",", ":")).encode()
+        data = (data[:_LENGTH_BYTES] + header).ljust(end) + memoryview(data)[end:]
     write_whole(path, data)
     return hashlib.sha256(data).hexdigest()
+
+
+def write_weights(run: Path, weights: Mapping[str, NDArray[Any]]) -> str:
+    """Their digest goes in the file's metadata, so a program that saves them again leaves no stale one behind."""
+    return write_arrays(run / MODEL, weights, {"format": "pt", _DIGEST: digest_of_weights(weights)})
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -76,6 +95,13 @@ def read_weights(run: Path) -> dict[str, NDArray[np.float32]]:
     for name, array in weights.items():
         if not np.isfinite(array).all():
             raise InputError(f"{run / MODEL} is damaged: {name} is not finite")
+    with safetensors.safe_open(run / MODEL, "numpy") as file:
+        recorded = (file.metadata() or {}).get(_DIGEST)
+    if recorded and recorded != digest_of_weights(weights):
+        raise InputError(
+            f"{run / MODEL} is damaged: its weights' SHA-256 is not the one recorded; "
+            "restore it from a copy, or write it again by repeating the run's command with --resume"
+        )
     return weights
 
 

@@ -45,7 +45,7 @@ def export(folder: Path, shape: Shape, tokenizer: Tokenizer, weights: Arrays) ->
         "clean_up_tokenization_spaces": False,
     }
     formats.write_json(folder / "tokenizer_config.json", usage)
-    return formats.write_arrays(folder / formats.MODEL, weights, {"format": "pt"})
+    return formats.write_weights(folder, weights)
 
 
 def read_shape(folder: Path) -> Shape:

@@ -1,7 +1,6 @@
 """A run from start to end: claim the folder, build or restore the model, take the steps, and export."""
 
 import contextlib
-import hashlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +35,7 @@ def run(
 
         require_passed(device, watcher.note)
     initial = formats.read_weights(Path(options["init_from"])) if "init_from" in options else None
-    settings = course.settings | {"init_from": initial and _digest(initial), "replicas": team.size}
+    settings = course.settings | {"init_from": initial and formats.digest_of_weights(initial), "replicas": team.size}
     data = [source._asdict() for source in course.sources]
     record = {"model": name, "version": __version__, "arch": device.chip.name, "settings": settings, "data": data}
     with folder.claimed(out, record, options.get("resume", False)) if leads else contextlib.nullcontext():
@@ -98,15 +97,8 @@ def _opening(team: Team, options: Mapping[str, Any], step: int, steps: int) -> s
     return f"{message} " + (f"Resuming after step {step} of {steps}." if step else "There is no checkpoint to resume.")
 
 
-def _digest(weights: Arrays) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(name.encode() + weights[name].tobytes())
-    return digest.hexdigest()
-
-
 def _require_agreement(team: Team, weights: Arrays) -> None:
-    own = np.array(list(bytes.fromhex(_digest(weights))))
+    own = np.array(list(bytes.fromhex(formats.digest_of_weights(weights))))
     if (team.total(own) != own * team.size).any():
         raise TrainingError(
             "the ranks ended with different weights; give them all one kind of GPU and the same options"
