@@ -23,6 +23,7 @@ MAX_LINE_CHARACTERS = 2**28
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
+_DECODER = json.JSONDecoder(strict=False)  # `json.loads` would make one for each line
 _NOT_TEXT = {
     b"\xff\xfe": "is UTF-16 or UTF-32; save it as UTF-8",
     b"\xfe\xff": "is UTF-16; save it as UTF-8",
@@ -117,8 +118,11 @@ def passages(path: Path, field: str) -> Iterator[Passage]:
                 yield from _cut(file)
                 return
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
-                if line.strip() and (text := _document(line, field, f"{path}, line {number}")):
+                text = line.strip() and _document(line, field, f"{path}, line {number}")
+                if text and len(text) > _PASSAGE_CHARACTERS:
                     yield from _cut(io.StringIO(text, newline=""))
+                elif text:
+                    yield Passage(text.replace("\r\n", "\n"), last=True)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -135,7 +139,7 @@ def _document(line: str, field: str, place: str) -> str | None:
     if len(line) >= MAX_LINE_CHARACTERS:
         raise InputError(f"{place} is over {MAX_LINE_CHARACTERS:,} characters long; put each document on a line")
     try:
-        record = json.loads(line.removeprefix("\ufeff"), strict=False)  # files that were joined keep their marks
+        record = _DECODER.decode(line.removeprefix("\ufeff"))  # files that were joined keep their marks
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", error)
         raise InputError(f"{place} is not JSON ({reason}); JSON Lines has one whole object on each line") from None
