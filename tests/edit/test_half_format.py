@@ -238,11 +238,14 @@ def test_a_plan_moves_together(device):
         )
 
 
-def test_a_moved_launch_stays_in_the_background():
+@pytest.mark.parametrize("background", [False, True])
+def test_a_moved_launch_stays_in_the_background_or_after_its_join(background):
     plan = ws.Plan(ws.open_device("emulator"))
     for name in "ab":
         out, x = plan.buffer(name, 256, np.float32), plan.buffer(f"{name} as halves", 256, np.float16)
-        plan.launch(widen, out, x, grid=1, background=True)
+        plan.launch(widen, out, x, grid=1, background=background)
+        if not background:
+            plan.join()
     assert ws.to_bfloat16(plan).dependencies == plan.dependencies == [[], [0]]
 
 

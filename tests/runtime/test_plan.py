@@ -44,6 +44,17 @@ def test_background_launches_follow_one_another_and_hold_up_only_their_readers(d
     assert (second.read() == 2).all() and (third.read() == 3).all()
 
 
+def test_launches_after_a_join_follow_all_before_it_and_not_one_another(device):
+    plan, ones = Plan(device), device.upload(np.ones(N, U32))
+    for name in "abcd":
+        record_add(plan, plan.buffer(name, N, U32), ones, ones)
+        if name == "b":
+            plan.join()
+    plan.replay()
+    assert plan.dependencies == [[], [], [0, 1], [0, 1]]
+    assert all((each.read() == 2).all() for each in plan.buffers.values())
+
+
 def test_plans_share_buffers_and_can_grow(device):
     state = device.upload(np.ones(N, U32))
     first, second = Plan(device), Plan(device)

@@ -28,6 +28,8 @@ class Call(NamedTuple):
     accesses: tuple[Access, ...]
     background: bool = False
     """Whether, in a plan, its blocks give way to those of other calls."""
+    joins: int = 0
+    """How many times its plan had joined when it was recorded."""
 
     def moved(self, distances: Sequence[int]) -> Call:
         """The same call, with each of its arrays this many bytes further on."""

@@ -58,7 +58,11 @@ def plan_in_bfloat16(plan: Plan, keep: Collection[Launchable], buffers: Mapping[
     moved = Plan(plan.device)
     places = _new_storage(plan, moved, allocations, kept, buffers)
     replacements = {use.buffer: _replacement(use, places, kept) for uses in allocations for use in uses}
+    joins = 0
     for call, args in plan.launches:
+        if call.joins > joins:
+            moved.join()
+            joins = call.joins
         grid, block, shared = call.geometry
         args = tuple(replacements[arg] if isinstance(arg, Buffer) else arg for arg in args)
         moved.launch(twins[call.program], *args, grid=grid, block=block, shared=shared, background=call.background)

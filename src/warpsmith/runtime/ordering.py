@@ -29,10 +29,11 @@ def dependencies_of(calls: Sequence[Call]) -> list[list[int]]:
     ]
     rows = [(at, extent.start, extent.stop, writes) for at, own in enumerate(touched) for extent, writes in own]
     callers, starts, stops, written = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+    joins = np.array([call.joins for call in calls])
     dependencies: list[list[int]] = []
     ancestors: list[int] = []  # bit sets
     for at, own in enumerate(touched):
-        conflicts = np.zeros(len(calls), bool)
+        conflicts = joins < joins[at]
         for extent, writes in own:
             conflicts[callers[(starts < extent.stop) & (extent.start < stops) & (writes or written > 0)]] = True
         direct, reached = [], 0

@@ -51,6 +51,7 @@ class Plan:
         self._steps: list[_Step] = []
         self._needs: dict[object, Need] = {}
         self._written: dict[object, Coverage] = {}
+        self._joins = 0
         self._graph: _Graph | None = None
         self._traffic_before: Traffic | None = None
 
@@ -82,18 +83,19 @@ class Plan:
 
         `background` launches run one after another, on whatever part of the GPU the others leave idle.
         """
-        ahead.once_built(kernel, self.device.chip, lambda: self._record(kernel, args, grid, block, shared, background))
+        joins = self._joins
 
-    def _record(
-        self,
-        kernel: Launchable,
-        args: tuple[object, ...],
-        grid: Dims,
-        block: Dims | None,
-        shared: int,
-        background: bool,
-    ) -> None:
-        call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
+        def record() -> None:
+            call = bind(kernel.program(self.device.chip), self.device, args, grid, block, shared)
+            self._record(call._replace(background=background, joins=joins), args)
+
+        ahead.once_built(kernel, self.device.chip, record)
+
+    def join(self) -> None:
+        """Later launches wait for all the earlier ones. No result changes, but long kernels cannot cut into a chain."""
+        self._joins += 1
+
+    def _record(self, call: Call, args: tuple[object, ...]) -> None:
         arrays = [arg for arg in args if library_of(arg)]
         buffers = [self._checked(call, *pair) for pair in zip(call.accesses, arrays, strict=True)]
         if call.geometry.empty:
@@ -101,7 +103,7 @@ class Plan:
         for access, buffer in zip(call.accesses, buffers, strict=True):
             if isinstance(buffer, Scratch):
                 self._use(buffer.owner, access)
-        self._steps.append(_Step(call._replace(background=background), buffers, args))
+        self._steps.append(_Step(call, buffers, args))
         self._graph = None
 
     def replay(self, times: int = 1) -> None:
