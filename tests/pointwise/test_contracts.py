@@ -220,6 +220,8 @@ def test_approximations(run):
         function, exact = getattr(maths, f"{name}_approx"), getattr(maths, name)
         assert ulps(run(function, x), x, EXACT.get(exact) or ROUNDED[exact][0], None) <= promised_ulps(function)
     np.testing.assert_allclose(run(maths.tanh_approx, x), np.tanh(x), rtol=2**-11)
+    for function, exact in ((maths.sin_turns_approx, np.sin), (maths.cos_turns_approx, np.cos)):
+        np.testing.assert_allclose(run(function, -x), exact(-2 * np.pi * x.astype(np.float64)), rtol=0, atol=2**-20)
     logs = np.log2(x.astype(np.float64))
     assert np.all(np.abs(run(maths.log2_approx, x) - logs) <= 2**-22 * np.maximum(1, np.abs(logs)))
 

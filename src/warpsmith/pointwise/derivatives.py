@@ -34,6 +34,8 @@ _RULES: dict[str, Any] = {
     "erf": lambda g, y, x: [g * (maths.exp(-x * x) * (2 / math.sqrt(math.pi)))],
     "sin": lambda g, y, x: [g * maths.cos(x)],
     "cos": lambda g, y, x: [-g * maths.sin(x)],
+    "sin_turns": lambda g, y, x: [g * (math.tau * maths.cos_turns_approx(x))],
+    "cos_turns": lambda g, y, x: [g * (-math.tau * maths.sin_turns_approx(x))],
     "add": lambda g, y, a, b: [g, g],
     "subtract": lambda g, y, a, b: [g, -g],
     "multiply": lambda g, y, a, b: [g * b, g * a],

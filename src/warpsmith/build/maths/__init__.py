@@ -5,10 +5,12 @@ behave as in IEEE 754, unless a function says otherwise.
 """
 
 from warpsmith.build.maths.approximate import (
+    cos_turns_approx,
     exp2_approx,
     log2_approx,
     reciprocal_approx,
     rsqrt_approx,
+    sin_turns_approx,
     sqrt_approx,
     tanh_approx,
 )
@@ -41,6 +43,7 @@ __all__ = [
     "add",
     "ceil",
     "cos",
+    "cos_turns_approx",
     "divide",
     "erf",
     "exp",
@@ -63,6 +66,7 @@ __all__ = [
     "rsqrt_approx",
     "select",
     "sin",
+    "sin_turns_approx",
     "sqrt",
     "sqrt_approx",
     "square",

@@ -38,6 +38,18 @@ def rsqrt_approx(x: F32) -> F32:
 
 
 @Approximation
+def sin_turns_approx(x: F32) -> F32:
+    """sin(2 pi x), within an absolute 2**-20."""
+    return x.special("SIN")
+
+
+@Approximation
+def cos_turns_approx(x: F32) -> F32:
+    """cos(2 pi x), within an absolute 2**-20."""
+    return x.special("COS")
+
+
+@Approximation
 def tanh_approx(x: F32) -> F32:
     """Within a relative 2**-11."""
     return x.special("TANH")
