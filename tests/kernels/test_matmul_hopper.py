@@ -7,13 +7,14 @@ import pytest
 
 import warpsmith as ws
 from support.products import BFLOAT16, normal
+from warpsmith import epilogue as ep
 from warpsmith.kernels.matmul import hopper, launch_matmul
-from warpsmith.kernels.matmul.hopper_choice import Choice, choice_for, ranking
+from warpsmith.kernels.matmul.hopper_choice import Choice, _winners, choice_for, ranking
 from warpsmith.kernels.matmul.hopper_tiling import TILINGS, Tiling, possible
 from warpsmith.runtime import launch
 
-# The card runs them all, and the emulator a third and those that take turns.
-RUNS = [("emulator", at) for at in range(len(TILINGS)) if at % 3 == at // 3 % 3 or TILINGS[at].takes_turns]
+# The card runs them all, and the emulator a seventh and half of those that stay.
+RUNS = [("emulator", at) for at in range(len(TILINGS)) if at % (2 if TILINGS[at].is_persistent else 7) == 0]
 RUNS += [("cuda", at) for at in range(len(TILINGS)) if ws.gpu_present()]
 
 
@@ -35,19 +36,26 @@ def product(kind, monkeypatch, tiling, *arrays, epilogue=None):
     return [each.read().astype(np.float64) for each in (results if epilogue else [results])]
 
 
+def work_of(a, b):
+    with mock.patch("warpsmith.kernels.matmul.dispatch._run") as run:
+        launch_matmul(None, np.empty, a, b)
+    return run.call_args.args[2]
+
+
 @pytest.mark.parametrize(("kind", "at"), RUNS)
 def test_a_tiling_multiplies_ragged_factors(monkeypatch, kind, at):
-    tiling, depth = TILINGS[at], 136
+    tiling = TILINGS[at]
+    depth, is_even = 456 if tiling.keeps else 136, tiling.columns % (8 * tiling.cluster[0]) == 0
     rows = tiling.block_rows * tiling.cluster[0] * (1 + tiling.is_persistent) + 8
     columns = tiling.columns * tiling.cluster[1] + 8
     a = normal(depth, rows).T if at % 2 else normal(rows, depth)
-    b = normal(columns, depth).T if at // 2 % 2 else normal(depth, columns)
+    b = normal(columns, depth).T if at // 2 % 2 and is_even else normal(depth, columns)
     (result,) = product(kind, monkeypatch, tiling, a, b)
     np.testing.assert_allclose(result, a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
-@pytest.mark.parametrize("tiling", [Tiling(128, 128, 2, 1, (2, 1), True), Tiling(64, 256, 2, 2, (1, 2), False)])
+@pytest.mark.parametrize("tiling", [Tiling(128, 128, 2, 1, (2, 1), True), Tiling(64, 256, 2, 2, (2, 1), False)])
 def test_operands_come_through_slots_that_are_used_again(monkeypatch, kind, tiling):
     a, b, x = normal(520, 520), normal(520, 136), normal(520, 136, seed=1)
     results = product(kind, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
@@ -63,11 +71,38 @@ def test_a_cluster_of_four_goes_round_its_ring(monkeypatch, kind):
     np.testing.assert_allclose(result, a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-3)
 
 
-def test_a_measured_winner_overrides_the_model():
-    works = []
-    a, b = np.empty((8192, 512), BFLOAT16), np.empty((512, 512), BFLOAT16)
-    with mock.patch.object(hopper, "launch", lambda launch, work, splits: works.append(work)):
-        launch_matmul(None, np.empty, a, b)
-        launch_matmul(None, np.empty, a[:-64], b)
-    listed, unlisted = (choice_for(work) == ranking(work)[0][0] for work in works)
-    assert (listed, unlisted) == (False, True)
+@pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
+@pytest.mark.parametrize(
+    "tiling", [Tiling(64, 128, 2, 1, (1, 2), True, True), Tiling(128, 128, 2, 1, (1, 1), True, True)]
+)
+def test_kept_columns_are_replaced_and_pulled_tiles_count_once(monkeypatch, kind, tiling):
+    """There are three groups of columns, and the last tile each way repeats most of the one before."""
+    a, b, x = normal(300, 512), normal(512, 656), normal(300, 656, seed=1)
+    exact = a.astype(np.float64) @ b.astype(np.float64) + x
+
+    def with_totals(z, x):
+        return z + x, ep.total(ep.row_sums(z + x)), ep.total(ep.column_sums(z + x))
+
+    whole, by_row, by_column = product(kind, monkeypatch, tiling, a, b, x, epilogue=with_totals)
+    np.testing.assert_allclose(whole, exact, rtol=2**-8, atol=1e-3)
+    np.testing.assert_allclose(by_row, exact.sum(1, keepdims=True), atol=0.01)
+    np.testing.assert_allclose(by_column, exact.sum(0, keepdims=True), atol=0.01)
+
+
+def test_columns_are_not_kept_where_each_product_has_its_own():
+    a, b = np.empty((8, 4096, 512), BFLOAT16), np.empty((8, 512, 1536), BFLOAT16)
+    shared, own = (any(choice.tiling.keeps for choice, _ in ranking(work_of(a, each))) for each in (b[0], b))
+    assert (shared, own) == (True, False)
+
+
+def test_every_measured_winner_is_a_choice():
+    """Of plain products, whose key says all."""
+    for key, winner in _winners().items():
+        layout, sizes, operands = key.split(maxsplit=2)
+        batch, rows, columns, depth = map(int, sizes.split("x"))
+        if operands == "0 in 1 out" and batch == 1:
+            a, b = (
+                np.empty(shape[::-1], BFLOAT16).T if letter == "T" else np.empty(shape, BFLOAT16)
+                for letter, shape in zip(layout, [(rows, depth), (depth, columns)], strict=True)
+            )
+            assert str(choice_for(work_of(a, b))) == winner

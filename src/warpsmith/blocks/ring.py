@@ -56,10 +56,11 @@ class Ring:
         self.k, self.stages = k, stages
         if multicast and stores:
             raise k.error("a ring takes multicast or stores, not both")
-        self._blocks, self._stores, self._lane_bit = 1 + sum([group.blocks - 1 for group in multicast]), stores, None
-        if 1 < self._blocks < k.cluster:
+        self._blocks, self._stores = 1 + sum([group.blocks - 1 for group in multicast]), stores
+        if self._blocks > 1:
             ranks = functools.reduce(operator.or_, [group.ranks(k) for group in multicast])
             self._lane_bit = (k.const(U32, 1) << k.lane_id) & ranks
+            """Set where the lane's number is a sharer's rank. Others may be a lap behind, so they get no arrival."""
         self._full = k.mbarriers(stages, arrivals=1 + WARP_SIZE * stores)
         self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * (WARP_SIZE if stores else self._blocks))
 
@@ -89,11 +90,7 @@ class Ring:
         if self._blocks == 1:
             k.arrive(empty, where=k.const(Bool, True) if self._stores else None)
         else:
-            k.arrive_remote(k.in_block(empty, k.lane_id), where=self._names_sharer())
-
-    def _names_sharer(self) -> Bool:
-        """Whether this lane's number is a sharer's rank. Another block may be a lap behind, so it gets no arrival."""
-        return self.k.lane_id < self._blocks if self._lane_bit is None else self._lane_bit != 0
+            k.arrive_remote(k.in_block(empty, k.lane_id), where=self._lane_bit != 0)
 
     def drain(self, at: Cursor) -> None:
         """For the loading warp, at its end: a block must outlive the arrivals that others send it."""

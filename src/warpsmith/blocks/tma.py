@@ -25,12 +25,12 @@ class Sharers(NamedTuple):
         """This block's, among them."""
         if k.cluster % (self.blocks * self.apart):
             raise k.error(f"a cluster of {k.cluster} has no even groups of {self.blocks} blocks, {self.apart} apart")
-        return k.cluster_rank if self.blocks == k.cluster else k.cluster_rank // self.apart % self.blocks
+        return k.cluster_rank // self.apart % self.blocks
 
-    def ranks(self, k: Builder) -> U32 | int:
+    def ranks(self, k: Builder) -> U32:
         """A bit for each."""
         first = sum([1 << each * self.apart for each in range(self.blocks)])
-        return first if self.blocks == k.cluster else k.const(U32, first) << k.cluster_rank - self.place(k) * self.apart
+        return k.const(U32, first) << k.cluster_rank - self.place(k) * self.apart
 
 
 _ALONE = Sharers()
@@ -48,14 +48,16 @@ def load(
 ) -> None:
     """`tile.nbytes` count on the barrier. With `multicast`, each of the sharers fetches a part for them all."""
     everyone = multicast.ranks(k) if multicast.blocks > 1 else None
-    if everyone is not None:
-        tile, at = _own_part(tile.T if tile.transposed else tile, at, multicast.place(k), multicast.blocks)
+    tile, at = _own_part(k, tile, at, multicast)
     for start, corner in _boxes(k, tile, source, at, writes=False):
         k.load_box(start, source.address, corner, barrier, multicast=everyone, cache=cache)
 
 
-def prefetch(k: Builder, tile: SharedTile[Any], source: TensorMap[Any], at: Coordinates) -> None:
+def prefetch(
+    k: Builder, tile: SharedTile[Any], source: TensorMap[Any], at: Coordinates, *, multicast: Sharers = _ALONE
+) -> None:
     """Brings what `load` would read into the L2 cache."""
+    tile, at = _own_part(k, tile, at, multicast)
     for _, corner in _boxes(k, tile, source, at, writes=False):
         k.prefetch_box(source.address, corner)
 
@@ -74,8 +76,13 @@ def store(
         k.store_box(target.address, corner, start, add=add, cache=cache)
 
 
-def _own_part(tile: SharedTile[Any], at: Coordinates, own: U32, blocks: int) -> tuple[SharedTile[Any], Coordinates]:
+def _own_part(
+    k: Builder, tile: SharedTile[Any], at: Coordinates, sharers: Sharers
+) -> tuple[SharedTile[Any], Coordinates]:
     """Whole panels if there are enough, since fewer copies are faster; otherwise some rows of each."""
+    if sharers.blocks == 1:
+        return tile, at
+    tile, own, blocks = tile.T if tile.transposed else tile, sharers.place(k), sharers.blocks
     (rows, columns), (*outer, top, left) = tile.shape, at
     if columns % (blocks * tile.panel_columns):
         height = rows // blocks

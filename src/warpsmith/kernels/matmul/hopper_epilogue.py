@@ -8,37 +8,36 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
-from warpsmith.blocks.epilogue import Epilogue, Evaluation
+from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.tile import SharedTile, shared_tiles
-from warpsmith.build import F32, U8, U32, Builder, Ptr, TensorMap
+from warpsmith.build import F32, U8, U32, Ptr, TensorMap
+from warpsmith.isa.chips import WARPS_IN_GROUP
+from warpsmith.kernels.matmul.hopper_block import Block, Span
+from warpsmith.kernels.matmul.hopper_tiling import piece_bytes, slot_bytes
 from warpsmith.kernels.matmul.order import Place
 from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK
 from warpsmith.rounding import ceil_div
 
 
-def slot_bytes(epilogue: Epilogue) -> int:
-    return max(_piece_bytes(epilogue.tiles_in), _piece_bytes(epilogue.tiles_out))
-
-
-def _piece_bytes(elements: Sequence[Element]) -> int:
-    return BAND_ROWS * CHUNK * sum(element.dtype.itemsize for element in elements)
-
-
 class Staging:
-    """`slots` slots in `memory` for each of `warps` warps, through which the `pieces` of a tile go in turn."""
+    """Some slots for each multiplying warp, through which the pieces of a tile go in turn."""
 
-    def __init__(self, k: Builder, epilogue: Epilogue, memory: Ptr[Any], warps: int, slots: int, pieces: int) -> None:
-        self.k, self.epilogue, self.slots, self.pieces = k, epilogue, slots, pieces
-        self._memory = memory.cast(U8)
-        self._rounds = 1 + pieces - slots  # the first fills every slot, and each of the others one
+    def __init__(self, block: Block) -> None:
+        k, tiling, epilogue = block.k, block.tiling, block.problem.epilogue
+        self.k, self.epilogue = k, epilogue
+        self.slots, self.pieces = tiling.slots(block.problem), tiling.pieces(epilogue)
+        warps = tiling.consumers * WARPS_IN_GROUP
+        size = 0 if tiling.overlays(epilogue) else warps * self.slots * slot_bytes(epilogue)
+        self._memory = k.shared(U8, size, align=1024).pointer if size else block.a_tiles.first.pointer.cast(U8)
+        self._rounds = 1 + self.pieces - self.slots  # the first fills every slot, and each of the others one
         self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if epilogue.tiles_in else None
 
     def tiles(self, warp: U32, piece: int, elements: Sequence[Element], width: int = CHUNK) -> list[SharedTile[Any]]:
         size = slot_bytes(self.epilogue)
         slot = self._memory + warp * (self.slots * size) + piece % self.slots * size
-        starts = [slot + _piece_bytes(elements[:at]) for at in range(len(elements))]
+        starts = [slot + piece_bytes(elements[:at]) for at in range(len(elements))]
         return [
             shared_tiles(self.k, element, (BAND_ROWS, width), over=start.cast(element))[0]
             for element, start in zip(elements, starts, strict=True)
@@ -62,16 +61,20 @@ class Arrays(NamedTuple):
 class Delivery:
     """One warp's part of one tile. Making it starts the loads, so do that some time before the products end.
 
-    `layout` counts from the corner of the matrix, and `parity` is that of the tiles which the warp has delivered.
+    `tops` has the first row of each of its bands, and `parity` is that of the tiles which the warp has delivered.
     """
 
-    def __init__(self, staging: Staging, arrays: Arrays, warp: U32, place: Place, layout: Layout, parity: U32) -> None:
+    def __init__(
+        self, staging: Staging, arrays: Arrays, place: Place, tops: Sequence[U32], columns: Span, parity: U32
+    ) -> None:
         self.k, self._staging, self._arrays = staging.k, staging, arrays
-        self._warp, self._place, self._parity = warp, place, parity
-        self._bands = [layout.band(band) for band in range(layout.bands)]
-        self._width, self._chunks = layout.width, ceil_div(layout.width, CHUNK)
-        self.k.wait_stores()
-        self._fetch(range(staging.slots))
+        self._warp, self._place, self._parity = self.k.warp_id - WARPS_IN_GROUP, place, parity
+        self._tops, self._span = tops, columns
+        self._width, self._chunks = columns.length, ceil_div(columns.length, CHUNK)
+        self._bands = [Layout(self.k, 1, self._width, top) for top in tops]
+        if arrays.sources:
+            self.k.wait_stores()
+            self._fetch(range(staging.slots))
         self._evaluations = [Evaluation(staging.epilogue, arrays.small, place.batch, each) for each in self._bands]
 
     def prepare(self) -> None:
@@ -93,19 +96,15 @@ class Delivery:
                 self._fetch([piece - lag + staging.slots])
 
     def _corner(self, piece: int) -> tuple[U32, U32]:
-        band = self._bands[piece // self._chunks]
-        top, left = (U32.coerce(self.k.trace, each) for each in (band.first_row, band.first_column))
-        return top, left + piece % self._chunks * CHUNK
+        return self._tops[piece // self._chunks], self._span.line(piece % self._chunks * CHUNK)
 
     def _columns(self, piece: int) -> int:
         return min(CHUNK, self._width - piece % self._chunks * CHUNK)
 
     def _fetch(self, pieces: Sequence[int]) -> None:
         staging, elements = self._staging, self._staging.epilogue.tiles_in
-        if not elements:
-            return
         barrier = staging.barrier(self._warp, pieces[0])
-        self.k.arrive(barrier, expect_bytes=len(pieces) * _piece_bytes(elements))
+        self.k.arrive(barrier, expect_bytes=len(pieces) * piece_bytes(elements))
         for piece in pieces:
             for tile, source in zip(staging.tiles(self._warp, piece, elements), self._arrays.sources, strict=True):
                 tma.load(self.k, tile, source, (self._place.batch, *self._corner(piece)), barrier)
@@ -126,8 +125,8 @@ class Delivery:
         tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_out, columns)
         if arrays.sources:
             k.sync_warp()  # a lane may overwrite what another has just read
-        elif tiles and piece >= staging.slots:
-            k.wait_stores(staging.slots - 1)
+        elif tiles and (piece == 0 or piece >= staging.slots):
+            k.wait_stores(staging.slots - 1 if piece else 0)
         for result, tile in zip(results, tiles, strict=True):
             Fragment(Layout(k, 1, columns), result.values).store(tile)
         if tiles or arrays.sources:

@@ -1,15 +1,19 @@
 """The ways in which the Hopper loop can cut up a product, and which of them an epilogue leaves room for."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpsmith.blocks import wgmma
 from warpsmith.blocks.epilogue import Epilogue
+from warpsmith.blocks.fragment import BAND_ROWS
 from warpsmith.blocks.ring import ROLE_REGISTERS
+from warpsmith.blocks.tile import PATTERN_ROWS
 from warpsmith.isa.chips import MAX_REGISTERS, SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
-from warpsmith.kernels.matmul.hopper_epilogue import slot_bytes
 from warpsmith.kernels.matmul.problem import SHARE_UNIT, Problem
+from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK
 from warpsmith.rounding import ceil_div, round_up
 
@@ -17,6 +21,32 @@ DEPTH = SHARE_UNIT
 _ROOM_BYTES = SM90A.max_shared_bytes - 1024  # less the barriers
 _OWN_REGISTERS = 18  # a consumer's counters and addresses
 _FEWEST_STAGES, _MOST_STAGES = 4, 8
+_LARGE_TILE = 128 * 256  # beyond this, a step lasts so long that one stage fewer will do
+KEPT_STEPS = 8
+"""The greatest depth at which 128 columns of the second factor can stay in shared memory."""
+PULL_UNITS = BAND_ROWS, CHUNK
+"""The rows and the columns of an epilogue's piece, by which a tile can be pulled back from an edge."""
+
+
+def piece_bytes(elements: Sequence[Element]) -> int:
+    return BAND_ROWS * CHUNK * sum(element.dtype.itemsize for element in elements)
+
+
+def slot_bytes(epilogue: Epilogue) -> int:
+    return max(piece_bytes(epilogue.tiles_in), piece_bytes(epilogue.tiles_out))
+
+
+class Overhang(NamedTuple):
+    """How far the last tile would reach beyond an edge, in two parts."""
+
+    pulled: int
+    left: int
+
+    @classmethod
+    def of(cls, size: int, length: int, blocks: int, unit: int) -> "Overhang":
+        end = round_up(size, length * blocks)
+        pulled = min(end - size, end - length) // unit * unit
+        return cls(pulled, end - size - pulled)
 
 
 class Tiling(NamedTuple):
@@ -30,6 +60,8 @@ class Tiling(NamedTuple):
     cluster: tuple[int, int]
     """Blocks down, which share the second factor, and across, which share the first."""
     is_persistent: bool
+    keeps: bool = False
+    """Whether a block keeps the whole depth of its columns of the second factor, from one tile to the next."""
     stages: int = _MOST_STAGES
 
     def __str__(self) -> str:
@@ -40,7 +72,7 @@ class Tiling(NamedTuple):
             "cluster {}x{}".format(*self.cluster),
             f"{self.stages} stages",
         ]
-        return ", ".join(words + ["persistent"] * self.is_persistent)
+        return ", ".join(words + ["persistent"] * self.is_persistent + ["keeping"] * self.keeps)
 
     @property
     def block_rows(self) -> int:
@@ -59,15 +91,26 @@ class Tiling(NamedTuple):
         return self.columns % CHUNK != 0
 
     def loaded_columns(self, problem: Problem) -> int:
-        """Where the columns run through memory, copies bring whole panels of them."""
-        return self.columns if problem.b_transposed else round_up(self.columns, CHUNK)
+        """Where the columns run through memory, copies bring whole panels of them. Narrow panels take more copies."""
+        panel = CHUNK // 2 if self.blocks == 4 and self.columns <= 96 else CHUNK
+        return self.columns if problem.b_transposed else round_up(self.columns, panel)
 
-    def stage_bytes(self, problem: Problem) -> int:
-        return (self.block_rows + self.loaded_columns(problem)) * DEPTH * problem.element.dtype.itemsize
+    @property
+    def second_stages(self) -> int:
+        return KEPT_STEPS if self.keeps else self.stages
+
+    def factor_bytes(self, problem: Problem) -> int:
+        lines = self.stages * self.block_rows + self.second_stages * self.loaded_columns(problem)
+        return lines * DEPTH * problem.element.dtype.itemsize
 
     def counts(self, rows: int, columns: int) -> tuple[int, int]:
         """Of a cluster's tiles, down and across, given the columns of all sides."""
         return ceil_div(rows, self.block_rows * self.cluster[0]), ceil_div(columns, self.columns * self.cluster[1])
+
+    def overhangs(self, rows: int, columns: int, sides: int) -> list[Overhang]:
+        """Down and across, given the columns of one side."""
+        lengths = self.block_rows, self.columns // sides
+        return list(map(Overhang.of, (rows, columns), lengths, self.cluster, PULL_UNITS))
 
     def pieces(self, epilogue: Epilogue) -> int:
         return self.rows // wgmma.ROWS * ceil_div(self.columns, CHUNK * epilogue.sides)
@@ -77,23 +120,43 @@ class Tiling(NamedTuple):
         return not self.is_persistent and not epilogue.tiles_in
 
     def slots(self, problem: Problem) -> int:
-        epilogue, ring_bytes = problem.epilogue, self.stages * self.stage_bytes(problem)
+        epilogue, ring_bytes = problem.epilogue, self.factor_bytes(problem)
         room = ring_bytes if self.overlays(epilogue) and ring_bytes <= _ROOM_BYTES else _ROOM_BYTES - ring_bytes
         return min(self.pieces(epilogue), room // max(1, self.consumers * WARPS_IN_GROUP * slot_bytes(epilogue)))
 
 
-_ALONE, _DOWN, _ACROSS, _SQUARE = (1, 1), (2, 1), (1, 2), (2, 2)
-_EVERY = (_ALONE, _DOWN, _ACROSS, _SQUARE)
+_ALONE, _DOWN, _ACROSS, _SQUARE, _TALL, _WIDE = (1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)
+
+
+def _together(
+    consumers: int, widths: Sequence[int], clusters: Sequence[tuple[int, int]], stays: bool = False, rows: int = 64
+) -> list[Tiling]:
+    return [Tiling(rows, width, consumers, consumers, each, stays) for width in widths for each in clusters]
+
+
+def _in_turns(
+    heights: Sequence[int], widths: Sequence[int], clusters: Sequence[tuple[int, int]], keeps: bool = False
+) -> list[Tiling]:
+    every = itertools.product(heights, widths, clusters)
+    return [Tiling(height, width, 2, 1, each, True, keeps) for height, width, each in every]
+
+
 TILINGS = (
-    *[Tiling(64, columns, 1, 1, each, False) for columns in (64, 96, 128, 192) for each in _EVERY],
-    *[Tiling(64, columns, 2, 2, each, False) for columns in (64, 96, 128, 160, 192, 224, 256) for each in _EVERY],
-    *[Tiling(64, 128, 3, 3, each, False) for each in _EVERY],
-    *[Tiling(64, columns, 2, 2, _DOWN, True) for columns in (192, 224, 256)],
-    *[Tiling(64, columns, 2, 1, _ALONE, True) for columns in (128, 256)],
-    Tiling(128, 64, 2, 1, _ALONE, True),
-    *[Tiling(128, 128, 2, 1, each, True) for each in (_ALONE, _DOWN, _ACROSS)],
-    *[Tiling(128, columns, 2, 1, _DOWN, True) for columns in (160, 192)],
-    *[Tiling(192, 128, 2, 1, each, True) for each in (_DOWN, _ACROSS)],
+    *_together(1, (64, 96, 128, 160, 192), (_ALONE, _ACROSS, _SQUARE, _TALL)),
+    *_together(2, (64, 96, 112, 128, 160, 176, 192, 208, 256), (_ALONE, _DOWN, _SQUARE, _TALL, _WIDE)),
+    *_together(3, (64, 96, 128), (_ALONE, _SQUARE, _WIDE)),
+    *_together(3, (192, 224), [_DOWN]),
+    *_together(2, (160, 192), [_ACROSS], rows=128),
+    *_together(2, (192, 224, 256), [_DOWN], stays=True),
+    *_together(2, [256], [_ACROSS], stays=True),
+    *_together(3, (192, 224), [_DOWN], stays=True),
+    *_together(2, (160, 192), [_ACROSS], stays=True, rows=128),
+    *_in_turns([64], (128, 256), [_ALONE]),
+    *_in_turns([128], [64], [_ALONE]),
+    *_in_turns([128], [128], (_ALONE, _ACROSS, _DOWN)),
+    *_in_turns([128], (160, 176, 192), [_DOWN]),
+    *_in_turns([192], [128], (_DOWN, _ACROSS)),
+    *_in_turns((64, 128), [128], (_ALONE, _ACROSS), keeps=True),
 )
 
 
@@ -101,15 +164,25 @@ TILINGS = (
 def possible(problem: Problem) -> list[Tiling]:
     """Each with the most stages that fit, and with one fewer if that gives operands more slots."""
     epilogue, found = problem.epilogue, list[Tiling]()
-    can_end_narrow = epilogue.is_elementwise and epilogue.sides == 1 and not epilogue.tiles_in
     for tiling in TILINGS:
-        registers = ROLE_REGISTERS[tiling.consumers][1] or MAX_REGISTERS
-        spare = registers - tiling.rows * tiling.columns // WARPGROUP_SIZE - _OWN_REGISTERS
         # The first is the smallest, so it is tried whatever it needs.
-        if (tiling.columns % (CHUNK * epilogue.sides) and not can_end_narrow) or (found and spare < epilogue.registers):
+        is_odd = epilogue.sides > 1 and tiling.columns % (CHUNK * epilogue.sides)
+        if is_odd or (found and not _suits(tiling, problem)):
             continue
-        staged = [tiling._replace(stages=each) for each in range(_MOST_STAGES, _FEWEST_STAGES - 1 if found else 1, -1)]
+        fewest = _FEWEST_STAGES - (tiling.block_rows * tiling.columns > _LARGE_TILE) if found else 2
+        staged = [tiling._replace(stages=each) for each in range(_MOST_STAGES, fewest - 1, -1)]
         fitting = [each for each in staged if each.slots(problem) > 0]
         is_cramped = fitting and epilogue.tiles_in and fitting[0].slots(problem) < tiling.pieces(epilogue)
         found += fitting[: 2 if is_cramped else 1]
     return found
+
+
+def _suits(tiling: Tiling, problem: Problem) -> bool:
+    """Whether the epilogue can take its columns and has registers enough, and its copies can be shared out."""
+    epilogue, registers = problem.epilogue, ROLE_REGISTERS[tiling.consumers][1] or MAX_REGISTERS
+    can_end_narrow = epilogue.is_elementwise and not epilogue.tiles_in
+    spare = registers - tiling.rows * tiling.columns // WARPGROUP_SIZE - _OWN_REGISTERS
+    shares_evenly = (
+        not problem.b_transposed or tiling.columns // epilogue.sides % (PATTERN_ROWS * tiling.cluster[0]) == 0
+    )
+    return (can_end_narrow or not tiling.ends_narrow) and spare >= epilogue.registers and shares_evenly
