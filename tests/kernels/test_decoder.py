@@ -4,7 +4,8 @@ import pytest
 
 from warpsmith.build import BF16, F32
 from warpsmith.kernels.adamw import AdamW
-from warpsmith.kernels.decoder import embedding, embedding_gradient, loss, sampling, tables, totals, update
+from warpsmith.kernels.decoder import embedding, embedding_gradient, loss, sampling, totals, update
+from warpsmith.kernels.decoder.normal import fill_normal
 from warpsmith.kernels.decoder.rows import WARPS
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -107,13 +108,9 @@ def test_the_gains_gradient_and_the_norm_sum_their_parts(device):
     assert (norm.read()[0], step.read()[0]) == (logs.read()[1, 2], 7)
 
 
-def test_tables_and_initial_weights(device):
-    rotary, drawn = device.allocate((4, 256, 32), np.float32), device.allocate(2**15 + 4, np.float32)
-    tables.rotary_tables.launch(rotary[0], rotary[1], rotary[2:], grid=256)
-    plain, banded = np.split(rotary.read(), 2)
-    np.testing.assert_allclose(plain, tables.reference(256), atol=1e-4)
-    assert (banded.ravel() == plain.reshape(2, 16, 2, 8, 4, 4, 2).transpose(1, 0, 4, 3, 5, 2, 6).ravel()).all()
-    tables.fill_normal.launch(drawn, 2**14 + 1, 2.0, 0, 0, grid=65)
+def test_initial_weights(device):
+    drawn = device.allocate(2**15 + 4, np.float32)
+    fill_normal.launch(drawn, 2**14 + 1, 2.0, 0, 0, grid=65)
     values = drawn.read()
     assert values[-3] and not values[-2:].any()
     moments = [np.mean((values / 2) ** power) for power in (1, 2, 4)]

@@ -27,7 +27,7 @@ def text_for(shape, rows=3):
 
 
 def started(device, shape, *replicas, **settings):
-    """With gains that differ, some zero, and matrices large enough for attention to matter."""
+    """With gains that differ, some gains and gates that are zero, and matrices large enough for attention to matter."""
     recipe, text = dataclasses.replace(RECIPE, **settings), text_for(shape)
     held_out = device.upload(text[:, : shape.sequence + 1])
     model = Coppelius(device, shape, recipe, device.upload(text), held_out, *replicas)
@@ -38,6 +38,7 @@ def started(device, shape, *replicas, **settings):
             if array.ndim == 1
             else 32 / shape.width**0.5
         )
+    weights["model.layers.0.mlp.gate_proj.weight"][::5] = 0
     model.set_weights(weights)
     return model, weights
 

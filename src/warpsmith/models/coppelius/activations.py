@@ -3,8 +3,8 @@
 import numpy as np
 
 from warpsmith.blocks.vectors import Half
+from warpsmith.kernels.decoder.rotation import HEAD
 from warpsmith.kernels.decoder.rows import GROUP
-from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.runtime import Buffer, Plan
 

@@ -12,14 +12,15 @@ import functools
 from dataclasses import dataclass
 
 from warpsmith.blocks.vectors import Half
-from warpsmith.build import maths
+from warpsmith.build import F16, maths
 from warpsmith.kernels.decoder.loss import LOG2_E
+from warpsmith.kernels.decoder.rotation import HEAD, turned
 from warpsmith.kernels.decoder.rows import inverse_rms
-from warpsmith.kernels.decoder.tables import HEAD
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 
+_NEARLY_ZERO = 1e-18  # in place of a gate of zero, by which the backward pass could not divide
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
 
 
@@ -29,10 +30,15 @@ class Epilogues:
     shape: Shape
     half: Half
 
-    def qkv(self, product: Expr, squares: Expr, cos: Expr, sin: Expr) -> tuple[Expr, ...]:
+    @property
+    def keeps_up(self) -> bool:
+        """In bfloat16, hidden / gate is as precise as up would be. In float16 a small gate makes hidden subnormal."""
+        return self.half is F16
+
+    def qkv(self, product: Expr, squares: Expr, frequencies: Expr) -> tuple[Expr, ...]:
         scale = inverse_rms(ep.total(squares), self.shape.width)
         low, high = ep.split(product, HEAD)
-        cos, sin = ep.repeat(cos) * scale, ep.repeat(sin) * scale
+        cos, sin = (each * scale for each in turned(ep.row(), ep.repeat(frequencies)))
         rotated = ep.join(maths.fma(low, cos, -high * sin), maths.fma(high, cos, low * sin))
         return maths.select(ep.column(HEAD) < 2 * self.shape.width, rotated, product * scale), scale
 
@@ -42,9 +48,13 @@ class Epilogues:
 
     def swiglu(self, product: Expr, squares: Expr) -> tuple[Expr, ...]:
         scale = inverse_rms(ep.total(squares), self.shape.width)
-        z = product * scale
-        gate, up = ep.split(z)
-        return z, ep.silu(gate) * up, scale
+        if self.keeps_up:
+            z = product * scale
+            gate, up = ep.split(z)
+            return z, ep.silu(gate) * up, scale
+        gate, up = ep.split(product)
+        gate = maths.fma(gate, scale, _NEARLY_ZERO)
+        return gate, ep.silu(gate) * (up * scale), scale
 
     def _exponent(self, product: Expr, scale: Expr, aim: Expr, headroom: Expr) -> Expr:
         exponent = maths.fma(product, scale * LOG2_E, maths.fma(aim, -LOG2_E, -headroom))
@@ -63,11 +73,18 @@ class Epilogues:
     def through_head(self, product: Expr, x: Expr, factor: Expr, pull: Expr) -> Expr:
         return maths.fma(product, factor, x * -pull)
 
-    def through_swiglu(self, product: Expr, gate: Expr, up: Expr, scale: Expr) -> tuple[Expr, ...]:
+    def through_swiglu(self, product: Expr, gate: Expr, kept: Expr, scale: Expr) -> tuple[Expr, ...]:
+        """`kept` is up or hidden."""
         sigmoid, d_hidden = ep.sigmoid(gate), product * scale
         silu = gate * sigmoid
-        d_gate, d_up = d_hidden * up * maths.fma(silu, 1 - sigmoid, sigmoid), d_hidden * silu
-        return d_gate, d_up, ep.row_sums(maths.fma(gate, d_gate, up * d_up))
+        slope = gate - silu + 1  # of silu, over the sigmoid
+        if self.keeps_up:
+            shared = d_hidden * kept * sigmoid
+            d_gate, by_up = shared * slope, shared * gate
+        else:
+            by_up = d_hidden * kept
+            d_gate = by_up * slope * maths.reciprocal_approx(gate)
+        return d_gate, d_hidden * silu, ep.row_sums(maths.fma(gate, d_gate, by_up))
 
     def through_norm(self, product: Expr, x: Expr, dx: Expr, scale: Expr, dots: Expr) -> Expr:
         return maths.fma(x, ep.total(dots) * scale * (-1 / self.shape.width), product + dx)

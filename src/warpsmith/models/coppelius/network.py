@@ -24,7 +24,7 @@ class Network:
     """One batch's pass."""
 
     def __init__(self, plan: Plan, weights: Weights, batch: int, portable: bool, learns: bool) -> None:
-        self.plan, self.shape, self.half, self.rotary = plan, weights.shape, weights.half, weights.rotary
+        self.plan, self.shape, self.half, self.frequencies = plan, weights.shape, weights.half, weights.frequencies
         self.master, self.weights = parts(self.shape, weights.master), parts(self.shape, weights.copies)
         self.kept = Activations(plan, self.shape, self.half, batch, learns)
         self.epilogues, self._portable = Epilogues(self.shape, self.half), portable
@@ -54,6 +54,7 @@ class Network:
         for layer in reversed(range(shape.layers)):
             self._feed_forward_backward(layer, dx)
             self._attend_backward(layer, dx)
+        self.plan.join()
         learn("gate_up", kept.gate_up, x[1::2], gains[1::2])
         learn("qkv", kept.qkv[1:], x[:-1:2], gains[:-1:2])
         learn("down", dx[2::2], kept.hidden)
@@ -64,7 +65,7 @@ class Network:
         kept, weights, f, cut = self.kept, self.weights, self.epilogues, self.kept.by_sequence
         x, result, scale = turn(kept.x, 2 * layer), turn(kept.x, 2 * layer + 1), turn(kept.scales, 2 * layer)
         qkv, attended, log_totals = (turn(stack, layer) for stack in (kept.qkv, kept.attended, kept.log_totals))
-        operands = (cut(kept.squares.T), self.rotary[0], self.rotary[1])
+        operands = (cut(kept.squares.T), self.frequencies)
         self._product(cut(x), weights.qkv[layer].T, f.qkv, *operands, out=(cut(qkv), cut(scale)), upward=True)
         self._call(launch_attention, *kept.heads(qkv), out=kept.heads(attended)[0], lse=kept.by_head(log_totals))
         self._product(attended, weights.out[layer].T, f.residual, x, out=(result, kept.squares.T), upward=True)
@@ -73,7 +74,8 @@ class Network:
         kept, weights, f = self.kept, self.weights, self.epilogues
         x, result, scale = turn(kept.x, 2 * layer + 1), turn(kept.x, 2 * layer + 2), turn(kept.scales, 2 * layer + 1)
         gate_up, hidden = turn(kept.gate_up, layer), turn(kept.hidden, layer)
-        self._product(x, weights.gate_up[layer].T, f.swiglu, kept.squares.T, out=(gate_up, hidden, column(scale)))
+        saved = gate_up if f.keeps_up else gate_up[:, : self.shape.hidden]
+        self._product(x, weights.gate_up[layer].T, f.swiglu, kept.squares.T, out=(saved, hidden, column(scale)))
         self._product(hidden, weights.down[layer].T, f.residual, x, out=(result, kept.squares.T), upward=True)
 
     def _aim(self, x: Buffer) -> list[Buffer]:
@@ -108,8 +110,9 @@ class Network:
         kept, weights, f, norm = self.kept, self.weights, self.epilogues, 2 * layer + 1
         gate_up, scale, hidden = kept.gate_up[layer], column(kept.scales[norm]), self.shape.hidden
         halves, dots = (gate_up[:, :hidden], gate_up[:, hidden:]), kept.dots[: hidden // GROUP].T
+        saved = halves if f.keeps_up else (halves[0], kept.hidden[layer])
         self._product(
-            dx[norm + 1], weights.down[layer], f.through_swiglu, *halves, scale, out=(*halves, dots), upward=True
+            dx[norm + 1], weights.down[layer], f.through_swiglu, *saved, scale, out=(*halves, dots), upward=True
         )
         operands = (kept.x[norm], dx[norm + 1], scale, dots)
         self._product(gate_up, weights.gate_up[layer], f.through_norm, *operands, out=dx[norm])
@@ -131,7 +134,7 @@ class Network:
             delta=kept.by_head(deltas),
             out=tuple(kept.heads(d_qkv)),
             finish=through_rotation,
-            finish_arguments=(dots, scale, self.rotary[2:]),
+            finish_arguments=(dots, scale, self.frequencies),
         )
         operands = (kept.x[norm], dx[norm + 1], column(scale), dots.T)
         self._product(d_qkv, weights.qkv[layer], f.through_norm, *operands, out=dx[norm], upward=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from warpsmith.errors import InputError
-from warpsmith.kernels.decoder.tables import HEAD
+from warpsmith.kernels.decoder.rotation import HEAD
 from warpsmith.rounding import round_up
 
 _LIMITS = {  # the least, the most, and what it must be a multiple of

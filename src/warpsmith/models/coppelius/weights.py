@@ -4,7 +4,8 @@ import numpy as np
 
 from warpsmith.blocks.vectors import HALVES, Half
 from warpsmith.errors import InputError
-from warpsmith.kernels.decoder import tables
+from warpsmith.kernels.decoder.normal import DRAWN, fill_normal
+from warpsmith.kernels.decoder.rotation import FREQUENCIES
 from warpsmith.kernels.decoder.update import PER_BLOCK, make_fold
 from warpsmith.models.coppelius.parameters import flat_shape, flattened, named, norms_of_bands, parts
 from warpsmith.models.coppelius.shape import Shape
@@ -29,21 +30,19 @@ class Weights:
         self.copies = device.allocate(flat_shape(shape), self.half.dtype)
         """What the products read: each matrix times the gain of the norm before it, in 16 bits."""
         self.norms = device.upload(norms_of_bands(shape))
-        self.rotary = device.allocate((4, shape.sequence, tables.HEAD // 2), np.float32)
-        """The cosines, the sines, and both again in bands."""
+        self.frequencies = device.upload(FREQUENCIES)
 
     def record_drawing(self, plan: Plan, seed: int) -> None:
         shape, master = self.shape, parts(self.shape, self.master)
         master.gains[: shape.norms].write(np.ones((shape.norms, shape.width), np.float32))
         layers = self.master[master.gains.shape[0] + shape.padded_vocabulary :]
         for stream, matrices in enumerate([master.embedding[: shape.vocabulary], layers], _STREAMS):
-            grid = ceil_div(matrices.size, tables.DRAWN)
-            plan.launch(tables.fill_normal, matrices, matrices.size // 2, DEVIATION, seed, stream, grid=grid)
+            grid = ceil_div(matrices.size, DRAWN)
+            plan.launch(fill_normal, matrices, matrices.size // 2, DEVIATION, seed, stream, grid=grid)
 
     def record_refresh(self, plan: Plan) -> None:
         """Works out all that follows from `master`."""
         shape, gains = self.shape, parts(self.shape, self.master).gains
-        plan.launch(tables.rotary_tables, self.rotary[0], self.rotary[1], self.rotary[2:], grid=shape.sequence)
         fold = make_fold(self.half, shape.width)
         plan.launch(fold, self.copies, self.master, gains, self.norms, grid=self.master.size // PER_BLOCK)
 

@@ -4,7 +4,7 @@ import operator
 from typing import Annotated
 
 from warpsmith.blocks.divisor import Divisor
-from warpsmith.blocks.reduce import reduce_lanes
+from warpsmith.blocks.reduce import dot, reduce_lanes
 from warpsmith.blocks.vectors import Half, Vector
 from warpsmith.build import F32, U32, U64, Builder, Kernel, Ptr, Strided, kernel
 from warpsmith.build.kernel import made_once
@@ -41,10 +41,7 @@ def make_deltas(element: Half, size: int) -> Kernel:
         k.wait_for_previous()
         loaded = [[Vector.load(k, source.at(row), _WIDTH, None) for source in sources] for row in rows]
         for at, (outputs, upstreams) in enumerate(loaded):
-            total = k.const(F32, 0.0)
-            for a, b in zip(outputs.floats(), upstreams.floats(), strict=True):
-                total = k.fma(a, b, total)
-            total = reduce_lanes(k, operator.add, total, lanes)
+            total = reduce_lanes(k, operator.add, dot(k, outputs.floats(), upstreams.floats()), lanes)
             row = tile * TILE + first + at * _THREADS // lanes
             pointer = deltas + (which.to(U64) * queries.to(U64) + row.to(U64))
             with k.if_((lane == 0) & (row < queries)):
