@@ -199,6 +199,14 @@ def test_a_cubin_from_nvcc(device):
     np.testing.assert_array_equal(x.read(), (3 * values.astype(np.float32)).astype(BFLOAT))
 
 
+def test_a_cubin_with_a_jump_table():
+    cases = " ".join(f"case {n}: v = __sinf(v) * {n}.5f; x[{99 + n}] = __float2half(v); break;" for n in range(12))
+    body = f"float v = __half2float(x[threadIdx.x]); switch (n) {{ {cases} }} x[threadIdx.x] = __float2half(v);"
+    cubin = nvcc(f"#include <cuda_fp16.h>\n__global__ void pick(__half *x, int n) {{ {body} }}", "sm_90")
+    assert "BRX" in ws.disassemble_cubin(cubin)
+    assert ws.half_counts(ws.to_bfloat16(cubin)) == (0, ws.half_counts(cubin).binary16) != (0, 0)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

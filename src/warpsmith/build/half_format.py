@@ -6,7 +6,7 @@ from typing import overload
 from warpsmith.build.built import Built
 from warpsmith.build.kernel import Kernel
 from warpsmith.cubin.reader import Cubin
-from warpsmith.edit.half_format import Code, HalfCounts, code_in_bfloat16, count_halves, with_code
+from warpsmith.edit.half_format import Code, HalfCounts, code_in_bfloat16, codes_in, count_halves, with_code
 from warpsmith.errors import InputError
 from warpsmith.isa.chips import Chip
 from warpsmith.runtime import Buffer, Launchable, Plan, Program
@@ -75,4 +75,4 @@ def half_counts(code: bytes | Built | Plan, /) -> HalfCounts:
 def _functions_of(cubin: bytes) -> list[Code]:
     if not isinstance(cubin, bytes | bytearray | memoryview):
         raise InputError(f"expected a cubin as bytes, kernel.build(arch) or a plan; got {type(cubin).__name__}")
-    return [Code(name, each.image.chip, each.image.code) for name, each in Cubin(cubin).functions.items()]
+    return codes_in(Cubin(cubin))

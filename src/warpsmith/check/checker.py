@@ -48,17 +48,23 @@ def programs(image: bytes, arch: str | None = None) -> Iterator[Program]:
         cubin = Cubin(image)
         if chip and chip.sm != cubin.chip.sm:
             raise InputError(f"this cubin is for {cubin.chip}, not {chip}")
-        entries = defaultdict(list)
-        for symbol in cubin.symbols:
-            if symbol.is_function and symbol.value:
-                entries[symbol.section].append(symbol.value)
-        for name, function in cubin.functions.items():
-            tables = dict(jump_tables(cubin.section(f".nv.info.{name}").data))
-            yield Program(function.image, Layout(tables, entries[function.section], function.is_kernel))
+        for name, layout in layouts_of(cubin).items():
+            yield Program(cubin.functions[name].image, layout)
     elif chip:
         yield Program(KernelImage("", chip, image, (), registers=0))
     else:
         raise InputError("this is not a cubin; to check bare instruction words, give their arch")
+
+
+def layouts_of(cubin: Cubin) -> dict[str, Layout]:
+    entries, layouts = defaultdict(list), {}
+    for symbol in cubin.symbols:
+        if symbol.is_function and symbol.value:
+            entries[symbol.section].append(symbol.value)
+    for name, function in cubin.functions.items():
+        tables = dict(jump_tables(cubin.section(f".nv.info.{name}").data))
+        layouts[name] = Layout(tables, entries[function.section], function.is_kernel)
+    return layouts
 
 
 def hazards_in(program: Program) -> list[Finding]:

@@ -11,7 +11,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from warpsmith.asm import format_instruction
-from warpsmith.check import HazardError, check
+from warpsmith.check import HazardError
+from warpsmith.check.checker import hazards_in, layouts_of
+from warpsmith.check.paths import Layout
+from warpsmith.check.program import Program
+from warpsmith.cubin import KernelImage
 from warpsmith.cubin.reader import Cubin
 from warpsmith.cubin.rewrite import Change, rewrite
 from warpsmith.edit.half_instructions import Format, format_of, twin_of
@@ -43,6 +47,10 @@ class Code(NamedTuple):
     origins: Sequence[Origin] = ()
     half_store_bytes: float = 0
     """Global stores that are narrower than this can only be into arrays of binary16."""
+    layout: Layout = Layout()
+
+    def program(self) -> Program:
+        return Program(KernelImage(self.name, self.chip, self.words, (), registers=0), self.layout)
 
     def decoded(self) -> list[Instruction]:
         instructions = decode_all(self.words, self.chip)
@@ -55,6 +63,11 @@ class Code(NamedTuple):
 
     def may_use_binary16(self) -> bool:
         return any(each is None or format_of(each) is Format.BINARY16 for each in decode_all(self.words, self.chip))
+
+
+def codes_in(cubin: Cubin) -> list[Code]:
+    layouts = layouts_of(cubin)
+    return [Code(name, cubin.chip, each.image.code, layout=layouts[name]) for name, each in cubin.functions.items()]
 
 
 def count_halves(kernels: Iterable[Code]) -> HalfCounts:
@@ -76,9 +89,9 @@ def code_in_bfloat16(code: Code) -> bytes:
         twins.append(twin)
     words = code_of(encode(twin, code.chip) for twin in twins)
     # The widening's twin runs on another pipe, so the old stalls prove nothing.
-    if hazards := check(words, code.chip.name):
-        raise HazardError([replace(each, kernel=code.name) for each in hazards], code.origins)
-    if literal := literal_halves(code.words, code.chip, code.half_store_bytes):
+    if hazards := hazards_in(code._replace(words=words).program()):
+        raise HazardError(hazards, code.origins)
+    if literal := literal_halves(code.program(), code.half_store_bytes):
         made, read = (_site(code, instructions, at) for at in literal)
         raise HalfFormatError(
             f"{code.name} uses a constant as binary16, and in bfloat16 its bits are another number:\n{made}\n{read}\n"

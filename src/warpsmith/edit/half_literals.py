@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from warpsmith.check.program import Facts, Program, Trail
-from warpsmith.cubin import KernelImage
 from warpsmith.edit.half_instructions import Format, format_of, loads_literal
-from warpsmith.isa.chips import MAX_REGISTERS, Chip
 from warpsmith.isa.families.convert import F2FP
 from warpsmith.isa.families.memory import STG
 from warpsmith.isa.instruction import Instruction
@@ -17,12 +15,11 @@ _COPIED = {"MOV": "b", "UMOV": "b", "SEL": "ab", "FSEL": "ab", "PRMT": "ac", "SH
 _SIGNS = 0x80008000  # zeros are the same in both formats
 
 
-def literal_halves(code: bytes, chip: Chip, half_store_bytes: float) -> tuple[int, int] | None:
+def literal_halves(program: Program, half_store_bytes: float) -> tuple[int, int] | None:
     """The index of an instruction that makes a constant, and of one that takes it from a register as halves.
 
     Global stores of fewer than `half_store_bytes` are known to store halves.
     """
-    program = Program(KernelImage("", chip, code, (), MAX_REGISTERS))
     found: list[tuple[int, int]] = []
 
     def through(block: range, literals: Facts[int]) -> Facts[int]:
