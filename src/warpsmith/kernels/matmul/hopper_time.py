@@ -1,4 +1,4 @@
-"""A model of the Hopper loop's time, fitted to 4,000 timings of 219 products on an H100."""
+"""A model of the Hopper loop's time, fitted to 5,800 timings of 350 products on an H100."""
 
 import math
 from typing import NamedTuple
@@ -14,16 +14,16 @@ _CACHED_MEGABYTES = 40
 _READ_AGAIN = 0.4  # the first factor from memory, beside multiplying it by one column of tiles
 
 # Microseconds. In a step the tensor cores, TMA and the L2 cache work at once, and the slowest mostly decides.
-_MULTIPLY, _CROWDED = 0.2, 0.064  # for 128 x 128; the clock falls as more SMs draw power
-_COPY, _ZEROS, _CACHE = 0.0057, 0.015, 0.0091  # for each KiB that a block asks for
+_MULTIPLY, _CROWDED = 0.21, 0.073  # for 128 x 128; the clock falls as more SMs draw power
+_COPY, _ZEROS, _CACHE = 0.0064, 0.014, 0.0092  # for each KiB that a block asks for
 _STRADDLING = {8: 2.5, 16: 1.7, 32: 1.7, _LINE: 1.0}  # what the rows' alignment does to the cache's time
-_SHARPNESS = 3.2
-_COUPLED = 1.14  # a cluster waits for its slowest block, which shows in squares, and where factors stream from memory
-_MOVE, _OPERATION = 0.5, 0.044  # an epilogue's, for 128 x 128: each 16-bit array, and each node of its program
-_SPLIT_SECTORS = 1.57  # where rows of the result are no multiple of 32 bytes
+_SHARPNESS = 3.3
+_COUPLED = 1.15  # a cluster waits for its slowest block, which shows in squares, and where factors stream from memory
+_MOVE, _OPERATION = 0.48, 0.044  # an epilogue's, for 128 x 128: each 16-bit array, and each node of its program
+_SPLIT_SECTORS = 1.38  # where rows of the result are no multiple of 32 bytes
 _TABLE, _REFILL = 0.97, 0.7  # for each band, and for each piece that waits for a slot
-_LAUNCH, _FIRST_STAGE, _CLUSTER, _TURN, _RESTART = 1.4, 0.028, 0.6, 0.2, 2.0
-_SPLIT, _SHARE_MEGABYTE, _MEGABYTE = 1.1, 0.33, 0.42
+_LAUNCH, _FIRST_STAGE, _CLUSTER, _TURN, _RESTART = 1.4, 0.03, 0.48, 0.21, 2.1
+_SPLIT, _SHARE_MEGABYTE, _MEGABYTE = 0.88, 0.37, 0.4
 
 
 class Sizes(NamedTuple):
