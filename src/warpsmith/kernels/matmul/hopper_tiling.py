@@ -146,6 +146,7 @@ TILINGS = (
     *_together(2, (64, 96, 112, 128, 160, 176, 192, 208, 256), (_ALONE, _DOWN, _SQUARE, _TALL, _WIDE)),
     *_together(3, (64, 96, 128), (_ALONE, _SQUARE, _WIDE)),
     *_together(3, (192, 224), (_DOWN, _ACROSS)),
+    *_together(2, [128], [_DOWN], rows=128),
     *_together(2, (160, 192), [_ACROSS], rows=128),
     *_together(2, (192, 224, 256), [_DOWN], stays=True),
     *_together(2, [256], [_ACROSS], stays=True),

@@ -50,11 +50,12 @@ class Network:
         x, dx = kept.x, kept.rows("dx", shape.norms, shape.width)
         learn = functools.partial(self._weight_gradient, gradient, adds)
 
-        learn("embedding", *self._head_backward(x[-1], dx[-1], losses, loss_scale, share), gains[-1])
+        head_factors = self._head_backward(x[-1], dx[-1], losses, loss_scale, share)
         for layer in reversed(range(shape.layers)):
             self._feed_forward_backward(layer, dx)
             self._attend_backward(layer, dx)
-        self.plan.join()
+        self.plan.join()  # the five then share out the SMs, and only the last leaves any idle
+        learn("embedding", *head_factors, gains[-1])
         learn("gate_up", kept.gate_up, x[1::2], gains[1::2])
         learn("qkv", kept.qkv[1:], x[:-1:2], gains[:-1:2])
         learn("down", dx[2::2], kept.hidden)
