@@ -55,8 +55,8 @@ def test_a_tiling_multiplies_ragged_factors(monkeypatch, kind, at):
 
 
 @pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
-@pytest.mark.parametrize("tiling", [Tiling(128, 128, 2, 1, (2, 1), True), Tiling(64, 256, 2, 2, (2, 1), False)])
-def test_operands_come_through_slots_that_are_used_again(monkeypatch, kind, tiling):
+@pytest.mark.parametrize("tiling", [Tiling(128, 128, 2, 1, (2, 1), True), Tiling(64, 256, 2, 2, (2, 1), True)])
+def test_operands_come_through_slots_that_are_used_again_or_through_the_ring(monkeypatch, kind, tiling):
     a, b, x = normal(520, 520), normal(520, 136), normal(520, 136, seed=1)
     results = product(kind, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
     np.testing.assert_allclose(results[0], a.astype(np.float64) @ b.astype(np.float64) + x, rtol=2**-8, atol=1e-3)
@@ -73,7 +73,12 @@ def test_a_cluster_of_four_goes_round_its_ring(monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
 @pytest.mark.parametrize(
-    "tiling", [Tiling(64, 128, 2, 1, (1, 2), True, True), Tiling(128, 128, 2, 1, (1, 1), True, True)]
+    "tiling",
+    [
+        Tiling(64, 128, 2, 1, (1, 2), True, True),
+        Tiling(128, 128, 2, 1, (1, 1), True, True),
+        Tiling(64, 256, 2, 2, (2, 1), True),
+    ],
 )
 def test_kept_columns_are_replaced_and_pulled_tiles_count_once(monkeypatch, kind, tiling):
     """There are three groups of columns, and the last tile each way repeats most of the one before."""

@@ -46,12 +46,21 @@ class Ring:
     `consumers` warpgroups read each stage. `multicast` has the groups of blocks that share its copies, which must
     meet only in this block. They fill parts of one another's stages, so each waits until the others have read theirs.
 
+    Shared copies also keep those blocks in step. If some stages have none, `mixed` does that with more arrivals.
+
     With `stores`, the loading warp also writes to each stage itself, and then calls `publish`. Each lane then arrives
     for its own accesses, because compute-sanitizer does not let one vouch for the others.
     """
 
     def __init__(
-        self, k: Builder, stages: int, consumers: int, *, multicast: Sequence[Sharers] = (), stores: bool = False
+        self,
+        k: Builder,
+        stages: int,
+        consumers: int,
+        *,
+        multicast: Sequence[Sharers] = (),
+        mixed: bool = False,
+        stores: bool = False,
     ) -> None:
         self.k, self.stages = k, stages
         if multicast and stores:
@@ -61,7 +70,8 @@ class Ring:
             ranks = functools.reduce(operator.or_, [group.ranks(k) for group in multicast])
             self._lane_bit = (k.const(U32, 1) << k.lane_id) & ranks
             """Set where the lane's number is a sharer's rank. Others may be a lap behind, so they get no arrival."""
-        self._full = k.mbarriers(stages, arrivals=1 + WARP_SIZE * stores)
+        self._announces = mixed and self._blocks > 1
+        self._full = k.mbarriers(stages, arrivals=1 + WARP_SIZE * stores + self._blocks * self._announces)
         self._empty = k.mbarriers(stages, arrivals=WARPS_IN_GROUP * consumers * (WARP_SIZE if stores else self._blocks))
 
     def cursor(self) -> Cursor:
@@ -72,6 +82,8 @@ class Ring:
         self.k.wait(self._empty + at.stage, at.lap + 1)
         full = self._full + at.stage
         self.k.arrive(full, expect_bytes=nbytes)
+        if self._announces:
+            self._arrive_at_sharers(full)
         return full
 
     def publish(self, at: Cursor) -> None:
@@ -90,7 +102,10 @@ class Ring:
         if self._blocks == 1:
             k.arrive(empty, where=k.const(Bool, True) if self._stores else None)
         else:
-            k.arrive_remote(k.in_block(empty, k.lane_id), where=self._lane_bit != 0)
+            self._arrive_at_sharers(empty)
+
+    def _arrive_at_sharers(self, barrier: Ptr[U64]) -> None:
+        self.k.arrive_remote(self.k.in_block(barrier, self.k.lane_id), where=self._lane_bit != 0)
 
     def drain(self, at: Cursor) -> None:
         """For the loading warp, at its end: a block must outlive the arrivals that others send it."""

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from warpsmith.blocks import wgmma
+from warpsmith.blocks.fragment import BAND_ROWS
 from warpsmith.blocks.ring import ROLE_REGISTERS, Ring
 from warpsmith.build import F32, U32, Builder, Kernel, TensorMap
 from warpsmith.build.kernel import made_once
@@ -12,7 +13,7 @@ from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
 from warpsmith.kernels.launching import Launch
 from warpsmith.kernels.matmul.hopper_block import Block
 from warpsmith.kernels.matmul.hopper_choice import choice_for
-from warpsmith.kernels.matmul.hopper_epilogue import Arrays, Delivery, Staging
+from warpsmith.kernels.matmul.hopper_epilogue import Arrays, Delivery, Relay, Staging
 from warpsmith.kernels.matmul.hopper_loader import load
 from warpsmith.kernels.matmul.hopper_tiling import DEPTH, Tiling
 from warpsmith.kernels.matmul.hopper_time import kept_group
@@ -55,7 +56,7 @@ class _Consumer:
     def _multiply(self, sums: wgmma.Accumulator, tile: U32) -> Delivery:
         """A pause between steps idles the tensor cores, so an epilogue with no tiles to fetch is made ready before."""
         k, block, takes_turns = self.k, self.block, self.block.tiling.takes_turns
-        delivery = self._delivery(sums, tile) if takes_turns and not self.arrays.sources else None
+        delivery = self._delivery(sums, tile) if takes_turns and not self.staging.fetched else None
         if takes_turns:
             with k.if_(tile != block.first):
                 k.barrier(_TURN + self.number, 2 * WARPGROUP_SIZE)
@@ -75,7 +76,11 @@ class _Consumer:
         place = self.block.place(tile)
         rows, columns = self.block.spans(place)
         tops = [rows.line(self.top + sums.layout.band(band).first_row) for band in range(sums.layout.bands)]
-        return Delivery(self.staging, self.arrays, place, tops, columns, self.delivered.get())
+        relay = None
+        if self.staging.relays:  # a band that is beyond the edge may read any rows, so long as they are in the stage
+            within = self.k.minimum(tops[0] - rows.own_start, rows.length - BAND_ROWS)
+            relay = Relay(self.block, self.ring, self.at, within)
+        return Delivery(self.staging, self.arrays, place, tops, columns, self.delivered.get(), relay)
 
     def _start(self, sums: wgmma.Accumulator, step: U32 | int) -> None:
         (a, b), tiling = self.block.factors(self.at, step), self.block.tiling
@@ -114,7 +119,7 @@ def make_hopper(problem: Problem, tiling: Tiling, *pulls: bool) -> Kernel:
             k.exit_if(k.warp_id != 0)
             for array in itertools.chain(*every):
                 k.prefetch_map(array.address)
-            load(block, ring, a, bs)
+            load(block, ring, a, bs, arrays.sources)
         with k.role("multiply", range(1, 1 + tiling.consumers), many) as number:
             _Consumer(block, ring, staging, arrays, number).run()
 

@@ -1,15 +1,30 @@
 """What the roles of one block of the Hopper loop share: the stages of both factors, their ring, and where tiles lie."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
+from warpsmith.blocks.fragment import BAND_ROWS
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.tile import Index, SharedTile, SharedTiles, shared_tiles
-from warpsmith.build import U32, Builder
-from warpsmith.kernels.matmul.hopper_tiling import DEPTH, PULL_UNITS, Tiling
+from warpsmith.build import U8, U32, Builder, Ptr
+from warpsmith.kernels.matmul.hopper_tiling import DEPTH, PULL_UNITS, Tiling, piece_bytes
 from warpsmith.kernels.matmul.order import Order, Place
 from warpsmith.kernels.matmul.problem import Problem
+from warpsmith.pointwise import Element
+from warpsmith.pointwise.spread import CHUNK
+
+
+def packed_tiles(
+    k: Builder, memory: Ptr[Any], elements: Sequence[Element], rows: int, columns: int = CHUNK
+) -> list[SharedTile[Any]]:
+    """One of each type, in room for whole chunks."""
+    starts = [memory.cast(U8) + piece_bytes(elements[:at]) * rows // BAND_ROWS for at in range(len(elements))]
+    return [
+        shared_tiles(k, element, (rows, columns), over=start.cast(element))[0]
+        for element, start in zip(elements, starts, strict=True)
+    ]
 
 
 class Span(NamedTuple):
@@ -23,6 +38,10 @@ class Span(NamedTuple):
     length: int
     pulled: U32 | None
     """By how much."""
+
+    @property
+    def own_start(self) -> U32:
+        return self.start if self.pulled is None else self.start + self.pulled
 
     def line(self, offset: Index) -> U32:
         """Where the results go that are so far into the tile."""
@@ -51,10 +70,19 @@ class Block:
         return tiles if runs_in_depth else replace(tiles, first=tiles.first.T)
 
     def make_ring(self) -> Ring:
-        return Ring(self.k, self.tiling.stages, self.tiling.sharing, multicast=[self.a_sharers, self.b_sharers])
+        tiling, sharers = self.tiling, [self.a_sharers, self.b_sharers]
+        return Ring(
+            self.k, tiling.stages, tiling.sharing, multicast=sharers, mixed=tiling.relays(self.problem.epilogue)
+        )
 
     def factors(self, at: Cursor, step: Index) -> tuple[SharedTile[Any], SharedTile[Any]]:
         return self.a_tiles[at.stage], self.b_tiles[step if self.tiling.keeps else at.stage]
+
+    def operands(self, at: Cursor) -> list[SharedTile[Any]]:
+        """A chunk of each of the epilogue's operands, where they are relayed in the second factor's place."""
+        return packed_tiles(
+            self.k, self.b_tiles[at.stage].pointer, self.problem.epilogue.tiles_in, self.tiling.block_rows
+        )
 
     def place(self, tile: U32) -> Place:
         """Blocks that keep their columns walk the transposed order."""

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from warpsmith.blocks import tma
 from warpsmith.blocks.epilogue import Evaluation
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
-from warpsmith.blocks.tile import SharedTile, shared_tiles
+from warpsmith.blocks.ring import Cursor, Ring
+from warpsmith.blocks.tile import SharedTile
 from warpsmith.build import F32, U8, U32, Ptr, TensorMap
 from warpsmith.isa.chips import WARPS_IN_GROUP
-from warpsmith.kernels.matmul.hopper_block import Block, Span
-from warpsmith.kernels.matmul.hopper_tiling import piece_bytes, slot_bytes
+from warpsmith.kernels.matmul.hopper_block import Block, Span, packed_tiles
+from warpsmith.kernels.matmul.hopper_tiling import piece_bytes
 from warpsmith.kernels.matmul.order import Place
 from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK
@@ -28,20 +29,16 @@ class Staging:
         k, tiling, epilogue = block.k, block.tiling, block.problem.epilogue
         self.k, self.epilogue = k, epilogue
         self.slots, self.pieces = tiling.slots(block.problem), tiling.pieces(epilogue)
-        warps = tiling.consumers * WARPS_IN_GROUP
-        size = 0 if tiling.overlays(epilogue) else warps * self.slots * slot_bytes(epilogue)
+        self.relays, self.fetched = tiling.relays(epilogue), tiling.fetched(epilogue)
+        warps, self._slot_bytes = tiling.consumers * WARPS_IN_GROUP, tiling.slot_bytes(epilogue)
+        size = 0 if tiling.overlays(epilogue) else warps * self.slots * self._slot_bytes
         self._memory = k.shared(U8, size, align=1024).pointer if size else block.a_tiles.first.pointer.cast(U8)
         self._rounds = 1 + self.pieces - self.slots  # the first fills every slot, and each of the others one
-        self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if epilogue.tiles_in else None
+        self._barriers = k.mbarriers(warps * self._rounds, arrivals=1) if self.fetched else None
 
     def tiles(self, warp: U32, piece: int, elements: Sequence[Element], width: int = CHUNK) -> list[SharedTile[Any]]:
-        size = slot_bytes(self.epilogue)
-        slot = self._memory + warp * (self.slots * size) + piece % self.slots * size
-        starts = [slot + piece_bytes(elements[:at]) for at in range(len(elements))]
-        return [
-            shared_tiles(self.k, element, (BAND_ROWS, width), over=start.cast(element))[0]
-            for element, start in zip(elements, starts, strict=True)
-        ]
+        slot = self._memory + warp * (self.slots * self._slot_bytes) + piece % self.slots * self._slot_bytes
+        return packed_tiles(self.k, slot, elements, BAND_ROWS, width)
 
     def barrier(self, warp: U32, piece: int) -> Ptr[Any]:
         assert self._barriers is not None
@@ -58,6 +55,21 @@ class Arrays(NamedTuple):
     small: list[Any]
 
 
+class Relay(NamedTuple):
+    """Where a warp finds operands that come through the ring, in a stage for each chunk."""
+
+    block: Block
+    ring: Ring
+    at: Cursor
+    top: U32
+    """Of the warp's band in such a stage."""
+
+    def receive(self) -> list[SharedTile[Any]]:
+        self.at.advance()
+        self.ring.wait_full(self.at)
+        return [each.rows(self.top, BAND_ROWS) for each in self.block.operands(self.at)]
+
+
 class Delivery:
     """One warp's part of one tile. Making it starts the loads, so do that some time before the products end.
 
@@ -65,14 +77,21 @@ class Delivery:
     """
 
     def __init__(
-        self, staging: Staging, arrays: Arrays, place: Place, tops: Sequence[U32], columns: Span, parity: U32
+        self,
+        staging: Staging,
+        arrays: Arrays,
+        place: Place,
+        tops: Sequence[U32],
+        columns: Span,
+        parity: U32,
+        relay: Relay | None,
     ) -> None:
         self.k, self._staging, self._arrays = staging.k, staging, arrays
         self._warp, self._place, self._parity = self.k.warp_id - WARPS_IN_GROUP, place, parity
-        self._tops, self._span = tops, columns
+        self._tops, self._span, self._relay = tops, columns, relay
         self._width, self._chunks = columns.length, ceil_div(columns.length, CHUNK)
         self._bands = [Layout(self.k, 1, self._width, top) for top in tops]
-        if arrays.sources:
+        if staging.fetched:
             self.k.wait_stores()
             self._fetch(range(staging.slots))
         self._evaluations = [Evaluation(staging.epilogue, arrays.small, place.batch, each) for each in self._bands]
@@ -91,7 +110,7 @@ class Delivery:
             if chunk == 0 and band < len(self._bands):  # the band before has left room for this one's tables
                 self._evaluations[band].prepare(tables=True)
             self._store(piece, results)
-            if self._arrays.sources and lag <= piece < staging.pieces - staging.slots + lag:
+            if staging.fetched and lag <= piece < staging.pieces - staging.slots + lag:
                 self.k.wait_stores(lag)
                 self._fetch([piece - lag + staging.slots])
 
@@ -102,7 +121,7 @@ class Delivery:
         return min(CHUNK, self._width - piece % self._chunks * CHUNK)
 
     def _fetch(self, pieces: Sequence[int]) -> None:
-        staging, elements = self._staging, self._staging.epilogue.tiles_in
+        staging, elements = self._staging, self._staging.fetched
         barrier = staging.barrier(self._warp, pieces[0])
         self.k.arrive(barrier, expect_bytes=len(pieces) * piece_bytes(elements))
         for piece in pieces:
@@ -111,10 +130,13 @@ class Delivery:
 
     def _evaluated(self, piece: int, sums: Fragment[F32]) -> list[Fragment[Any]]:
         staging, (band, chunk), columns = self._staging, divmod(piece, self._chunks), self._columns(piece)
-        if self._arrays.sources and (piece == 0 or piece >= staging.slots):
+        if staging.fetched and (piece == 0 or piece >= staging.slots):
             self.k.wait(staging.barrier(self._warp, piece), self._parity)
-        tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_in)
+        tiles = self._relay.receive() if self._relay else staging.tiles(self._warp, piece, staging.fetched)
         operands = [Layout(self.k, 1, CHUNK).load(tile) for tile in tiles]
+        if self._relay:
+            self.k.sync_warp()
+            self._relay.ring.release(self._relay.at.stage)
         whole, layout = Fragment(sums.layout.band(band), sums.band(band)), replace(self._bands[band], width=columns)
         sides = [whole.columns(side * self._width + chunk * CHUNK, columns) for side in range(staging.epilogue.sides)]
         placed = [Fragment(layout, each.values) for each in sides]
@@ -123,13 +145,13 @@ class Delivery:
     def _store(self, piece: int, results: Sequence[Fragment[Any]]) -> None:
         k, staging, arrays, columns = self.k, self._staging, self._arrays, self._columns(piece)
         tiles = staging.tiles(self._warp, piece, staging.epilogue.tiles_out, columns)
-        if arrays.sources:
+        if staging.fetched:
             k.sync_warp()  # a lane may overwrite what another has just read
         elif tiles and (piece == 0 or piece >= staging.slots):
             k.wait_stores(staging.slots - 1 if piece else 0)
         for result, tile in zip(results, tiles, strict=True):
             Fragment(Layout(k, 1, columns), result.values).store(tile)
-        if tiles or arrays.sources:
+        if tiles or staging.fetched:
             k.fence_async()
             k.sync_warp()
             for tile, target in zip(tiles, arrays.targets if columns == CHUNK else arrays.narrow_targets, strict=True):

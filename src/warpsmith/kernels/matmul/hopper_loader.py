@@ -10,12 +10,15 @@ from warpsmith.build import U32, Bool, TensorMap
 from warpsmith.kernels.matmul.hopper_block import Block
 from warpsmith.kernels.matmul.hopper_tiling import DEPTH
 from warpsmith.kernels.matmul.order import Place
+from warpsmith.pointwise.spread import CHUNK
 
 _NEVER = 2**32 - 1
 _TILES_AHEAD = 2
 
 
-def load(block: Block, ring: Ring, a: TensorMap[Any], bs: Sequence[TensorMap[Any]]) -> None:
+def load(
+    block: Block, ring: Ring, a: TensorMap[Any], bs: Sequence[TensorMap[Any]], sources: Sequence[TensorMap[Any]]
+) -> None:
     """Columns that are to be kept land with a tile's stages. The ring is no deeper, so their last reader is done."""
     k, keeps = block.k, block.tiling.keeps
     at, place, kept = ring.cursor(), Place(*map(k.var, block.place(block.first))), k.var(U32, _NEVER)
@@ -37,6 +40,13 @@ def load(block: Block, ring: Ring, a: TensorMap[Any], bs: Sequence[TensorMap[Any
                 scout.visit(step)
             at.advance()
         kept.set(columns.start)
+        if block.tiling.relays(block.problem.epilogue):
+            with k.loop(0, columns.length, CHUNK) as offset:
+                tiles = block.operands(at)
+                full = ring.acquire(at, sum([each.nbytes for each in tiles]))
+                for each, source in zip(tiles, sources, strict=True):
+                    tma.load(k, each, source, (batch, rows.own_start, columns.line(offset)), full)
+                at.advance()
         for variable, value in zip(place, block.place(tile + block.stride), strict=True):
             variable.set(value)
     if k.cluster > 1:

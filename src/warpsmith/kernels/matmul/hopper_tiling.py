@@ -32,10 +32,6 @@ def piece_bytes(elements: Sequence[Element]) -> int:
     return BAND_ROWS * CHUNK * sum(element.dtype.itemsize for element in elements)
 
 
-def slot_bytes(epilogue: Epilogue) -> int:
-    return max(piece_bytes(epilogue.tiles_in), piece_bytes(epilogue.tiles_out))
-
-
 class Overhang(NamedTuple):
     """How far the last tile would reach beyond an edge, in two parts."""
 
@@ -119,10 +115,23 @@ class Tiling(NamedTuple):
         """Whether the results leave through the stages, which a block with one tile no longer needs."""
         return not self.is_persistent and not epilogue.tiles_in
 
+    def relays(self, epilogue: Epilogue) -> bool:
+        """Whether the epilogue's operands follow the factors through the ring. Wide tiles leave them too few slots."""
+        chunk_bytes = piece_bytes(epilogue.tiles_in) * self.block_rows // BAND_ROWS
+        is_wide = not self.takes_turns and self.rows == wgmma.ROWS and self.columns > 2 * CHUNK
+        return is_wide and 0 < chunk_bytes <= 2 * self.columns * DEPTH
+
+    def fetched(self, epilogue: Epilogue) -> list[Element]:
+        """The operands that each warp fetches into its own slots."""
+        return [] if self.relays(epilogue) else epilogue.tiles_in
+
+    def slot_bytes(self, epilogue: Epilogue) -> int:
+        return max(piece_bytes(self.fetched(epilogue)), piece_bytes(epilogue.tiles_out))
+
     def slots(self, problem: Problem) -> int:
         epilogue, ring_bytes = problem.epilogue, self.factor_bytes(problem)
         room = ring_bytes if self.overlays(epilogue) and ring_bytes <= _ROOM_BYTES else _ROOM_BYTES - ring_bytes
-        return min(self.pieces(epilogue), room // max(1, self.consumers * WARPS_IN_GROUP * slot_bytes(epilogue)))
+        return min(self.pieces(epilogue), room // max(1, self.consumers * WARPS_IN_GROUP * self.slot_bytes(epilogue)))
 
 
 _ALONE, _DOWN, _ACROSS, _SQUARE, _TALL, _WIDE = (1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)
@@ -173,7 +182,7 @@ def possible(problem: Problem) -> list[Tiling]:
         fewest = _FEWEST_STAGES - (tiling.block_rows * tiling.columns > _LARGE_TILE) if found else 2
         staged = [tiling._replace(stages=each) for each in range(_MOST_STAGES, fewest - 1, -1)]
         fitting = [each for each in staged if each.slots(problem) > 0]
-        is_cramped = fitting and epilogue.tiles_in and fitting[0].slots(problem) < tiling.pieces(epilogue)
+        is_cramped = fitting and tiling.fetched(epilogue) and fitting[0].slots(problem) < tiling.pieces(epilogue)
         found += fitting[: 2 if is_cramped else 1]
     return found
 

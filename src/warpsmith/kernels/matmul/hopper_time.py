@@ -60,7 +60,7 @@ def microseconds(problem: Problem, sizes: Sizes, tiling: Tiling, splits: int) ->
     epilogue *= _SPLIT_SECTORS if sizes.columns % 16 else 1
     time = waves * (products + epilogue)
     if tiling.takes_turns:
-        time = max(waves * (products + _TURN) + epilogue, (waves + 1) / 2 * (products + epilogue))
+        time = max(waves * (products + _TURN) + epilogue, (waves + 1) / 2 * (products + _TURN + epilogue))
     results = sizes.batch * sizes.rows * sizes.columns
     megabytes = 2e-6 * (results + sizes.batch * sizes.depth * (sizes.rows + sizes.columns))
     time = _slowest([time, _MEGABYTE * megabytes * (megabytes > _CACHED_MEGABYTES)], 4)
@@ -109,6 +109,6 @@ def _epilogue(problem: Problem, tiling: Tiling) -> float:
     epilogue = problem.epilogue
     arrays = sum(each.dtype.itemsize for each in (*epilogue.tiles_in, *epilogue.tiles_out)) / (2 * epilogue.sides)
     tables = sum(each.spread.rows and bool(each.spread.columns) and not each.spread.chunks for each in epilogue.small)
-    refills = tiling.pieces(epilogue) - tiling.slots(problem) if epilogue.tiles_in else 0
+    refills = tiling.pieces(epilogue) - tiling.slots(problem) if tiling.fetched(epilogue) else 0
     working = _area(tiling) * (_MOVE * arrays + _OPERATION * (len(epilogue.program.nodes) - 1))
     return working + _TABLE * tables * tiling.rows / 64 + _REFILL * refills
