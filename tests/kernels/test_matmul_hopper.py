@@ -100,6 +100,13 @@ def test_columns_are_not_kept_where_each_product_has_its_own():
     assert (shared, own) == (True, False)
 
 
+def test_a_winner_holds_for_more_tokens():
+    longer, measured = (
+        work_of(np.empty((rows, 1408), BFLOAT16), np.empty((512, 1408), BFLOAT16).T) for rows in (2**17, 2**15)
+    )
+    assert choice_for(longer) == choice_for(measured) != ranking(longer)[0][0]
+
+
 def test_every_measured_winner_is_a_choice():
     """Of plain products, whose key says all."""
     for key, winner in _winners().items():

@@ -90,6 +90,13 @@ def test_a_kernel_gets_the_map_of_any_view(hopper, viewed, sides, strides_bytes)
     assert shape == list(sides[::-1])
 
 
+@pytest.mark.parametrize(("columns", "promotion"), [(64, 256), (96, 128)])
+def test_misses_fetch_two_lines_only_where_rows_are_aligned_to_them(hopper, columns, promotion):
+    out = hopper.allocate(WORDS + 3, np.uint32)
+    echo.launch(out, hopper.allocate((3, 5, columns), np.float32), grid=1)
+    assert echoed(out.read())[0].l2_promotion_bytes == promotion
+
+
 @pytest.mark.parametrize(("descriptor", "recorded"), FROM_THE_DRIVER)
 def test_the_fields_are_the_drivers(descriptor, recorded):
     data = bytes.fromhex(recorded).ljust(128, b"\0")

@@ -23,8 +23,8 @@ CASES = {
     "width 768, 12 layers, vocabulary 50304, batch 8": (Shape(12, 768, 2048, 50304), 8),
     "width 256, 4 layers, sequence 512, batch 8": (Shape(4, 256, 704, sequence=512), 8),
 }
-_LARGER_BATCHES = (64, 128)
-_ROUNDS, _STEPS = 4, 50
+_GROWING_BATCHES = (32, 64, 128)
+_ROUNDS, _STEPS, _SEQUENCES_IN_TURN = 4, 50, 1280
 _TOKENS = 2**22
 
 
@@ -49,11 +49,14 @@ def started(device: Device, shape: Shape, batch: int) -> tuple[Coppelius, int]:
     return model, sum(sizes)
 
 
-def step_ms(device: Device, rivals: Mapping[str, Callable[[int], object]], steps: int = _STEPS) -> dict[str, float]:
+def step_ms(
+    device: Device, rivals: Mapping[str, Callable[[int], object]], counts: Mapping[str, int] | None = None
+) -> dict[str, float]:
     """Each is a function that takes so many steps. They take turns, to share the heat."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(_ROUNDS):
         for name, advance in rivals.items():
+            steps = counts[name] if counts else _STEPS
             advance(1)
             device.synchronize()
             start = time.perf_counter()
@@ -68,9 +71,15 @@ def measure_coppelius() -> Iterator[Result]:
     with warm_inductor([functools.partial(_compile_peer, *case) for case in CASES.values()]):
         for label, case in CASES.items():
             yield from _contest(device, label, *case)
-    for batch in _LARGER_BATCHES:
-        ours = {"ours": started(device, Shape(), batch)[0].advance}
-        yield Result("coppelius", f"step, batch {batch}", "ms", step_ms(device, ours, steps=10)["ours"])
+    yield from _growth(device)
+
+
+def _growth(device: Device) -> Iterator[Result]:
+    """With no peer. The batches take turns, on as many tokens each."""
+    batches = {f"step, batch {batch} with no peer": batch for batch in _GROWING_BATCHES}
+    rivals = {label: started(device, Shape(), batch)[0].advance for label, batch in batches.items()}
+    steps = {label: _SEQUENCES_IN_TURN // batch for label, batch in batches.items()}
+    yield from (Result("coppelius", label, "ms", ms) for label, ms in step_ms(device, rivals, steps).items())
 
 
 def _contest(device: Device, label: str, shape: Shape, batch: int) -> Iterator[Result]:

@@ -35,7 +35,7 @@ class TensorMap(Generic[V]):
         *,
         reads: bool = False,
         writes: bool = False,
-        l2_promotion: int = 128,
+        l2_promotion: int | None = None,
     ) -> None:
         """Notes a copy for the launch contract. `box` has a side for each of the array's axes, in their order."""
         wanted = Box(tuple(box), swizzle, l2_promotion)

@@ -24,8 +24,8 @@ class Box(NamedTuple):
     shape: tuple[int, ...]
     """Outermost axis first, like the array's."""
     swizzle_bytes: int = 0
-    l2_promotion_bytes: int = 128
-    """How much the L2 cache fetches from memory at a miss."""
+    l2_promotion_bytes: int | None = 128
+    """How much the L2 cache fetches from memory at a miss. None is 256 if the rows' stride allows, and else 128."""
 
     def problem(self, element_bytes: int) -> str | None:
         """Why the hardware has no such box, if it has none."""
@@ -33,7 +33,7 @@ class Box(NamedTuple):
             return f"a box has 1 to {MAX_RANK} sides, each from 1 to {MAX_BOX_SIDE}; got {self.shape}"
         if self.swizzle_bytes not in maps.SWIZZLES:
             return f"the swizzle must be one of {maps.SWIZZLES} bytes, got {self.swizzle_bytes}"
-        if self.l2_promotion_bytes not in maps.L2_PROMOTIONS:
+        if self.l2_promotion_bytes not in (None, *maps.L2_PROMOTIONS):
             return f"the L2 promotion must be one of {maps.L2_PROMOTIONS} bytes, got {self.l2_promotion_bytes}"
         row_bytes = self.shape[-1] * element_bytes
         if row_bytes % GRANULE_BYTES or 0 < self.swizzle_bytes < row_bytes:
@@ -84,7 +84,10 @@ def describe(box: Box, view: ArrayView) -> Descriptor:
         )
     added = rank - len(shape)
     sides, strides_bytes = (*shape[::-1], *[1] * added), (*strides[::-1], *[0] * added)
-    return Descriptor(view.address, _element(view.dtype), sides, strides_bytes, box.shape[::-1], *box[1:])
+    if (promotion := box.l2_promotion_bytes) is None:
+        promotion = 256 if strides and strides[-1] % 256 == 0 else 128
+    element = _element(view.dtype)
+    return Descriptor(view.address, element, sides, strides_bytes, box.shape[::-1], box.swizzle_bytes, promotion)
 
 
 def _element(dtype: np.dtype[Any]) -> Element:

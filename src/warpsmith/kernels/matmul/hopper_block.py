@@ -30,7 +30,7 @@ def packed_tiles(
 class Span(NamedTuple):
     """A tile's rows, or its columns.
 
-    TMA takes about four times as long to fill a line with zeros as to fetch it. So a tile that overhangs an edge is
+    TMA takes about three times as long to fill a line with zeros as to fetch it. So a tile that overhangs an edge is
     pulled back over its neighbour, and the results that it repeats are sent beyond the edge, where nothing is stored.
     """
 

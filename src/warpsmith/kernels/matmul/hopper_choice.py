@@ -13,6 +13,7 @@ from warpsmith.rounding import ceil_div
 from warpsmith.runtime import view_of
 
 _LEAST_SHARE, _SHALLOWEST_SPLIT = 4, 16  # steps
+_MOST_TOKENS = 32768
 
 
 class Choice(NamedTuple):
@@ -36,8 +37,11 @@ def ranking(work: Work, splits: int | None = None) -> list[tuple[Choice, float]]
 
 
 def key_of(work: Work) -> str:
-    problem = work.problem
-    layout, sizes = "NT"[problem.a_transposed] + "NT"[problem.b_transposed], "x".join(map(str, _sizes(work)))
+    """Beyond the most tokens that were measured, more of them change no winner."""
+    problem, (batch, rows, columns, depth) = work.problem, _sizes(work)
+    rows, depth = min(rows, _MOST_TOKENS), min(depth, _MOST_TOKENS)
+    layout = "NT"[problem.a_transposed] + "NT"[problem.b_transposed]
+    sizes = f"{min(batch, ceil_div(_MOST_TOKENS, rows))}x{rows}x{columns}x{depth}"
     return f"{layout} {sizes} {len(problem.epilogue.tiles_in)} in {len(problem.epilogue.tiles_out)} out"
 
 
