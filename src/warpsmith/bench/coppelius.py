@@ -24,7 +24,7 @@ CASES = {
     "width 256, 4 layers, sequence 512, batch 8": (Shape(4, 256, 704, sequence=512), 8),
 }
 _GROWING_BATCHES = (32, 64, 128)
-_ROUNDS, _STEPS, _SEQUENCES_IN_TURN = 4, 50, 1280
+_ROUNDS, _STEPS, _SEQUENCES_IN_TURN = 2, 200, 2560  # in shorter turns the clock has not yet fallen, which flatters us
 _TOKENS = 2**22
 
 

@@ -175,9 +175,9 @@ def possible(problem: Problem) -> list[Tiling]:
     """Each with the most stages that fit, and with one fewer if that gives operands more slots."""
     epilogue, found = problem.epilogue, list[Tiling]()
     for tiling in TILINGS:
-        # The first is the smallest, so it is tried whatever it needs.
-        is_odd = epilogue.sides > 1 and tiling.columns % (CHUNK * epilogue.sides)
-        if is_odd or (found and not _suits(tiling, problem)):
+        if epilogue.sides > 1 and tiling.columns % (CHUNK * epilogue.sides):
+            continue
+        if found and not _suits(tiling, problem):  # the first is the smallest, so it is tried whatever it needs
             continue
         fewest = _FEWEST_STAGES - (tiling.block_rows * tiling.columns > _LARGE_TILE) if found else 2
         staged = [tiling._replace(stages=each) for each in range(_MOST_STAGES, fewest - 1, -1)]
