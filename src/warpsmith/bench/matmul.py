@@ -58,7 +58,7 @@ COPPELIUS = [
 
 def random_products() -> list[Product]:
     """Sides from 64 to 8192 that keep rows aligned to 16 bytes, and the same on every run."""
-    rng = random.Random(11)  # the tilings' cost model was fitted to seeds 0 to 3
+    rng = random.Random(11)  # the tilings' cost model was fitted to other seeds
     return [
         Product(
             8 * log_uniform(rng, 8, 1024),
