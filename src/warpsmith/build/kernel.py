@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import gc
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -18,6 +17,7 @@ from warpsmith.build.signature import Parameter, Signature, parameters_of
 from warpsmith.build.trace import Trace
 from warpsmith.cubin import ParamSlot, cluster_problem
 from warpsmith.errors import BuildError
+from warpsmith.garbage import without_collection
 from warpsmith.isa.chips import CHIPS, HOPPER, MAX_THREADS, RESERVED_REGISTERS, Chip, chip_named
 from warpsmith.isa.families.fences import ACQBULK
 from warpsmith.isa.families.flow import EXIT
@@ -35,18 +35,6 @@ class _Traced(NamedTuple):
     slots: tuple[ParamSlot, ...]
     shared_bytes: int
     contract: tuple[Param, ...]
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A build makes many objects and little garbage, so looking for cycles would only add a fifth to its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Kernel:
@@ -135,7 +123,7 @@ class Kernel:
             cache.save(key, built.program)
         return built.program
 
-    @_without_collection()
+    @without_collection()
     def _trace(self, chip: Chip, frugal: bool = False) -> _Traced:
         if self.cluster and (problem := cluster_problem(self.cluster, chip)):
             raise BuildError(f"kernel {self.name}: {problem}")
@@ -151,7 +139,7 @@ class Kernel:
             raise BuildError(f"kernel {self.name} is dependent, so it must call k.wait_for_previous()")
         return _Traced(function, signature.slots, k.shared_bytes, signature.contract(self._align))
 
-    @_without_collection()
+    @without_collection()
     def _compile(self, traced: _Traced) -> Built:
         """If registers run out, it starts again frugally."""
         function, slots, shared_bytes, contract = traced

@@ -14,6 +14,7 @@ from warpsmith.build.values import Bool, V
 from warpsmith.isa.chips import (
     HOPPER,
     MAX_REGISTERS,
+    REGISTER_BUDGETS,
     REGISTER_GRANULE,
     RESERVED_REGISTERS,
     WARPGROUP_SIZE,
@@ -26,7 +27,6 @@ from warpsmith.isa.operands import PT, UP
 from warpsmith.passes.ir import fresh
 from warpsmith.rounding import ceil_div, round_up
 
-_REGISTER_COUNTS = range(24, 257, REGISTER_GRANULE)
 _INTO_TOP_BYTE = 0x654
 MBARRIER_REACH = 1 << 18  # of the offset in an mbarrier's address, in bytes either way
 
@@ -65,7 +65,7 @@ class Roles(ControlFlow, Threads):
         return round_up(self.trace.function.register_budget + RESERVED_REGISTERS, REGISTER_GRANULE)
 
     def _resize(self, name: str, warpgroups: Sequence[int], registers: int) -> None:
-        if registers not in _REGISTER_COUNTS or math.prod(self.threads) % WARPGROUP_SIZE:
+        if registers not in REGISTER_BUDGETS or math.prod(self.threads) % WARPGROUP_SIZE:
             raise self.error(
                 f"role {name} needs a block of whole warpgroups, and a multiple of 8 from 24 to 256 registers; "
                 f"got {math.prod(self.threads)} threads and {registers} registers"

@@ -1,9 +1,6 @@
 """A whole listing to a cubin: the one that it came from, edited, or else a new one."""
 
-import gc
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from warpsmith.asm.data import section_bytes
@@ -24,6 +21,7 @@ from warpsmith.edit.replace import change_to
 from warpsmith.edit.reschedule import rescheduled
 from warpsmith.edit.settings import with_parameter_offsets, with_settings
 from warpsmith.errors import AssemblyError, EditError, InputError
+from warpsmith.garbage import without_collection
 from warpsmith.isa.chips import CHIPS, RESERVED_REGISTERS, WORD_BYTES, Chip, chip_named
 from warpsmith.passes.occupancy import registers_for_block
 
@@ -43,20 +41,8 @@ def assemble_cubin(
     dialect: what prefixes such as `02:-:1:Y:4` mean: "triton", "turingas" or "maxas".
     into: the cubin that another tool's listing came from, which supplies all that the listing lacks.
     """
-    with _without_collection():
+    with without_collection():
         return assemble_listing(read_listing(text, name, dialect), arch, into)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The garbage collector would walk a long listing's lists again and again, for an eighth of the time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def assemble_listing(listing: Listing, arch: str | Chip | None, into: bytes | None = None) -> bytes:

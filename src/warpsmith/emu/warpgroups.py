@@ -9,7 +9,7 @@ import numpy as np
 
 from warpsmith.emu.hooks import Access, Queue, Verb
 from warpsmith.emu.memory import POISON, BadAccess
-from warpsmith.isa.chips import RESERVED_REGISTERS, WARP_SIZE, WARPS_IN_GROUP
+from warpsmith.isa.chips import REGISTER_BUDGETS, REGISTER_GRANULE, RESERVED_REGISTERS, WARP_SIZE, WARPS_IN_GROUP
 from warpsmith.isa.kinds import Array
 from warpsmith.isa.op import Space
 from warpsmith.isa.operands import R
@@ -19,14 +19,13 @@ if TYPE_CHECKING:
     from warpsmith.emu.wave import Wave
 
 _CELL_BYTES = 16
-_BUDGETS = range(24, 257, 8)
 
 
 class Warpgroups:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
         declared = wave.context.program.declared_registers
-        self._budgets = np.full(wave.warp_count, round_up(declared, _BUDGETS.step))
+        self._budgets = np.full(wave.warp_count, round_up(declared, REGISTER_GRANULE))
         self._pools = [0] * len(wave.blocks)
         """The registers that are free in each block, for each lane of one warp."""
         self._least: tuple[Array | None, int] = None, 0
@@ -62,7 +61,7 @@ class Warpgroups:
         for caller, (count,) in wave.callers(registers):
             warp, block = caller.thread // WARP_SIZE, wave.block_of(caller.thread)
             more = count - int(self._budgets[warp])
-            if count not in _BUDGETS or (more and (more > 0) != is_raised):
+            if count not in REGISTER_BUDGETS or (more and (more > 0) != is_raised):
                 deed = "raised" if is_raised else "lowered"
                 message = f"a budget of {self._budgets[warp]} registers cannot be {deed} to {count}"
                 raise wave.fault_at(wave.pc, caller.thread, message)

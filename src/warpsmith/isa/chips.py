@@ -15,6 +15,7 @@ REGISTERS_PER_SM = 65536
 QUARTERS = 4  # of an SM. A warp takes all its registers from one
 REGISTER_GRANULE = 8  # a thread's are handed out in multiples of this
 MAX_REGISTERS = 255
+REGISTER_BUDGETS = range(24, 257, REGISTER_GRANULE)  # that a warpgroup may ask for, for each thread
 RESERVED_REGISTERS = 2  # the top two of those declared fault when used (measured on an H100)
 SYSTEM_SHARED_BYTES = 1024  # that each block has besides its own
 SHARED_GRANULE_BYTES = 128  # a block's own are handed out in multiples of this

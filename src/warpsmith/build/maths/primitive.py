@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from warpsmith.build.floats import F32, Float
 from warpsmith.build.values import Bool, Value
 from warpsmith.errors import BuildError
+from warpsmith.wording import counted
 
 X = TypeVar("X", bound="Float | Symbol")
 
@@ -37,7 +38,7 @@ class Primitive:
 
     def _applied(self, operands: Sequence[Any]) -> Any:
         if len(operands) != self.arity:
-            raise BuildError(f"{self} takes {self.arity} operand{'s' * (self.arity > 1)}, got {len(operands)}")
+            raise BuildError(f"{self} takes {counted(self.arity, 'operand')}, got {len(operands)}")
         for operand in operands:
             if isinstance(operand, Symbol):
                 return operand.apply(self, operands)

@@ -1,6 +1,7 @@
-"""An epilogue's tiles by TMA. Each warp moves its own rows, through slots of its own, and waits for no other.
+"""An epilogue's tiles by TMA. Each warp moves its own rows, through slots of its own.
 
-A piece is 16 rows by 64 columns of every array. Its results take the place of its operands in the slot.
+A piece is 16 rows by 64 columns of every array. Its results take the place of its operands in the slot,
+unless the loader relays those through the ring.
 """
 
 from collections.abc import Sequence
