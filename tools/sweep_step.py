@@ -16,7 +16,7 @@ from unittest import mock
 from warpsmith.bench import fine_tuning
 from warpsmith.kernels.gemm import enqueue_gemm
 from warpsmith.kernels.gemm.hopper import choice, kernel
-from warpsmith.layers import workspace
+from warpsmith.layers import quantized, workspace
 from warpsmith.models.coppelius.network import groups_of
 from warpsmith.runtime import Plan, building_together, open_device
 
@@ -37,6 +37,7 @@ def gemms_of(device, case):
 
     with (
         mock.patch.object(workspace, "enqueue_gemm", noted),
+        mock.patch.object(quantized, "enqueue_gemm", noted),
         mock.patch.object(Plan, "scratch", lambda plan, name, *form: device.allocate(*form)),
         mock.patch.object(fine_tuning.TuningCase, "shape", shape),
     ):
@@ -44,9 +45,19 @@ def gemms_of(device, case):
     return found
 
 
+def preferring(config):
+    """Others follow it, in case it runs out of registers."""
+    return mock.patch.object(kernel, "preferences", lambda work, *_: [config, *choice.preferences(work, config.splits)])
+
+
+def fits(config, work):
+    with preferring(config):
+        return kernel.config_for(work) == config
+
+
 def recorded(device, config, args, options, calls):
     plan = Plan(device)
-    with mock.patch.object(kernel, "preferences", lambda work, splits=None: [config]):
+    with preferring(config):
         for _ in range(calls):
             enqueue_gemm(plan, *args, **options)
     return plan
@@ -72,7 +83,8 @@ def sweep(device, case, count, milliseconds):
             ranking = choice.ranking(work)
             calls = max(1, min(8, int(100 / ranking[0][1])))
             configs = dict.fromkeys([kernel.config_for(work), *[config for config, _ in ranking[:count]]])
-            plans[key] = {config: recorded(device, config, args, options, calls) for config in configs}, calls
+            fitting = [config for config in configs if fits(config, work)]
+            plans[key] = {config: recorded(device, config, args, options, calls) for config in fitting}, calls
     for key, (own, calls) in plans.items():
         modelled = dict(choice.ranking(gemms[key][0]))
         present = next(iter(own))
@@ -90,9 +102,10 @@ def main():
     parser.add_argument("cases", type=int, nargs="+", choices=range(len(CASES)))
     parser.add_argument("--count", type=int, default=10, help="how many configs to time")
     parser.add_argument("--milliseconds", type=float, default=10, help="of each config's two turns")
+    parser.add_argument("--dtype", choices=["bfloat16", "float8"], default="bfloat16")
     args = parser.parse_args()
     for at in args.cases:
-        sweep(open_device("cuda"), CASES[at], args.count, args.milliseconds)
+        sweep(open_device("cuda"), CASES[at]._replace(dtype=args.dtype), args.count, args.milliseconds)
         gc.collect()
 
 
