@@ -160,7 +160,7 @@ def test_damaged_files_are_refused_within_caps_on_time_and_memory(linked, tmp_pa
 
     if linked:
         (tmp_path / "library").write_bytes(built("library", "lz4"))
-    environment = ENVIRONMENT | {"PYTHONPATH": ":".join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    environment = ENVIRONMENT | {"OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, __file__, "0", "250", *tmp_path.iterdir()]
     done = subprocess.run(command, env=environment, preexec_fn=cap, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")

@@ -100,3 +100,14 @@ def test_compiled_code_follows_the_module_whose_method_is_the_epilogue():
     for module, module.scale in [(first, 2.0), (second, 3.0), (first, 3.0)]:
         found.append(call(module)[0, 0].item())
     assert found == [16, 24, 24]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [ws.ops.pointwise(lambda z: z + 1), lambda x: ws.ops.matmul(x, x), ws.ops.transpose],
+    ids=["pointwise", "matmul", "transpose"],
+)
+def test_dynamo_never_looks_into_the_imported_modules(call):
+    """PyTorch 2.11 fails there if its own tracing imports one."""
+    guards = torch._dynamo.explain(lambda x: call(x))(ones(8, 8, dtype=torch.bfloat16)).out_guards
+    assert guards and not [each.name for each in guards if ".modules" in each.name]

@@ -122,7 +122,7 @@ def test_triton_may_be_imported_inside_and_is_not_imported_otherwise():
             assert triton.runtime.driver.active.get_current_target().arch == 86
         assert triton.runtime.driver._active is None and sys.meta_path == finders
     """
-    subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT | {"PYTHONPATH": ":".join(sys.path)}, check=True)
+    subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, check=True)
 
 
 def test_the_card_gives_the_same_bits(gpu, torch):

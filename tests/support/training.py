@@ -6,12 +6,9 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
-
-import warpsmith as ws
 
 TEXT = "Le café est prêt.\nThe kettle is on.\n".encode() * 40
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(ws.__file__).parents[1]), "PATH": "", "PYTHONUTF8": "1"}
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PATH": "", "PYTHONUTF8": "1"}
 LOOPBACK = ENVIRONMENT | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 

@@ -1,7 +1,8 @@
 """Gives an operation's inputs the types that `torch.autocast` gives those of PyTorch's own."""
 
-import sys
 from typing import Any, Literal
+
+from warpsmith.runtime.libraries import imported_torch
 
 Precision = Literal["lower", "float32"]
 """That of the autocast region, as for a matrix product, or float32, as for a loss."""
@@ -9,7 +10,7 @@ Precision = Literal["lower", "float32"]
 
 def autocast(precision: Precision, *args: Any) -> tuple[Any, ...]:
     """Only tensors of 16-bit and 32-bit floats change, and only inside a region for their kind of device."""
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     if torch is None or not torch._C._is_any_autocast_enabled():
         return args
     floats, cast = (torch.float32, torch.float16, torch.bfloat16), []

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import sys
 from collections.abc import Callable, Collection, Sequence
 from types import ModuleType
 from typing import Any
@@ -11,7 +10,7 @@ from warpsmith.errors import LaunchError
 from warpsmith.ops.definition import Definition, Output, as_tuple, listed
 from warpsmith.pointwise.versions import Versions
 from warpsmith.runtime import Eager, Queue
-from warpsmith.runtime.libraries import is_tensor, library_of
+from warpsmith.runtime.libraries import imported_torch, is_tensor, library_of
 from warpsmith.runtime.recording import Recordings, nothing_updated
 
 _NOT_ARRAYS = frozenset([float, int, str, type(None)])  # quicker to ask than whether they are tensors
@@ -44,7 +43,7 @@ class Replayed(Recordings):
 
 class Operation(Definition):
     def call(self, *args: Any) -> Any:
-        torch = sys.modules.get("torch")
+        torch = imported_torch()
         if torch is None:
             return self.run(args)
         if torch.compiler.is_dynamo_compiling():
@@ -74,7 +73,7 @@ def compiled_call(versions_of: Callable[[Any], Versions[Operation]], source: Any
 
 
 def is_compiling() -> bool:
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
@@ -132,7 +131,7 @@ def queue_for(name: str, plan: Queue | None, given: Sequence[Any]) -> Queue:
     """Where a call that has no derivative sends its launches: to the plan, or else to run beside the first array."""
     if plan is not None:
         return checked(plan)
-    if any([is_tensor(each) and each.requires_grad for each in given]) and sys.modules["torch"].is_grad_enabled():
+    if any([is_tensor(each) and each.requires_grad for each in given]) and imported_torch().is_grad_enabled():
         raise LaunchError(f"autograd cannot follow this call of {name}; use torch.no_grad(), or detach its inputs")
     for each in given:
         if library_of(each):

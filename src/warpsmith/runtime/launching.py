@@ -1,6 +1,5 @@
 """Runs a kernel on whichever device holds its arrays."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
@@ -13,7 +12,7 @@ from warpsmith.runtime.contract.geometry import Dims
 from warpsmith.runtime.contract.program import Launchable
 from warpsmith.runtime.cuda.device import CudaDevice
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
-from warpsmith.runtime.libraries import base_of, device_of, is_tensor, library_of, torch_version_bumper
+from warpsmith.runtime.libraries import base_of, device_of, imported_torch, is_tensor, library_of, torch_version_bumper
 from warpsmith.runtime.shortcut import Shortcut, decline, launch_on_tensors, shortcut_for
 
 
@@ -27,7 +26,7 @@ class Launcher:
 
     def launch(self, args: Sequence[object], grid: Dims, block: Dims | None = None, shared: int = 0) -> None:
         """As the function `launch` does."""
-        torch = sys.modules.get("torch")
+        torch = imported_torch()
         if torch and torch.compiler.is_dynamo_compiling():
             # Breaks the graph, and keeps Dynamo out of the builder and the emulator.
             torch.compiler.disable(self.launch)(args, grid, block, shared)

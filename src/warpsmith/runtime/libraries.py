@@ -257,6 +257,23 @@ def dtype_of(dtype: Any) -> np.dtype[Any]:
     return dtype_named(str(dtype).removeprefix("torch.")) if by_name else np.dtype(dtype)
 
 
+def imported_torch() -> Any:
+    """PyTorch, or `None` if nobody has imported it."""
+    if not _is_torch_imported():
+        return None
+    import torch
+
+    return torch
+
+
+def _is_torch_imported() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# What `torch.compiler.assume_constant_result` does. Dynamo would walk `sys.modules`, and fail on importing meanwhile.
+_is_torch_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
