@@ -5,6 +5,7 @@ turns that gradient into du = scale * dz, and notes each row's z . du, which the
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,12 @@ class _Head:
         if tile.which < 2 and self.layout.width // 2 <= _MOST_EARLY_ANGLES:  # while the last GEMMs still run
             for column in range(self.columns // 2):
                 self._angles_of(column)
-        self.gradient: Grid = tile.gradient.by_rows()
+        self._column_sums: list[tuple[U32, Ptr[F32], F32]] = []
+
+    @property
+    def gradient(self) -> Grid:
+        """It waits for the last GEMMs."""
+        return self.tile.gradient.by_rows()
 
     def pair(self, vector: Ptr[Any], column: int) -> Sequence[Any]:
         """A vector's elements in one of this thread's even columns and the next."""
@@ -89,8 +95,8 @@ class _Head:
                     row[at], row[at + _STRIP] = k.fma(a, cos, b * sin), k.fma(b, cos, -a * sin)
             yield columns, strip
 
-    def store_column_sums(self, shares: Matrix[F32], columns: Sequence[int], terms: Grid) -> None:
-        """`shares` has a row for each head's each band of 16 tokens."""
+    def sum_columns(self, shares: Matrix[F32], columns: Sequence[int], terms: Grid) -> None:
+        """`shares` has a row for each head's each band of 16 tokens. `finish` stores them: no load can pass a store."""
         k, bands = self.k, self._dots.cols // BAND_ROWS
         own = k.lane_id // QUAD
         column = self.layout.column_offsets[columns[0]] + k.lane_id % QUAD * 2
@@ -105,16 +111,19 @@ class _Head:
                     k.select(is_upper, high, low) + k.shuffle_xor(k.select(is_upper, low, high), bit)
                     for low, high in zip(values[:middle], values[middle:], strict=True)
                 ]
-            place = shares.at(self.number * bands + token // BAND_ROWS, column)
-            with k.if_(row < self.tile.length):
-                k.store(place, values[0])
+            self._column_sums.append((row, shares.at(self.number * bands + token // BAND_ROWS, column), values[0]))
 
     def whole(self, shares: Sequence[F32]) -> list[F32]:
         return [reduce_lanes(self.k, operator.add, share, QUAD) for share in shares]
 
-    def finish(self, strips: Sequence[tuple[list[int], Grid]], dots: Sequence[F32]) -> Fragment[F32]:
-        """From dz, and each row's z . dz."""
-        k = self.k
+    def finish(
+        self, strips: Sequence[tuple[list[int], Grid]], dots: Sequence[F32], factors: Sequence[F32] = ()
+    ) -> Fragment[F32]:
+        """From dz, which may still lack a factor for each row, and each row's z . dz."""
+        k, scales = self.k, [*map(operator.mul, self.scales, factors)] or self.scales
+        for row, place, total in self._column_sums:
+            with k.if_(row < self.tile.length):
+                k.store(place, total)
         for row, token, total, scale in zip(self.layout.rows(), self.tokens, dots, self.scales, strict=True):
             place, scaled = self._dots.at(self.number, token), total * scale
             with k.if_((row < self.tile.length) & (k.lane_id % QUAD == 0)):
@@ -122,7 +131,7 @@ class _Head:
         values = {
             (row, column): value * scale
             for columns, strip in strips
-            for row, (own, scale) in enumerate(zip(strip, self.scales, strict=True))
+            for row, (own, scale) in enumerate(zip(strip, scales, strict=True))
             for column, value in zip(columns, own, strict=True)
         }
         return Fragment(self.layout, [values[place] for place in self.layout.places])
@@ -152,7 +161,7 @@ def through_biases(
     for columns, strip in head.strips():
         own = head.by_column(biases + head.number * head.layout.width, columns)
         totals = [total - dot(k, row, own) for total, row in zip(totals, strip, strict=True)]
-        head.store_column_sums(shares, columns, strip)
+        head.sum_columns(shares, columns, strip)
         strips.append((columns, strip))
     return head.finish(strips, head.whole(totals))
 
@@ -180,22 +189,30 @@ def make_through_head_norms(dtype: str, epsilon: float) -> Callable[..., Fragmen
         inverses = [k.load(head_scales.at(head.number, token)) for token in head.tokens]
         starts = [normed + (token * dots.rows + head.number).to(U64) * size for token in head.tokens]
         pairs = [start.cast(PAIRS[half]) + k.lane_id % QUAD for start in starts]
-        totals, strips = head.whole(head.value_dots()), []
+        # While the last GEMMs still run. `tile.value` goes unused, which leaves the registers for these.
+        kept = [[k.load(pair + offset // 2) for offset in head.layout.column_offsets[::2]] for pair in pairs]
+
+        def unpacked(row: int, column: int) -> F32:
+            value: F32 = kept[row][column // 2].unpack()[column % 2]
+            return value
+
+        totals, strips = [k.const(F32, 0.0)] * len(pairs), []
         for columns, strip in head.strips():
-            offsets = [head.layout.column_offsets[column] // 2 for column in columns[::2]]
-            rows = [[each for offset in offsets for each in k.load(pair + offset).unpack()] for pair in pairs]
-            terms = [[*map(operator.mul, *both)] for both in zip(strip, rows, strict=True)]
-            head.store_column_sums(shares, columns, terms)
-            own = head.by_column(gains + tile.which * size, columns)
-            dz = [
-                [k.fma(d, gain, n * (total * (-1 / size))) * inverse for d, gain, n in zip(ds, own, ns, strict=True)]
-                for ds, ns, total, inverse in zip(strip, rows, totals, inverses, strict=True)
-            ]
-            strips.append((columns, dz))
+            own, terms = head.by_column(gains + tile.which * size, columns), [list[F32]() for _ in strip]
+            for row, (at, column) in itertools.product(range(len(strip)), enumerate(columns)):
+                terms[row].append(strip[row][at] * unpacked(row, column))
+                totals[row] = k.fma(terms[row][at], own[at], totals[row])
+                strip[row][at] *= own[at]
+            head.sum_columns(shares, columns, terms)
+            strips.append((columns, strip))
+        totals = head.whole(totals)
+        k.compute_afresh()  # unpacked, they would take twice the registers
+        for (columns, strip), (row, total) in itertools.product(strips, enumerate(totals)):
+            pull = total * (-1 / size)
+            strip[row] = [k.fma(unpacked(row, column), pull, d) for column, d in zip(columns, strip[row], strict=True)]
         # But for epsilon, a norm's gradient would be at right angles to its input.
-        return head.finish(
-            strips, [total * (each * each * epsilon) for total, each in zip(totals, inverses, strict=True)]
-        )
+        z_dots = [total * (each * each * epsilon) for total, each in zip(totals, inverses, strict=True)]
+        return head.finish(strips, z_dots, inverses)
 
     return through_head_norms
 
