@@ -12,6 +12,7 @@ from warpsmith.isa.operands import R, Reg
 from warpsmith.kernels.attention import enqueue_attention_backward, reference, reference_gradients
 from warpsmith.kernels.attention.backward import dispatch
 from warpsmith.kernels.attention.backward.five_gemms.kernel import DEFAULT_TUNINGS, Tuning, make_five_gemms
+from warpsmith.kernels.attention.backward.five_gemms.schedule import pays
 from warpsmith.kernels.attention.backward.hopper import make_hopper
 from warpsmith.kernels.attention.backward.parameters import BackwardVariant
 from warpsmith.kernels.attention.backward.schedule import Deal, Folds, deal
@@ -294,3 +295,21 @@ def test_five_gemms_replay_in_a_plan(hopper):
 
 def test_five_gemms_finish_every_gradient(hopper):
     check_decayed(hopper, case(2, 2, 1, 140, 140, 128) | {"five_gemms": True})
+
+
+@pytest.mark.parametrize(
+    ("batch", "heads", "key_heads", "length", "is_faster"),
+    [
+        (8, 9, 3, 2048, True),
+        (4, 32, 8, 2048, True),
+        (2, 9, 3, 2048, False),
+        (32, 9, 3, 512, False),
+        (8, 8, 8, 2048, False),
+    ],
+)
+def test_five_gemms_are_chosen_for_enough_long_tasks_or_else_for_every_length(
+    batch, heads, key_heads, length, is_faster
+):
+    problem = Problem(BF16, 64, batch, heads, key_heads, length, length, MaskKind(causal=True), 0, 0)
+    assert pays(problem, any_length=False) == is_faster
+    assert pays(problem, any_length=True) == (heads > key_heads)

@@ -8,7 +8,7 @@ from warpsmith.builder import F32, Record
 from warpsmith.errors import LaunchError
 from warpsmith.isa.chips import Feature, fullest_target
 from warpsmith.kernels.attention.backward.deltas import enqueue_deltas
-from warpsmith.kernels.attention.backward.five_gemms import DEFAULT_TUNINGS, Tuning, enqueue_five_gemms
+from warpsmith.kernels.attention.backward.five_gemms import DEFAULT_TUNINGS, Tuning, enqueue_five_gemms, pays
 from warpsmith.kernels.attention.backward.hopper import make_hopper
 from warpsmith.kernels.attention.backward.parameters import BackwardVariant, Finish, Heads, unchanged
 from warpsmith.kernels.attention.backward.portable import make_portable
@@ -45,15 +45,15 @@ def enqueue_attention_backward(
     finish_arguments: Sequence[Any] = (),
     portable: bool = False,
     any_length: bool = False,
-    five_gemms: bool | Tuning = False,
+    five_gemms: bool | Tuning | None = None,
 ) -> tuple[Any, ...]:
     """Returns the gradients of q, k and v, given the forward pass's results `o` and `lse` and the gradient of `o`.
 
     They go to the three arrays `out` if given, which may be strided views but share no element with the inputs.
     If `out` is `Float8Copies`, that gets the heads of all three in turn, and nothing is written in 16 bits.
     `delta`, the float32 sums of o * do along each row, saves a launch, and then `o` is not used. `finish` changes the
-    gradients before they are rounded. `any_length` is as in the forward pass. `five_gemms` chooses that kernel, for
-    the chips and head sizes that it takes. No layer or operation passes it, so its default decides for them all.
+    gradients before they are rounded. `any_length` is as in the forward pass. `five_gemms` chooses that kernel or
+    the other, for the chips and head sizes that it takes. By default the shape and the mask choose.
     """
     problem = problem_of(q, k, v, causal, window, documents)
     shape, dtype = problem.query_shape, problem.element.dtype
@@ -82,6 +82,7 @@ def enqueue_attention_backward(
         own = [*with_strides(q, do, k, v), _DIVISOR.pack(Divisor.of(tasks)), *finish_arguments]
         queue.launch(make_portable(variant), *common, *own, grid=problem.batch * problem.key_heads * tasks)
         return results
+    five_gemms = pays(problem, any_length) if five_gemms is None else five_gemms
     if five_gemms and problem.size in DEFAULT_TUNINGS:
         tuning = five_gemms if isinstance(five_gemms, Tuning) else DEFAULT_TUNINGS[problem.size]
         enqueue_five_gemms(queue, problem, variant, tuning, common, (q, do, k, v), finish_arguments)

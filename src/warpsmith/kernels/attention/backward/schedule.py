@@ -24,7 +24,8 @@ from warpsmith.kernels.attention.backward.task import Side, Steps, TileStart
 from warpsmith.kernels.attention.problem import TILE, Problem
 from warpsmith.rounding import ceil_div
 
-_USUAL_SM_COUNT = 132
+USUAL_SM_COUNT = 132
+"""Stands for the card's own in a choice that changes the order of sums."""
 _MOST_SPLIT_COLUMNS = 4096  # of a group's heads together, which one thread's code adds up
 _STEP_COSTS = {(True, False): 1.0, (True, True): 0.8, (False, False): 0.8, (False, True): 0.65}
 """By whether the task owns keys, and whether it is folded and so mostly has its SM to itself."""
@@ -128,8 +129,8 @@ def deal(problem: Problem, sm_count: int, any_length: bool = False) -> Deal:
     if any_length:
         return Deal.of(problem, False, Folds(False, False), sm_count)
     may_split = problem.group > 1 and problem.group * problem.size <= _MOST_SPLIT_COLUMNS
-    whole, parts = (_best(problem, split, _USUAL_SM_COUNT) for split in (False, may_split))
-    return _best(problem, may_split and whole.grid < _USUAL_SM_COUNT - 1 and parts.cost < 0.9 * whole.cost, sm_count)
+    whole, parts = (_best(problem, split, USUAL_SM_COUNT) for split in (False, may_split))
+    return _best(problem, may_split and whole.grid < USUAL_SM_COUNT - 1 and parts.cost < 0.9 * whole.cost, sm_count)
 
 
 def _best(problem: Problem, split: bool, sm_count: int) -> Deal:

@@ -4,5 +4,6 @@
 """
 
 from warpsmith.kernels.attention.backward.five_gemms.kernel import DEFAULT_TUNINGS, Tuning, enqueue_five_gemms
+from warpsmith.kernels.attention.backward.five_gemms.schedule import pays
 
-__all__ = ["DEFAULT_TUNINGS", "Tuning", "enqueue_five_gemms"]
+__all__ = ["DEFAULT_TUNINGS", "Tuning", "enqueue_five_gemms", "pays"]

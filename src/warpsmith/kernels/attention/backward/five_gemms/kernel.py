@@ -47,7 +47,7 @@ class Tuning(NamedTuple):
     """How many tasks a section has for each SM. With two, a section's longest causal task ends with its shortest."""
 
 
-DEFAULT_TUNINGS = {64: Tuning(5, 2), 128: Tuning(3, 1)}
+DEFAULT_TUNINGS = {64: Tuning(7, 1), 128: Tuning(3, 1)}
 """For each head size that the kernel takes."""
 
 

@@ -17,6 +17,7 @@ from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.builder import I32, U32, Bool, Builder, Ptr, Record
 from warpsmith.kernels.attention.backward.parameters import BackwardArguments
+from warpsmith.kernels.attention.backward.schedule import USUAL_SM_COUNT
 from warpsmith.kernels.attention.backward.task import DK, DV, Side, Steps, TileStart
 from warpsmith.kernels.attention.mask import Interval, SideMask
 from warpsmith.kernels.attention.problem import MAX_LENGTH, TILE, Problem
@@ -24,6 +25,8 @@ from warpsmith.rounding import ceil_div
 
 TASK_KEYS = 2 * TILE
 _VECTOR = 4
+_LEAST_STEPS, _MOST_IMBALANCE = 35, 1.3
+_TYPICAL_BATCH, _TYPICAL_LENGTH = 8, 2048
 
 
 class Schedule(NamedTuple):
@@ -56,6 +59,17 @@ def schedule_of(problem: Problem, sm_count: int, rounds: float) -> tuple[bytes, 
     sections, left_over = divmod(heads, together)
     fields = tasks, Divisor.of(together * ranks), Divisor.of(together), sections - 1, Divisor.of(together + left_over)
     return _SCHEDULE.pack(fields), min(tasks, sm_count)
+
+
+def pays(problem: Problem, any_length: bool) -> bool:
+    """Whether it beats seven GEMMs: if tasks are long beside their starts and ends, and the longest holds nobody up."""
+    if any_length:
+        problem = problem._replace(batch=_TYPICAL_BATCH, queries=_TYPICAL_LENGTH, keys=_TYPICAL_LENGTH)
+    tiles, ranks = ceil_div(problem.queries, TILE), ceil_div(problem.keys, TASK_KEYS)
+    reach = min(tiles, ceil_div((problem.window or problem.queries) + TASK_KEYS, TILE))
+    steps = problem.group * min(reach, tiles / 2 + 1 if problem.mask.causal else tiles)
+    for_each_sm = problem.batch * problem.key_heads * ranks * steps / USUAL_SM_COUNT
+    return steps >= _LEAST_STEPS and problem.group * reach <= _MOST_IMBALANCE * for_each_sm
 
 
 class Task(NamedTuple):
