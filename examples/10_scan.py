@@ -7,7 +7,7 @@ import numpy as np
 import warpsmith as ws
 from warpsmith import I32, U32, U64, Bool, Builder, Ptr
 
-WARPS, ROWS, ROW = 8, 8, 32 * 4  # a warp loads a row of 128 elements at a time
+WARPS, ROWS, ROW = 4, 24, 32 * 4  # a warp loads a row of 128 elements at a time
 TILE = WARPS * ROWS * ROW
 OWN_SUM, WHOLE_SUM = 1 << 32, 2 << 32  # a tile's status shares a word with its sum, so relaxed accesses will do
 
@@ -39,7 +39,7 @@ def look_back(k: Builder, statuses: Ptr[U64], tile: U32, own_sum: U32) -> U32:
     return before
 
 
-@ws.kernel(threads=32 * WARPS, registers=64)
+@ws.kernel(threads=32 * WARPS, registers=128)
 def scan(k: Builder, out: Ptr[U32], x: Ptr[U32], n: U32, state: Ptr[U64]) -> None:
     """out[i] = x[0] + ... + x[i], for a multiple of 4 elements. `state` has a zero for each block, and one more."""
     ticket, by_warp = k.shared(U32, 1).at(0), k.shared(U32, WARPS)
@@ -79,7 +79,7 @@ def scan(k: Builder, out: Ptr[U32], x: Ptr[U32], n: U32, state: Ptr[U64]) -> Non
 
 
 if __name__ == "__main__":
-    values = np.random.default_rng(0).integers(0, 2**32, 70 * TILE + 1004, np.uint32)
+    values = np.random.default_rng(0).integers(0, 2**32, 40 * TILE + 1004, np.uint32)
     device, tiles = ws.open_device(), -(-len(values) // TILE)
     out = device.allocate(len(values), np.uint32)
     scan.launch(out, device.upload(values), len(values), device.allocate(tiles + 1, np.uint64), grid=tiles)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.bench.comparison import difference
 from warpsmith.bench.measure import Result, graph_microseconds
+from warpsmith.builder.compilation.autotune import autotune
 from warpsmith.errors import DeviceError
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import address_of, device_of, open_device
@@ -117,9 +118,11 @@ def grouped_gemm(sizes: Sequence[tuple[int, int, int]], device: str = "cuda") ->
     results = [[operands[0][0].new_zeros(m, n) for m, n, _ in sizes] for _ in range(2)]
     c, peer_c, a, b = (torch.tensor([*map(address_of, each)], device=device) for each in (*results, *operands))
     table, grid = torch.tensor(sizes, dtype=torch.int32, device=device), (tiles, len(sizes))
+    tuner = autotune(kernel, {"stages": [3, 4]})  # as the peer is tuned
+    tuned = tuner.tune(*_unsigned(c, a, b, table), grid=grid, overwrites=results[0]).kernel
     return Trial(
         f"{len(sizes)} GEMMs, up to {' x '.join(map(str, max(sizes)))}",
-        lambda: kernel.launch(*_unsigned(c, a, b, table), grid=grid),
+        lambda: tuned.launch(*_unsigned(c, a, b, table), grid=grid),
         lambda: triton_peers.grouped_gemm[grid](peer_c, a, b, table, tiles),
         [*results, operands],
         2e-3,
