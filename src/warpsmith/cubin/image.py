@@ -149,7 +149,7 @@ def registers_needed(name: str, instructions: Iterable[Instruction]) -> int:
     """How many registers a function must declare to hold those that it names."""
     highest = 0
     for instruction in instructions:
-        for first, width in (*instruction.result_groups(), *instruction.source_groups()):
+        for first, width in instruction.groups():
             if first.file is R and highest < first.index + width and first.index < R.count:
                 highest = min(first.index + width, R.count) - 1
     registers = highest + 1 + RESERVED_REGISTERS

@@ -34,16 +34,17 @@ class Instruction:
 
     def result_groups(self) -> Iterator[tuple[Reg, int]]:
         """The first register and the width of each group that it writes."""
-        return self._groups(writes=True)
+        return self.groups(writes=True)
 
     def source_groups(self) -> Iterator[tuple[Reg, int]]:
         """The first register and the width of each group that it reads."""
-        return self._groups(writes=False)
+        return self.groups(writes=False)
 
-    def _groups(self, writes: bool) -> Iterator[tuple[Reg, int]]:
+    def groups(self, writes: bool | None = None) -> Iterator[tuple[Reg, int]]:
+        """Those that it writes, or those that it reads, or by default both."""
         spans = self.variant.op.spans(self) if self.variant.op.spans else {}
         for slot, operand in zip(self.variant.slots, self.operands, strict=True):
-            if slot.writes == writes:
+            if writes is None or slot.writes == writes:
                 yield from spans[slot.name] if slot.name in spans else groups_in(operand, slot)
 
 
