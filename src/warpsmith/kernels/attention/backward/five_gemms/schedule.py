@@ -25,7 +25,7 @@ from warpsmith.rounding import ceil_div
 
 TASK_KEYS = 2 * TILE
 _VECTOR = 4
-_LEAST_STEPS, _MOST_IMBALANCE = 35, 1.3
+_LEAST_STEPS, _MOST_IMBALANCE = 32, 1.3
 _TYPICAL_BATCH, _TYPICAL_LENGTH = 8, 2048
 
 
