@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from warpsmith.builder import F32, Builder, Shared, Value
+from warpsmith.builder import F32, I32, Builder, Shared, Value
 from warpsmith.isa.chips import WARP_SIZE
 
 V = TypeVar("V", bound=Value)
@@ -34,6 +34,15 @@ def reduce_lanes(k: Builder, combine: Combine[V], value: V, lanes: int = WARP_SI
     for step in range(lanes.bit_length() - 1):
         value = combine(value, k.shuffle_xor(value, 1 << step))
     return value
+
+
+def warp_maximum(k: Builder, value: F32) -> F32:
+    """By one integer reduction in place of five shuffles. A NaN wins if it is a result of `maths.maximum`."""
+
+    def flipped(bits: I32) -> I32:  # negative floats are in the reverse order of their bits
+        return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+    return flipped(k.reduce("max", flipped(value.bitcast(I32)))).bitcast(F32)
 
 
 def offered_by_warps(k: Builder, values: Sequence[V]) -> Shared[V]:

@@ -8,12 +8,16 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from warpsmith.blocks.fragment import QUAD
 from warpsmith.blocks.tile import SharedTile
-from warpsmith.builder import I32, U32, U64, Bool, Builder, Ptr
+from warpsmith.builder import F16, I32, U32, U64, Bool, Builder, Ptr
+from warpsmith.builder.types.narrow import picked_bytes
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 
 Stride = U32 | U64 | int
 Extent = U32 | I32 | None
+_COLUMN_BYTES = (0x6420, 0x2064), (0x7531, 0x3175)
+"""The selectors of an even and an odd column from two pairs of rows: as they come, and with the pairs swapped."""
 
 
 class _Piece(NamedTuple):
@@ -70,6 +74,25 @@ def store_tile(
         else:
             with k.if_(piece.present):
                 k.store_vec(piece.far.cast(U32), words)
+
+
+def byte_squares(k: Builder) -> tuple[U32, U32]:
+    """Of the four squares of `load_byte_columns`: the one that this lane names, and the one whose columns it gets."""
+    return k.lane_id // 2 % QUAD, k.lane_id % QUAD
+
+
+def load_byte_columns(k: Builder, tile: SharedTile[Any], left: U32) -> list[list[U32]]:
+    """Transposes four squares of 16 x 16 bytes. A lane names one by a tile of 16 rows, and its first column there.
+
+    Lane l gets column 2 * (l // 4) of a square and the next, as four words each.
+    """
+    # ldmatrix transposes pairs of bytes, so a matrix is two rows of each square. Odd squares take their pairs of rows
+    # in another order, which halves the bank conflicts between squares that lie above one another.
+    lane, (named, own) = k.lane_id, byte_squares(k)
+    rows = tile.cast(F16).around((lane // 8 ^ named % 2) * 2 + lane % 2, left // 2)
+    words = [each.bitcast(U32) for down in (0, 8) for each in k.load_matrices(rows(down, 0), 4, transposed=True)]
+    selectors = [k.select(own % 2 == 0, k.const(U32, plain), swapped) for plain, swapped in _COLUMN_BYTES]
+    return [[picked_bytes(*pair, each) for pair in zip(words[::2], words[1::2], strict=True)] for each in selectors]
 
 
 def _pieces(

@@ -91,13 +91,15 @@ class FeedForwardBlock:
 
     def through_swiglu(self, product: Expr, gate: Expr, kept: Expr, scale: Expr) -> tuple[Expr, ...]:
         """`kept` is up or hidden."""
-        sigmoid, d_hidden = ep.sigmoid(gate), product * scale
-        silu = gate * sigmoid
-        slope = gate - silu + 1  # of silu, over the sigmoid
+        half_gate, d_hidden = gate * 0.5, product * scale
+        tanh = maths.tanh_approx(half_gate)
+        gated = maths.fma(d_hidden, tanh, d_hidden)  # 1 + tanh is twice the sigmoid
+        d_up = gated * half_gate
+        excess = maths.fma(-half_gate, tanh, half_gate)  # silu's slope is 1 + this, times the sigmoid
         if self.keeps_up:
-            shared = d_hidden * kept * sigmoid
-            d_gate, by_up = shared * slope, shared * gate
-        else:
-            by_up = d_hidden * kept
-            d_gate = by_up * slope * maths.reciprocal_approx(gate)
-        return d_gate, d_hidden * silu, ep.row_sums(maths.fma(gate, d_gate, by_up))
+            half_up = kept * 0.5
+            sloped = maths.fma(half_up, excess, half_up)
+            return gated * sloped, d_up, ep.row_sums(d_up * (sloped + half_up)) * 2
+        by_up = d_hidden * kept
+        by_gate = maths.fma(by_up, excess, by_up)
+        return by_gate * maths.reciprocal_approx(gate), d_up, ep.row_sums(by_gate + by_up)

@@ -5,6 +5,7 @@ A layer's epilogue is the same in either case: it sees true values, and what it 
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -17,6 +18,7 @@ from warpsmith.kernels.gemm import enqueue_gemm
 from warpsmith.kernels.gemm.call import matmul
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
+from warpsmith.pointwise.folding import folded
 from warpsmith.pointwise.program import name_of, values_in
 from warpsmith.pointwise.spread import BAND, CHUNK
 from warpsmith.runtime import Buffer, Queue, Window, view_of
@@ -122,7 +124,8 @@ def enqueue_quantized_gemm(
             writes.append(None)
             targets.append(each)
     given = [each.rows if isinstance(each, Quantized) else each for each in operands]
-    converting = _converting(epilogue or matmul, inverses, reads, tuple(writes))  # type: ignore[arg-type]  # a class is hashable
+    by_row = tuple(getattr(each, "shape", ())[-1:] in ((), (1,)) for each in operands)
+    converting = _converting(epilogue or matmul, inverses, reads, by_row, tuple(writes))  # type: ignore[arg-type]  # a class is hashable
     results = (*targets, *maxima.values())
     enqueue_gemm(queue, a, b, *given, *numbers.values(), epilogue=converting, out=results, **options)
 
@@ -140,14 +143,20 @@ def _converting(
     epilogue: Callable[..., Any],
     inverses: tuple[int, ...],
     reads: tuple[int | None, ...],
+    by_row: tuple[bool, ...],
     writes: tuple[_Copies | None, ...],
 ) -> Callable[..., tuple[Expr, ...]]:
-    """The integers are places among the scales and inverses, which follow the epilogue's own operands."""
+    """The integers are places among the scales and inverses, which follow the epilogue's own operands.
+
+    `by_row` marks the operands that are numbers or single columns.
+    """
 
     def converting(product: Expr, *arguments: Expr) -> tuple[Expr, ...]:
         numbers = arguments[len(reads) :]
+        powers = [each.node for each in numbers]
         if inverses:
-            product = product * (numbers[inverses[0]] * numbers[inverses[1]])
+            product = product * (inverse := numbers[inverses[0]] * numbers[inverses[1]])
+            powers.append(inverse.node)
         operands = [
             each if at is None else each.to(F32) * numbers[at] for each, at in zip(arguments, reads, strict=False)
         ]
@@ -161,7 +170,8 @@ def _converting(
             narrow, at = (value * numbers[copies.scale]).to(copies.element), copies.scale
             results += [value] * copies.wide + [narrow] * copies.rows + [ep.transposed(narrow)] * copies.columns
             largest[at] = maths.maximum(largest[at], abs(value)) if at in largest else abs(value)
-        return *results, *map(ep.block_maxima, largest.values())
+        results += map(ep.block_maxima, largest.values())
+        return tuple(folded(results, powers, [each.node for each in itertools.compress(arguments, by_row)]))
 
     converting.__name__ = f"{name_of(epilogue)}_float8"
     return converting

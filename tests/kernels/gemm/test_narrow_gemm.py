@@ -175,6 +175,41 @@ def test_wide_tiles_that_are_shifted_back_and_outnumber_the_blocks(monkeypatch, 
         check_quantized(results, exact(a, b) + before.astype(float), scale)
 
 
+def both_layouts(z, before):
+    narrow = (z + before).to(ws.E5M2)
+    return narrow, ep.transposed(narrow), z.to(ws.BF16), ep.block_maxima(-abs(z))
+
+
+@pytest.mark.parametrize("kind", ["emulator", *ON_GPU])
+@pytest.mark.parametrize(("stages", "width", "slots"), [(6, 144, 1), (5, 144, 2), (4, 144, 3), (6, 1, 1), (5, 1, 2)])
+def test_a_warpgroup_transposes_bytes_from_slots_that_are_used_again(monkeypatch, kind, stages, width, slots):
+    """The emulator reports a warp that refills its slot while another still reads it."""
+    device, tiling = ws.open_device(kind, "sm_90"), HopperTiling(128, 128, 2, 1, (1, 1), True, stages=stages)
+
+    def config_for(work, _=1):
+        assert tiling.slots(work.spec) == slots
+        return Config(tiling, 1)
+
+    monkeypatch.setattr(device, "sm_count", 1)
+    monkeypatch.setattr(kernel, "config_for", config_for)
+    a, b, before = small(E4M3, 165, 32), small(E4M3, 144, 32), small(np.float32, 165, width)
+    narrow, transposed, _, maxima = matmul(device, a, b, before, epilogue=both_layouts, fast_accumulation=True)
+    assert narrow.tobytes() == (exact(a, b) + before).astype(E5M2).tobytes()
+    assert transposed.tobytes() == narrow.T.tobytes()
+    padded = np.pad(-abs(exact(a, b)), [(0, 11), (0, 48)], constant_values=-np.inf)
+    np.testing.assert_array_equal(maxima, padded.reshape(11, 16, 3, 64).max((1, 3)))
+
+
+def test_both_halves_of_a_split_row_are_transposed(device):
+    def swapped(z):
+        narrow = ep.join(*ep.split(z)[::-1]).to(ws.E5M2)
+        return narrow, ep.transposed(narrow)
+
+    a, b = small(E4M3, 72, 32), small(E4M3, 160, 32)
+    narrow, transposed = matmul(device, a, b, epilogue=swapped)
+    assert narrow.tobytes() == np.roll(exact(a, b), 80, axis=1).astype(E5M2).tobytes() == transposed.T.tobytes()
+
+
 @pytest.mark.parametrize("name", EVERY_LOOP)
 def test_results_of_every_width_are_transposed_and_maxima_are_finished(name):
     def outputs(z):

@@ -140,15 +140,34 @@ class SmallAccess:
                 combine(k.select(is_upper, high, low), k.shuffle_xor(k.select(is_upper, low, high), bit))
                 for low, high in halves
             ] or [combine(values[0], k.shuffle_xor(values[0], bit))]
-        top = U32.coerce(k.trace, frame.layout.first_row + band * frame.layout.band_step)
-        pointer = self._pointer + (top // BAND).to(I32) * self._row_stride
         if len(values) == 1:
-            self._store_in_chunk(pointer, values[0], chunk, side, (top < frame.rows) & (lane == 0))
+            self.store_block(band, values[0], chunk, side)
             return
+        pointer, is_inside = self._band(band)
         for step, value in enumerate(values):
             column = chunk + lane * 2 + step
             place = self._across(pointer, column + frame.columns if side else column)
-            self._store(place, value, (top < frame.rows) & (column < frame.columns))
+            self._store(place, value, is_inside & (column < frame.columns))
+
+    def store_block(self, band: int, value: F32, chunk: U32, side: int) -> None:
+        """One value for a band of a chunk, which the first lane has."""
+        pointer, is_inside = self._band(band)
+        self._store_in_chunk(pointer, value, chunk, side, is_inside & (self._k.lane_id == 0))
+
+    def _band(self, band: int) -> tuple[Ptr[Any], Bool]:
+        """Its row of an array that has one for each band, and whether there is such a row."""
+        top = U32.coerce(self._k.trace, self._frame.layout.band(band).first_row)
+        return self._pointer + (top // BAND).to(I32) * self._row_stride, top < self._frame.rows
+
+    def store_columns(self, columns: Sequence[Sequence[U32]], top: U32, left: U32, side: int) -> None:
+        """Into a transposed array: this lane's neighbouring columns of the product, each 16 bytes from `top` down."""
+        k, frame, stride = self._k, self._frame, self._row_stride.to(I64)
+        pointer = self._pointer + ((left + frame.columns if side else left).to(I64) * stride + top.to(I64))
+        room = k.select(top < frame.rows, (frame.columns - left).bitcast(I32), 0)
+        for step, words in enumerate(columns):
+            with k.if_(room > step):
+                k.store_vec(pointer.cast(U32), words)
+            pointer += stride
 
     def store_transposed(self, band: int, eighths: Iterable[Sequence[U32]], chunk: U32, side: int) -> None:
         """For every 8 columns of a band, the words that hold this lane's four values.

@@ -85,6 +85,22 @@ class Epilogue:
         return [each for _, each in (*self.operands, *self.outputs) if isinstance(each, SmallArray)]
 
     @cached_property
+    def mirrors(self) -> dict[int, int]:
+        """The outputs that transpose 8-bit ones: by position, where their first sides are in `tiles_out`."""
+        tiles = [
+            (node, each.element)
+            for node, each in self.outputs
+            if isinstance(each, TileArray)
+            for _ in range(each.spread.sides)
+        ]
+        sources = {
+            at: (node.operands[0], each.element)
+            for at, (node, each) in enumerate(self.outputs)
+            if node.name == Move.TRANSPOSE and each.element.dtype.itemsize == 1
+        }
+        return {at: tiles.index(source) for at, source in sources.items() if source in tiles}
+
+    @cached_property
     def is_elementwise(self) -> bool:
         """Whether it treats all columns alike, so that a chunk may start anywhere and be narrower than 64."""
         moves = {node.name for node in self.program.nodes if isinstance(node.name, Move)}

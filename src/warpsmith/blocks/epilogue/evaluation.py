@@ -13,7 +13,7 @@ from typing import Any
 from warpsmith.blocks.epilogue.arrays import SmallAccess, SmallArray, WarpRows
 from warpsmith.blocks.epilogue.description import Epilogue, EpilogueArguments, TileArray
 from warpsmith.blocks.fragment import QUAD, Fragment, Layout
-from warpsmith.blocks.reduce import reduce_lanes, tree
+from warpsmith.blocks.reduce import reduce_lanes, tree, warp_maximum
 from warpsmith.builder import F32, I32, U16, U32, Bool, Value, maths
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.builder.types.narrow import Narrow
@@ -33,20 +33,29 @@ _Wanted = tuple[ExprNode, Element, int, dict[int, list[Value]]]
 class Evaluation:
     """Make one for each tile. That starts the loads of whatever goes with its rows, so do it ahead of the main loop.
 
-    `layout` counts its rows from the top of the matrix.
+    `layout` counts its rows from the top of the matrix. With `leaves_mirrors`, the caller writes `mirrors`.
     """
 
-    def __init__(self, epilogue: Epilogue, arguments: EpilogueArguments, batch: U32 | int, layout: Layout) -> None:
+    def __init__(
+        self,
+        epilogue: Epilogue,
+        arguments: EpilogueArguments,
+        batch: U32 | int,
+        layout: Layout,
+        leaves_mirrors: bool = False,
+    ) -> None:
         self.epilogue, self.k, self._spreads = epilogue, layout.k, epilogue.spreads
         program, given = epilogue.program, iter(arguments.arrays)
         self._frame = WarpRows(layout, batch, arguments.rows, arguments.columns, epilogue.span)
         read = [(program.inputs[at], each) for at, each in epilogue.operands]
 
-        def accesses(arrays: Sequence[tuple[ExprNode, SmallArray | TileArray]]) -> list[tuple[ExprNode, SmallAccess]]:
-            small = [(node, each) for node, each in arrays if isinstance(each, SmallArray)]
-            return [(node, SmallAccess(each, self._frame, next(given))) for node, each in small]
+        def accesses(arrays: Sequence[tuple[ExprNode, Any]]) -> dict[int, tuple[ExprNode, SmallAccess]]:
+            small = [(at, node, each) for at, (node, each) in enumerate(arrays) if isinstance(each, SmallArray)]
+            return {at: (node, SmallAccess(each, self._frame, next(given))) for at, node, each in small}
 
-        self._sources, self._targets = dict(accesses(read)), accesses(epilogue.outputs)
+        self._sources, self._targets = dict(accesses(read).values()), accesses(epilogue.outputs)
+        self.mirrors = [(self._targets.pop(at)[1], first) for at, first in epilogue.mirrors.items() if leaves_mirrors]
+        """The epilogue's `mirrors` that are left to the caller."""
         self._numbers = {program.inputs[at]: each for at, each in zip(program.numbers, arguments.numbers, strict=True)}
         self._tiled = [program.inputs[0], *[node for node, each in read if isinstance(each, TileArray)]]
         self._by_row = {node: each.load_rows() for node, each in self._sources.items() if not each.small.spread.columns}
@@ -90,7 +99,7 @@ class Evaluation:
         # Two chunks advance together, so that what the halves of a head share need not be kept.
         for pair in sorted(range(len(pairs)), key=lambda at: (pairs[at][0] // 2, pairs[at][1] & WITHIN, pairs[at][0])):
             self._advance(pair, *pairs[pair], wanted)
-        for node, target in self._targets:
+        for node, target in self._targets.values():
             for start in target.small.spread.starts:
                 self._write(node, target, start)
         return [Fragment(layout, [each for at in sorted(values) for each in values[at]]) for *_, values in wanted]
@@ -147,9 +156,26 @@ class Evaluation:
             target.store_rows(values, chunk, side)
             return
         for band in range(frame.layout.bands):
+            if node.name == Move.COLUMN_MAXIMA and node.operands[0].name == Move.ROW_MAXIMA:
+                target.store_block(band, self._block_maximum(node.operands[0], band, start), chunk, side)
+                continue
             columns = _COLUMNS if target.small.spread.columns & WITHIN else [0]
             sums = [self._down_band(node, 2 * band + 1, start + column) for column in columns]
             target.store_band(band, sums, chunk, side, _combiner(node))
+
+    def _block_maximum(self, of_rows: ExprNode, band: int, column: int) -> F32:
+        """The order of a maximum is free, so the lanes meet only once."""
+        frame, rows = self._frame, (2 * band, 2 * band + 1)
+        own = [self._own_share(of_rows, row, column) for row in rows]
+        if self.epilogue.has_ragged_rows:
+            inside = [frame.own_rows[row] < frame.rows for row in rows]
+            own = [self.k.select(*each, float("-inf")) for each in zip(inside, own, strict=True)]
+        return warp_maximum(self.k, maths.maximum(*own))
+
+    def _own_share(self, node: ExprNode, row: int, column: int) -> F32:
+        """This thread's, of a row's sum or maximum over the group that starts at this column."""
+        ends = [column + start + _COLUMNS[-1] for start in range(0, int(node.constant), CHUNK)]
+        return tree(_combiner(node), [self._so_far(node, row, end) for end in ends])
 
     def _down_band(self, node: ExprNode, row: int, column: int) -> F32:
         """A column's sum or maximum over this thread's rows of a band, up to this one."""
@@ -205,9 +231,7 @@ class Evaluation:
                     return (first + NEXT if column & NEXT else first).to(F32)
                 return (first + self._frame.in_quad * 2).to(F32) + float(column % SIDE)
             case Move.ROW_SUMS | Move.ROW_MAXIMA:
-                combine = _combiner(node)
-                own = [self._so_far(node, row, column + start + _COLUMNS[-1]) for start in range(0, distance, CHUNK)]
-                return reduce_lanes(self.k, combine, tree(combine, own), QUAD)
+                return reduce_lanes(self.k, _combiner(node), self._own_share(node, row, column), QUAD)
         if operands[0] is self._tiled[0]:  # halves of a product of integers stay exact
             return self.value(operands[0], row, column)
         return self.converted(operands[0], F32, row, column)

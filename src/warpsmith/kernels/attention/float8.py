@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
 from warpsmith.blocks.parameters import Bundle, bundled_kernel
-from warpsmith.blocks.tile import SharedTile, shared_tiles
-from warpsmith.blocks.tile_copy import store_tile
-from warpsmith.builder import E4M3, E5M2, F16, F32, U32, Builder, Kernel, Matrix, Ptr, maths
+from warpsmith.blocks.reduce import tree, warp_maximum
+from warpsmith.blocks.tile import Index, SharedTile, shared_tiles
+from warpsmith.blocks.tile_copy import byte_squares, load_byte_columns, store_tile
+from warpsmith.builder import E4M3, E5M2, F32, U32, Kernel, Matrix, Ptr, maths
 from warpsmith.builder.compilation.signature import Parameter, parameters_of
-from warpsmith.builder.types.narrow import Float8, picked_bytes
+from warpsmith.builder.types.narrow import Float8
 from warpsmith.errors import LaunchError
-from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
+from warpsmith.isa.chips import WARP_SIZE, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.attention.problem import NARROW_HEAD, Problem, require
 from warpsmith.pointwise.spread import CHUNK
 from warpsmith.runtime import view_of
 
-_EVEN_AND_ODD_BYTES = 0x6420, 0x7531
+_LAST_BARRIER = 15  # warpgroups count down from here, and the kernels' own up from 0
 
 
 class Float8Copies(NamedTuple):
@@ -58,39 +58,51 @@ class Float8Target(NamedTuple):
         return Bundle(cls, [*copies, Parameter("float8_maxima", Matrix, F32), Parameter("float8_scale", Ptr, F32)])
 
     def store(self, result: Fragment[Any], place: tuple[U32, U32, U32], length: U32, staging: SharedTile[Any]) -> None:
-        """A head's tile at (batch, head, top). Each warp goes through its own rows of `staging`, with no barrier."""
+        """A head's tile at (batch, head, top). Each warp writes its own rows of `staging`.
+
+        The warps of a warpgroup transpose together, since one's 16 tokens fill only half a sector.
+        """
         layout, (batch, head, top) = result.layout, place
         k, element, scale = layout.k, self.rows.pointer.element, layout.k.load(self.scale)
-        for band in range(layout.bands):
-            first, left = layout.band(band).first_row, head * layout.width
-            memory, token = staging.rows(first, BAND_ROWS).pointer.cast(element), batch * length + (top + first)
-            tile = shared_tiles(k, element, (BAND_ROWS, layout.width), swizzle=CHUNK, over=memory)[0]
-            k.sync_warp()  # for those who still read the last one
-            with k.if_(top + first < length):
-                for right in range(0, layout.width, CHUNK):
-                    values = Fragment(Layout(k, 1, layout.width), result.band(band)).columns(right, CHUNK).to(F32)
-                    values.map(lambda value: value * scale).store(tile.columns(right, CHUNK))
-                    self._store_largest(values, token, left + right)
+        together = layout.band_step == WARPS_IN_GROUP * BAND_ROWS
+        own, left, start = k.warp_id % WARPS_IN_GROUP * BAND_ROWS, head * layout.width, batch * length + top
+
+        def staged(first: Index) -> SharedTile[Any]:
+            memory = staging.rows(first, BAND_ROWS).pointer.cast(element)
+            return shared_tiles(k, element, (BAND_ROWS, layout.width), swizzle=CHUNK, over=memory)[0]
+
+        def square(number: U32) -> tuple[Index, U32]:
+            """The first row and column of one of the four that this warp transposes at a time."""
+            return (first - own + number * BAND_ROWS, own) if together else (first, number * BAND_ROWS)
+
+        def meet() -> None:
+            if together:
+                k.barrier(_LAST_BARRIER - k.warp_id // WARPS_IN_GROUP, WARPGROUP_SIZE)
+            else:
                 k.sync_warp()
+
+        for band in range(layout.bands):
+            first, chunks = layout.band(band).first_row, range(0, layout.width, CHUNK)
+            tile, token = staged(first), start + first
+            k.sync_warp()  # for those who still read the last one
+            for right in chunks:
+                values = Fragment(Layout(k, 1, layout.width), result.band(band)).columns(right, CHUNK).to(F32)
+                values.map(lambda value: value * scale).store(tile.columns(right, CHUNK))
+                largest = warp_maximum(k, tree(maths.maximum, [*map(abs, values.values)]))
+                with k.if_((top + first < length) & (k.lane_id == 0)):
+                    k.store(self.maxima.at(token // BAND_ROWS, (left + right) // CHUNK), largest)
+            meet()
+            with k.if_(top + first < length):
                 store_tile(k, self.rows.at(token, left), self.rows.cols, tile, threads=WARP_SIZE)
-                for right in range(0, layout.width, CHUNK):
-                    self._store_columns(k, tile.columns(right, CHUNK), token, left + right)
-
-    def _store_largest(self, values: Fragment[F32], token: U32, left: U32) -> None:
-        k = values.layout.k
-        largest = reduce_lanes(k, maths.maximum, tree(maths.maximum, [*map(abs, values.values)]))
-        with k.if_(k.lane_id == 0):
-            k.store(self.maxima.at(token // BAND_ROWS, left // CHUNK), largest)
-
-    def _store_columns(self, k: Builder, tile: SharedTile[Any], token: U32, left: U32) -> None:
-        """ldmatrix transposes pairs of bytes. If each matrix is two tokens' rows, a lane gets two whole columns."""
-        lane, pairs = k.lane_id, tile.cast(F16)
-        rows = pairs.around(lane // 8 * 2 + lane % 2, lane // 2 % QUAD * 8)
-        words = [each.bitcast(U32) for down in (0, 8) for each in k.load_matrices(rows(down, 0), 4, transposed=True)]
-        column = left + lane % QUAD * VECTOR_BYTES + lane // QUAD * 2
-        for step, selector in enumerate(_EVEN_AND_ODD_BYTES):
-            tokens = [picked_bytes(*pair, selector) for pair in zip(words[::2], words[1::2], strict=True)]
-            k.store_vec(self.columns.at(column + step, token).cast(U32), tokens)
+            (read_top, read_left), (own_top, own_left) = map(square, byte_squares(k))
+            for right in chunks:
+                columns = load_byte_columns(k, staged(read_top).columns(right, CHUNK), read_left)
+                for step, words in enumerate(columns):
+                    column = left + own_left + k.lane_id // QUAD * 2 + (right + step)
+                    pointer = self.columns.at(column, start + own_top).cast(U32)
+                    with k.if_(top + own_top < length):
+                        k.store_vec(pointer, words)
+        meet()
 
 
 def kernel_with_copies(element: type[Float8] | None, **options: Any) -> Callable[[Callable[..., None]], Kernel]:

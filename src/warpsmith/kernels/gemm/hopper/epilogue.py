@@ -10,17 +10,22 @@ from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
 from warpsmith.blocks.epilogue import EpilogueArguments, Evaluation
-from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
+from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
 from warpsmith.blocks.ring import Cursor
 from warpsmith.blocks.tile import SharedTile
+from warpsmith.blocks.tile_copy import byte_squares, load_byte_columns
 from warpsmith.builder import U8, U32, Builder, Ptr, TensorMap
-from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
+from warpsmith.isa.chips import WARP_SIZE, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.gemm.hopper.parts import CONSUMER_BARRIER, Relay, Tiles, packed_tiles
 from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, piece_bytes
 from warpsmith.kernels.gemm.spec import GemmSpec
 from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK
 from warpsmith.rounding import ceil_div
+
+_MIRROR_BARRIER = CONSUMER_BARRIER + 2  # the first of one for each consumer
+_NAP_NANOSECONDS, _NAP_BYTES = 1024, 1700 * 1024  # memory moves about 1.5 times as much meanwhile
+_FEW_WAVES = 2  # which cannot repay the delay
 
 
 class EpilogueMaps(NamedTuple):
@@ -56,6 +61,18 @@ class Slots:
         self._memory = k.shared(U8, size, align=1024).pointer if size else idle.overlay().cast(U8)
         self._rounds = 1 + self.pieces - self.count  # the first fills every slot, and each of the others one
         self._barriers = k.mbarriers(self._warps * self._rounds, arrivals=1) if self.fetched else None
+        self._tiling = tiling
+
+    def stagger(self, tiles: Tiles) -> None:
+        """Holds a block back until memory would have served the epilogues of those before it.
+
+        Cooperative consumers multiply nothing during an epilogue, and in step all blocks would wait for memory at once.
+        """
+        k, tiling, epilogue = self.k, self._tiling, self.epilogue
+        if tiling.is_persistent and not tiling.is_ping_pong:
+            moved = tiling.blocks * self._warps * self.pieces * piece_bytes([*epilogue.tiles_in, *epilogue.tiles_out])
+            with k.if_(tiles.count > _FEW_WAVES * tiles.stride), k.loop(0, tiles.first * moved, _NAP_BYTES):
+                k.asm.NANOSLEEP(_NAP_NANOSECONDS)
 
     def await_room(self) -> None:
         """Slots in the ring are free once every consumer has finished its main loop."""
@@ -102,7 +119,13 @@ class Delivery:
         if slots.fetched:
             k.wait_stores()
             self._fetch(range(slots.count))
-        self._evaluations = [Evaluation(slots.epilogue, slots.small, self._place.batch, each) for each in self._bands]
+        self._evaluations = [
+            Evaluation(slots.epilogue, slots.small, self._place.batch, each, leaves_mirrors=True)
+            for each in self._bands
+        ]
+        self._quad_tops = [
+            rows.line(top + band * layout.band_step + byte_squares(k)[1] * BAND_ROWS) for band in range(layout.bands)
+        ]
 
     def prepare(self) -> None:
         """The work that needs no sums."""
@@ -122,9 +145,29 @@ class Delivery:
                 self._evaluations[band].prepare(tables=True)
             for at, piece in enumerate(pieces):
                 self._store(piece, [each.columns(at * CHUNK, self._columns(piece)) for each in results])
-                if slots.fetched and lag <= piece < slots.pieces - slots.count + lag:
+                refills = bool(slots.fetched) and lag <= piece < slots.pieces - slots.count + lag
+                if self._evaluations[0].mirrors:
+                    self._mirror(piece)
+                    if piece + 1 == slots.pieces or slots.count == 1 or (refills and not lag):
+                        self._meet()  # or else the next piece's barrier comes before this slot is written again
+                if refills:
                     self._k.wait_stores(lag)
                     self._fetch([piece - lag + slots.count])
+
+    def _meet(self) -> None:
+        self._k.barrier(_MIRROR_BARRIER + self._warp // WARPS_IN_GROUP, WARPGROUP_SIZE)
+
+    def _mirror(self, piece: int) -> None:
+        """Transposes a piece of all four warps, each taking 16 columns. One warp's 16 rows fill only half a sector."""
+        k, slots, band = self._k, self._slots, piece // self._chunks
+        own = self._warp % WARPS_IN_GROUP
+        tiles = slots.tiles(self._warp - own + byte_squares(k)[0], piece, slots.epilogue.tiles_out)
+        left = own * BAND_ROWS
+        self._meet()
+        for target, at in self._evaluations[band].mirrors:
+            for side in range(target.small.spread.sides):
+                column = self._corner(piece)[1] + left + k.lane_id // QUAD * 2
+                target.store_columns(load_byte_columns(k, tiles[at + side], left), self._quad_tops[band], column, side)
 
     def _corner(self, piece: int) -> tuple[U32, U32]:
         return self._tops[piece // self._chunks], self._span.line(piece % self._chunks * CHUNK)

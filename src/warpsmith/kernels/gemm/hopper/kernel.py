@@ -178,6 +178,7 @@ def _consume(
         return Delivery(slots, tiles, tile, schedule.top, sums.layout, delivered, relay, at)
 
     k.wait_for_previous()
+    slots.stagger(tiles)
     with k.loop(schedule.first, tiles.count, step=schedule.stride) as tile:
         scales = scales_of(tile) if spec.is_scaled else None
         sums: wgmma.Accumulator | wgmma.PromotedAccumulator = (
