@@ -14,6 +14,7 @@ from warpsmith import epilogue as ep
 from warpsmith.isa.chips import SM90A
 from warpsmith.kernels.catalog.dry_run import DryRun
 from warpsmith.kernels.gemm import enqueue_gemm
+from warpsmith.kernels.gemm.hopper import epilogue as delivery
 from warpsmith.kernels.gemm.hopper import kernel
 from warpsmith.kernels.gemm.hopper.choice import Config, ranking, winners
 from warpsmith.kernels.gemm.hopper.kernel import config_for
@@ -201,3 +202,13 @@ def test_every_measured_winner_is_a_choice():
                 for letter, shape in zip(layout, [(rows, k_size), (k_size, columns)], strict=True)
             )
             assert str(config_for(work_of(a, b))) == winner
+
+
+@pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
+def test_cooperative_blocks_that_start_late_still_take_all_their_tiles(monkeypatch, kind):
+    device, tiling = ws.open_device(kind, "sm_90"), HopperTiling(64, 256, 2, 2, (1, 1), True, stages=4)
+    monkeypatch.setattr(device, "sm_count", 3)
+    monkeypatch.setattr(delivery, "_NAP_BYTES", 4096)  # so that the third block is far enough behind to wait
+    monkeypatch.setattr(kernel, "config_for", lambda *_: Config(tiling, 1))
+    a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, 128)).astype(np.float16) for rows in (512, 256))
+    np.testing.assert_array_equal(ws.ops.matmul(device.upload(a), device.upload(b).T).read(), a @ b.T)

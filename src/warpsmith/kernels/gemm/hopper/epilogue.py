@@ -24,8 +24,9 @@ from warpsmith.pointwise.spread import CHUNK
 from warpsmith.rounding import ceil_div
 
 _MIRROR_BARRIER = CONSUMER_BARRIER + 2  # the first of one for each consumer
-_NAP_NANOSECONDS, _NAP_BYTES = 1024, 1700 * 1024  # memory moves about 1.5 times as much meanwhile
-_FEW_WAVES = 2  # which cannot repay the delay
+_NAP_NANOSECONDS = 1024
+_NAP_BYTES = 1700 * 1024  # two thirds of what memory moves meanwhile
+_NAP_SUMS = 4 * 128 * 128  # to which an SM's tensor cores add one step meanwhile
 
 
 class EpilogueMaps(NamedTuple):
@@ -67,11 +68,14 @@ class Slots:
         """Holds a block back until memory would have served the epilogues of those before it.
 
         Cooperative consumers multiply nothing during an epilogue, and in step all blocks would wait for memory at once.
+        Only those with a tile fewer than the rest wait, and for less than that would take, so none ends later.
         """
         k, tiling, epilogue = self.k, self._tiling, self.epilogue
         if tiling.is_persistent and not tiling.is_ping_pong:
             moved = tiling.blocks * self._warps * self.pieces * piece_bytes([*epilogue.tiles_in, *epilogue.tiles_out])
-            with k.if_(tiles.count > _FEW_WAVES * tiles.stride), k.loop(0, tiles.first * moved, _NAP_BYTES):
+            spare = tiles.steps * (tiling.block_rows * tiling.columns) // _NAP_SUMS
+            naps = k.minimum(tiles.first * moved // _NAP_BYTES, spare)
+            with k.if_(tiles.first > (tiles.count - 1) % tiles.stride), k.loop(0, naps):
                 k.asm.NANOSLEEP(_NAP_NANOSECONDS)
 
     def await_room(self) -> None:
