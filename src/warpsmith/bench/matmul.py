@@ -1,5 +1,6 @@
 """GEMMs beside cuBLAS and QuACK, in 16 bits and FP8, and the portable loop beside the same algorithm from nvcc."""
 
+import dataclasses
 import functools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -9,12 +10,18 @@ from warpsmith import ops
 from warpsmith.bench.comparison import RANDOM_CASES, log_uniform
 from warpsmith.bench.measure import OptionalPeer, Result, compiled_by_nvcc, graph_microseconds, with_mean
 from warpsmith.bench.shapes import public_shape
+from warpsmith.isa.chips import Chip
+from warpsmith.kernels.catalog.dry_run import DryRun
+from warpsmith.kernels.gemm import enqueue_gemm
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import load, open_device
+from warpsmith.runtime.arrays.dtypes import dtype_named
+from warpsmith.workers import on_all_cores
 
 _LAYERS = ((512, 1536), (512, 512), (512, 2816), (1408, 512), (512, 12288))
 _GRAPH_OPERATIONS, _FEWEST_CALLS, _MOST_CALLS = 10**12, 3, 50
 _JUDGED_ROWS = 64
+_MANY_CASES = 210
 _PEER_SIDE, _PEER_THREADS, _PEER_SHARED_BYTES = 128, 128, 96 * 1024
 QUACK = OptionalPeer("QuACK", "quack-kernels")
 
@@ -39,6 +46,10 @@ class Gemm(NamedTuple):
         def make(shape: tuple[int, int]) -> Any:
             return torch.randn(shape, device="cuda", dtype=dtype if dtype.itemsize > 1 else torch.bfloat16).to(dtype)
 
+        return self.operands_from(make)
+
+    def operands_from(self, make: Callable[[tuple[int, int]], Any]) -> list[Any]:
+        """`make` gives a contiguous array."""
         shapes = zip(((self.rows, self.k_size), (self.k_size, self.columns)), self.layout, strict=True)
         return [make(shape[::-1]).T if letter == "T" else make(shape) for shape, letter in shapes]
 
@@ -58,7 +69,7 @@ COPPELIUS = [
 """Each layer's forward GEMM, its input's gradient and its weight's."""
 
 
-def random_gemms() -> list[Gemm]:
+def random_gemms(count: int = RANDOM_CASES) -> list[Gemm]:
     """Sides from 64 to 8192 that keep rows aligned to 16 bytes, and the same on every run."""
     rng = random.Random(11)  # the tilings' cost model was fitted to other seeds
     return [
@@ -69,7 +80,7 @@ def random_gemms() -> list[Gemm]:
             rng.choice(["NN", "NT", "TN", "TT"]),
             rng.choice(["bfloat16", "float16"]),
         )
-        for _ in range(RANDOM_CASES)
+        for _ in range(count)
     ]
 
 
@@ -88,6 +99,25 @@ def measure_matmul() -> Iterator[Result]:
     yield from (beside_cublas("matmul", each) for each in SQUARES)
     yield from _with_mean("matmul, Coppelius", COPPELIUS, beside_cublas)
     yield from _with_mean("matmul, random", random_gemms(), beside_cublas)
+
+
+def measure_random() -> Iterator[Result]:
+    """It ends with their mean, and then the least lead again."""
+    gemms, results = random_gemms(_MANY_CASES), []
+    list(on_all_cores(functools.partial(build_for, open_device("cuda").chip), gemms))
+    for result in _with_mean("matmul-random", gemms, beside_cublas):
+        results.append(result)
+        yield result
+    least = min(results[:-1], key=lambda each: each.lead or 0)
+    yield dataclasses.replace(least, case=f"the least lead, {least.case}")
+
+
+def build_for(chip: Chip, gemm: Gemm) -> None:
+    """Puts its kernels in the cache. Building takes longer than timing."""
+    run, dtype = DryRun(chip), dtype_named(gemm.dtype)
+    enqueue_gemm(run, *gemm.operands_from(lambda shape: run.empty(shape, dtype)))
+    for each in run.launches:
+        each.kernel.program(chip)
 
 
 def measure_large() -> Iterator[Result]:

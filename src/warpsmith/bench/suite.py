@@ -28,7 +28,14 @@ from warpsmith.bench import (
 )
 from warpsmith.bench.comparison import Comparison
 from warpsmith.bench.fused_matmul import FUSED
-from warpsmith.bench.matmul import QUACK, measure_float8, measure_large, measure_matmul, measure_portable
+from warpsmith.bench.matmul import (
+    QUACK,
+    measure_float8,
+    measure_large,
+    measure_matmul,
+    measure_portable,
+    measure_random,
+)
 from warpsmith.bench.measure import OptionalPeer, Result
 from warpsmith.bench.ordinary.measure import measure_instructions, measure_times
 from warpsmith.bench.warming import compile_case, warm_inductor
@@ -72,6 +79,7 @@ BENCHMARKS: dict[str, Benchmark | Comparison[Any]] = {
     "matmul-fused": FUSED,
     "matmul-large": Benchmark(measure_large, needs_gpu=True, optional_peer=QUACK),
     "matmul-portable": Benchmark(measure_portable, needs_gpu=True, needs_nvcc=True),
+    "matmul-random": Benchmark(measure_random, needs_gpu=True),
     "ordinary": Benchmark(measure_times, needs_gpu=True, needs_nvcc=True),
     "ordinary-instructions": Benchmark(measure_instructions, needs_nvcc=True),
     "pointwise": pointwise.COMPARISON,
