@@ -1,6 +1,7 @@
 """GEMMs of tiles by Hopper's warpgroups, which run while their warps do other work."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
@@ -9,12 +10,13 @@ from warpsmith.blocks.tile import PATTERN_ROWS, SharedTile
 from warpsmith.builder import F32, I32, U32, Builder, Value
 from warpsmith.builder.statements.matrices import PAIRS, sums_type
 from warpsmith.builder.statements.wgmma import MatrixDescriptor, Wgmma
-from warpsmith.isa.chips import WARPS_IN_GROUP
+from warpsmith.isa.chips import WARPGROUP_SIZE, WARPS_IN_GROUP
 
 ROWS = WARPS_IN_GROUP * BAND_ROWS
 """Of one instruction."""
 _MOST_COLUMNS = 256
 _FEWEST_HALVED_COLUMNS = 160  # each half reads A again, so narrower ones would wait for shared memory
+_MOST_DOUBLED_SUMS = 104  # of a thread; a total and as many terms again then fill a consumer's registers
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _UNIT_BYTES, _ADDRESS_UNITS = 16, 1 << 14  # of a descriptor's fields
 
@@ -78,12 +80,20 @@ class Accumulator:
         self._sums.set(sums)
 
 
+def promoted_parts(columns: int) -> tuple[int, int]:
+    """In how many parts a `PromotedAccumulator` multiplies so many columns, and how many of them can run at once."""
+    parts = 2 if columns >= _FEWEST_HALVED_COLUMNS and columns % 16 == 0 else 1
+    return parts, parts if ROWS * columns // WARPGROUP_SIZE <= _MOST_DOUBLED_SUMS else 1
+
+
 class PromotedAccumulator:
     """An `Accumulator` whose every `mma` is added to a float32 total, which takes as many registers again.
 
     It is for 8-bit floats, of whose sums the tensor cores keep only about 14 bits, and for scales by blocks of K.
     A wide tile is multiplied in halves, so that each is added while the other runs. That happens in the next `mma` or
     in `finish`, and it is then that `scales` is asked for those of the last `mma`.
+    Beyond 208 columns the halves share their registers, so one is added before the other starts, and there are no scales.
+    Each part is started inside `turn()`, by which two warpgroups can keep out of step.
     """
 
     def __init__(
@@ -92,26 +102,30 @@ class PromotedAccumulator:
         element: type[F32] | type[I32],
         shape: tuple[int, int],
         scales: Callable[[], Scales] | None = None,
+        turn: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.k, self.shape, self._element, self._scales = k, shape, element, scales
+        self.k, self.shape, self._element, self._scales, self._turn = k, shape, element, scales, turn
         self.layout = Layout.of_warpgroup(k, shape)
-        self._width = shape[1] // 2 if shape[1] >= _FEWEST_HALVED_COLUMNS and shape[1] % 16 == 0 else shape[1]
-        self._parts = {
-            left: Accumulator(k, element, (shape[0], self._width)) for left in range(0, shape[1], self._width)
-        }
+        self._parts, running = promoted_parts(shape[1])
+        if scales and running < self._parts:
+            raise k.error(f"{shape[1]} columns leave no registers for scales", "use at most 208.")
+        self._width = shape[1] // self._parts
+        self._terms = [Accumulator(k, element, (shape[0], self._width)) for _ in range(running)]
         self._total = self._zeros().variable()
 
     def mma(self, a: MmaOperand, b: SharedTile[Any], accumulate: bool = True) -> None:
         """Starts adding a @ b, or putting it in the sums' place. The `mma` before has then finished."""
         if b.shape[1] != self.shape[1]:
             raise self.k.error(f"a {b.shape} tile is no operand B of a {self.shape} product")
-        scales = self._scales() if self._scales and accumulate else None
-        for left, part in self._parts.items():
-            if accumulate:
-                self._total.columns(left, self._width).set(self._promoted(left, scales, len(self._parts) - 1))
-            part.mma(a, b.columns(left, self._width), accumulate=False)
-        if not accumulate:
-            self._total.set(self._zeros())
+        scales, running = self._scales() if self._scales and accumulate else None, len(self._terms)
+        for part in range(self._parts):
+            if accumulate or part >= running:
+                earlier = (part - running) % self._parts  # whose registers this one takes
+                self._total_of(earlier).set(self._promoted(earlier, scales, running - 1))
+            with self._turn():
+                self._terms[part % running].mma(a, b.columns(part * self._width, self._width), accumulate=False)
+            if not accumulate and part == running - 1:
+                self._total.set(self._zeros())
 
     def wait(self, pending: int = 0) -> None:
         """Waits for all but the newest `pending` calls of `mma`."""
@@ -120,8 +134,9 @@ class PromotedAccumulator:
 
     def finish(self) -> Fragment[F32]:
         """Waits, and gives the sums."""
-        scales, last = self._scales() if self._scales else None, len(self._parts) - 1
-        parts = [self._promoted(left, scales, last - at) for at, left in enumerate(self._parts)]
+        scales, added = self._scales() if self._scales else None, self._parts - len(self._terms)
+        parts = [self._total_of(part).map(Value.get) for part in range(added)]
+        parts += [self._promoted(part, scales, self._parts - 1 - part) for part in range(added, self._parts)]
         return Fragment(
             self.layout, [x for band in range(self.layout.bands) for part in parts for x in part.band(band)]
         )
@@ -129,12 +144,15 @@ class PromotedAccumulator:
     def set(self, sums: Fragment[F32]) -> None:
         """Replaces the sums, which is allowed only while none of its products is running."""
         self._total.set(sums)
-        for part in self._parts.values():
-            part.set(part.layout.full(self.k.const(self._element, 0)))
+        for terms in self._terms:
+            terms.set(terms.layout.full(self.k.const(self._element, 0)))
 
-    def _promoted(self, left: int, scales: Scales | None, pending: int) -> Fragment[F32]:
-        own = scales and scales.of_columns(left, self._width)
-        return promote(self._total.columns(left, self._width), self._parts[left].finish(pending), own)
+    def _total_of(self, part: int) -> Fragment[F32]:
+        return self._total.columns(part * self._width, self._width)
+
+    def _promoted(self, part: int, scales: Scales | None, pending: int) -> Fragment[F32]:
+        own = scales and scales.of_columns(part * self._width, self._width)
+        return promote(self._total_of(part), self._terms[part % len(self._terms)].finish(pending), own)
 
     def _zeros(self) -> Fragment[F32]:
         return self.layout.full(self.k.const(F32, 0.0))

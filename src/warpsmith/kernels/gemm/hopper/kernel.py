@@ -3,6 +3,7 @@
 examples/08_plain_gemm.py is this kernel without its modes. Here each mode is a part that the loops are given:
 
     schedule   cooperative or ping-pong consumers
+    products   started together, or alternating while consumers promote their sums
     cluster    multicast of the operands that neighbouring blocks share
     b_stages   B streamed through the ring, or stationary
     tiles      where each tile lies, shifted back if it would overhang an edge
@@ -27,6 +28,7 @@ from warpsmith.kernels.gemm.block_scales import BlockScales, ScaleArgument, scal
 from warpsmith.kernels.gemm.hopper.choice import Config, preferences, stationary_group
 from warpsmith.kernels.gemm.hopper.epilogue import Delivery, EpilogueMaps, Slots
 from warpsmith.kernels.gemm.hopper.parts import (
+    Alternating,
     Cluster,
     Cooperative,
     PingPong,
@@ -34,6 +36,7 @@ from warpsmith.kernels.gemm.hopper.parts import (
     StationaryB,
     StreamedB,
     Tiles,
+    Together,
     corner_of,
     operand_stages,
 )
@@ -148,7 +151,8 @@ def _consume(
     a_stages, b_stages, _, tiles, slots, ring, relay = parts
     at, delivered = ring.cursor(), k.var(U32, 0)
     schedule = (PingPong if tiling.is_ping_pong else Cooperative)(k, tiles, tiling.rows, number, at)
-    shape = tiling.rows, tiling.columns
+    shape, is_serial = (tiling.rows, tiling.columns), tiling.is_serial(spec)
+    products = (Alternating if is_serial and tiling.consumers == 2 else Together)(k, number)
 
     def scales_of(tile: U32) -> BlockScales:
         place = tiles.place(tile)
@@ -158,21 +162,25 @@ def _consume(
             spec, scale_arguments, slots.small, place.batch, layout, columns.start, place.split * tiles.steps
         )
 
-    def start_step(step: U32 | int) -> None:
+    def start_step(step: U32 | int, previous: U32 | None = None) -> None:
         a, b = a_stages[at.stage], b_stages.tile(at, step)
         a, b = a.rows(schedule.top, tiling.rows), b.rows(0, tiling.columns)
         ring.wait_full(at)
-        sums.mma(a, b.T, accumulate=isinstance(step, U32))
+        if previous is not None and is_serial:  # this step waits for the one before in any case
+            sums.wait()
+            ring.release(previous)
+        sums.mma(a, b.T, accumulate=previous is not None)
         if scales:
             scales.fetch(step)
+        if previous is not None and not is_serial:
+            sums.wait(pending=1)  # this step still runs; the one before has finished
+            ring.release(previous)
 
     def run_steps(first: U32 | int, end: U32) -> None:
         with k.loop(first, end) as step:
             previous = at.stage.get()
             at.advance()
-            start_step(step)
-            sums.wait(pending=1)  # this step still runs; the one before has finished
-            ring.release(previous)
+            start_step(step, previous)
 
     def start_epilogue() -> Delivery:
         return Delivery(slots, tiles, tile, schedule.top, sums.layout, delivered, relay, at)
@@ -181,7 +189,7 @@ def _consume(
     with k.loop(schedule.first, tiles.count, step=schedule.stride) as tile:
         scales = scales_of(tile) if spec.is_scaled else None
         sums: wgmma.Accumulator | wgmma.PromotedAccumulator = (
-            wgmma.PromotedAccumulator(k, spec.terms, shape, scales.fetched if scales else None)
+            wgmma.PromotedAccumulator(k, spec.terms, shape, scales.fetched if scales else None, products.turn)
             if spec.is_promoted
             else wgmma.Accumulator(k, spec.terms, shape)
         )
@@ -190,18 +198,22 @@ def _consume(
         with schedule.turn(tile):
             start_step(0)
             late: U32 | int = 1
-            if delivery is None:
+            if delivery is None and not tiling.defers_epilogue(spec):
                 late = k.minimum(k.maximum(tiles.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, tiles.steps)
                 run_steps(1, late)
                 delivery = start_epilogue()
             run_steps(late, tiles.steps)
-        if not spec.is_promoted:  # whose terms leave no registers for this
+        if delivery and not spec.is_promoted:  # whose terms leave no registers for this
             delivery.prepare()
         finished = sums.finish()
         ring.release(at.stage)
+        if delivery is None:
+            delivery = start_epilogue()
+            delivery.prepare()
         delivery.deliver(finished)
         schedule.end_tile()
         delivered.set(delivered + 1)
+    products.end()
     k.wait_stores()
 
 

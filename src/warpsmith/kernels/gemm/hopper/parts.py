@@ -20,6 +20,7 @@ from warpsmith.pointwise.spread import CHUNK
 
 CONSUMER_BARRIER = 1
 """The first of two named barriers."""
+_ALTERNATING_BARRIER = 14  # and the next, which is the last
 _NEVER = 2**32 - 1
 _TILES_AHEAD = 2
 
@@ -167,6 +168,50 @@ class PingPong:
     def end_tile(self) -> None:
         """Moves the cursor past the other's stages."""
         self._at.advance(1 + self._tiles.steps)
+
+
+class Together:
+    """Consumers start their products whenever they are ready."""
+
+    def __init__(self, k: Builder, number: U32) -> None:
+        self._k, self._number = k, number
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        """Around the start of each group of products."""
+        return contextlib.nullcontext()
+
+    def end(self) -> None:
+        """After the last tile."""
+
+
+class Alternating(Together):
+    """Two consumers start groups of products by turns, so that one promotes its sums while the other multiplies.
+
+    Left alone they fall into step, and the tensor cores idle while both add.
+    """
+
+    def __init__(self, k: Builder, number: U32) -> None:
+        super().__init__(k, number)
+        with k.if_(number == 1):
+            self._hand_over()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits until the other has started its group."""
+        self._await_turn()
+        yield
+        self._hand_over()
+
+    def end(self) -> None:
+        """The first takes the turn that is left over."""
+        with self._k.if_(self._number == 0):
+            self._await_turn()
+
+    def _await_turn(self) -> None:
+        self._k.barrier(_ALTERNATING_BARRIER + self._number, 2 * WARPGROUP_SIZE)
+
+    def _hand_over(self) -> None:
+        self._k.signal(_ALTERNATING_BARRIER + 1 - self._number, 2 * WARPGROUP_SIZE)
 
 
 class StreamedB:

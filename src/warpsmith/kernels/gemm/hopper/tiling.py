@@ -139,13 +139,43 @@ class HopperTiling(NamedTuple):
         """The inputs that each warp fetches into its own slots."""
         return [] if self.relays(epilogue) else epilogue.tiles_in
 
+    def is_serial(self, spec: GemmSpec) -> bool:
+        """Whether a consumer has no products running while it promotes its sums."""
+        return spec.is_promoted and wgmma.promoted_parts(self.columns)[1] == 1
+
+    @property
+    def shares_terms(self) -> bool:
+        """Whether, if sums are promoted, the tile's halves take turns in the same registers."""
+        parts, running = wgmma.promoted_parts(self.columns)
+        return running < parts
+
+    def defers_epilogue(self, spec: GemmSpec) -> bool:
+        """Whether the epilogue starts its loads only after the main loop, which leaves it too few registers."""
+        is_crowded = self._free_registers - self._promoting_registers(spec) < spec.epilogue.row_registers
+        return spec.is_promoted and self.shares_terms and is_crowded
+
     def spare_registers(self, spec: GemmSpec) -> int:
         """What a consumer has left, by the epilogue's estimate. Below 0, only a build can tell whether it fits."""
-        sums, needed = self.rows * self.columns // WARPGROUP_SIZE, spec.epilogue.registers
+        needed = spec.epilogue.registers
         if spec.is_promoted:  # the epilogue takes the place of the tensor cores' own sums
-            scales = scale_registers(spec, 2 * self.rows // wgmma.ROWS, self.columns)
-            needed = max(needed, sums + scales + spec.epilogue.row_registers)
-        return (ROLE_REGISTERS[self.consumers][1] or MAX_REGISTERS) - sums - _OWN_REGISTERS - needed
+            early = 0 if self.defers_epilogue(spec) else spec.epilogue.row_registers
+            needed = max(needed, self._promoting_registers(spec) + early)
+        return self._free_registers - needed
+
+    @property
+    def _free_registers(self) -> int:
+        sums = self.rows * self.columns // WARPGROUP_SIZE
+        return (ROLE_REGISTERS[self.consumers][1] or MAX_REGISTERS) - sums - _OWN_REGISTERS
+
+    def _promoting_registers(self, spec: GemmSpec) -> int:
+        terms = self.rows * self.columns // WARPGROUP_SIZE // (1 + self.shares_terms)
+        return terms + scale_registers(spec, 2 * self.rows // wgmma.ROWS, self.columns)
+
+    def can_promote(self, spec: GemmSpec) -> bool:
+        """Whether the main loop has the registers, if it must."""
+        early = 0 if self.defers_epilogue(spec) else spec.epilogue.row_registers
+        has_room = self._promoting_registers(spec) + early <= self._free_registers
+        return not spec.is_promoted or (has_room and not (spec.is_scaled and self.shares_terms))
 
     def is_doubtful(self, spec: GemmSpec) -> bool:
         """Whether it has to be built to see if it has registers enough."""
@@ -230,6 +260,6 @@ def _suits(tiling: HopperTiling, spec: GemmSpec) -> bool:
     # The largest ping-pong tiles are worth a trial, unless inputs would wait for their slots or columns need tables.
     is_lean = not epilogue.tiles_in and not any(each.spread.columns & WITHIN for each in epilogue.small)
     is_worth_trying = tiling.is_ping_pong and tiling.rows * tiling.columns == _LARGEST_PING_PONG and is_lean
-    slack = _BYTES_SLACK_REGISTERS if has_bytes and not spec.is_promoted else _SLACK_REGISTERS * is_worth_trying
-    has_room = tiling.spare_registers(spec) >= -slack
+    slack = _BYTES_SLACK_REGISTERS if has_bytes else _SLACK_REGISTERS * is_worth_trying
+    has_room = tiling.spare_registers(spec) >= -slack and tiling.can_promote(spec)
     return (can_end_narrow or not tiling.ends_narrow) and has_room and shares_evenly
