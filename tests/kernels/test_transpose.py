@@ -120,6 +120,17 @@ def test_square_patches(device, dtype, shape):
     check(device, noise(shape, dtype))
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [("u1", (8, 130, 66)), ("u2", (41, 130, 66)), ("u4", (30, 34, 66))])
+def test_even_sides_that_fill_a_tile_badly_go_in_pairs(device, dtype, shape):
+    assert kernel_for(shape, dtype) == "transpose_direct"
+    check(device, noise(shape, dtype))
+
+
+def test_a_view_at_an_odd_address_does_not_go_in_pairs():
+    x = noise((8, 130, 68), "u2")[..., 1:67]
+    assert_transposed(ops.transpose(x), x)
+
+
 @pytest.mark.parametrize("dtype", WIDTHS[:3])
 @pytest.mark.parametrize("small_bytes", [0, 2**20])
 @pytest.mark.parametrize("shape", [(240, 176), (2, 238, 122), (251, 119), (244, 119), (53, 1002), (1007, 32)])

@@ -23,6 +23,8 @@ _TINY_ELEMENTS = 2**14
 _CACHED_ELEMENTS, _CACHED_BYTES = 3 * 2**21, 2**24
 _FEWEST_STAGED = 2**20  # elements
 _JOINED_ROWS = 128  # up to here, a staged tile takes all the rows and stores one run
+_FEWEST_PAIRED, _MOST_PAIRED_ROWS = 2**16, 256
+_PAIRED_FILLS = {1: 0.69, 2: 0.68, 4: 0.58}  # by element size; a square tile that is fuller does better
 _SECTOR_BYTES = 32
 _SHORT_SIDE_BYTES, _SMALL_MATRIX_BYTES, _THIN_MATRIX_BYTES = 64, 4000, 2560
 
@@ -64,6 +66,8 @@ def choose_step(layout: TransposeLayout, dtype: np.dtype[Any]) -> TransposeLaunc
     if patch := _aligned_patch(layout):
         return plan_direct(layout, dtype, patch)
     square = _square(layout)
+    if _suits_pairs(layout, square):
+        return plan_direct(layout, dtype, Patch(2, 2, depth=1 + (layout.size > _FEWEST_STAGED // 3)))
     if layout.columns.source != 1 or (cached and not _repays_staging(layout, square)):
         return plan_square(layout, dtype, square) if square else plan_direct(layout, dtype, _thin_patch(layout))
     sector = _SECTOR_BYTES // item
@@ -74,6 +78,16 @@ def choose_step(layout: TransposeLayout, dtype: np.dtype[Any]) -> TransposeLaunc
     if square and item >= 4 and _fill(layout, square) > 0.85:
         return plan_square(layout, dtype, Square(32, 32, 256) if square.columns == 32 else square)
     return _staged(layout, dtype)
+
+
+def _suits_pairs(layout: TransposeLayout, square: Square | None) -> bool:
+    """Whether patches of 2 x 2 beat a tile that is badly filled, or whose narrow elements would move singly."""
+    rows, columns = layout.rows, layout.columns
+    is_even = math.gcd(rows.length, columns.length, layout.source_alignment(columns), layout.out_alignment(2)) == 2
+    if not is_even or columns.source != 1 or _is_thin(layout) or not _FEWEST_PAIRED <= layout.size <= _FEWEST_STAGED:
+        return False
+    fill = _fill(layout, square) if square else 0
+    return rows.length <= _MOST_PAIRED_ROWS and fill < _PAIRED_FILLS.get(layout.item_bytes, 0)
 
 
 def _repays_staging(layout: TransposeLayout, square: Square | None) -> bool:
