@@ -14,7 +14,8 @@ from warpsmith.isa.chips import WARPGROUP_SIZE, WARPS_IN_GROUP
 
 ROWS = WARPS_IN_GROUP * BAND_ROWS
 """Of one instruction."""
-_MOST_COLUMNS = 256
+MOST_COLUMNS = 256
+"""Of an accumulator."""
 _FEWEST_HALVED_COLUMNS = 160  # each half reads A again, so narrower ones would wait for shared memory
 _MOST_DOUBLED_SUMS = 104  # of a thread; a total and as many terms again then fill a consumer's registers
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
@@ -30,9 +31,9 @@ class Accumulator:
     def __init__(self, k: Builder, element: type[F32] | type[I32], shape: tuple[int, int]) -> None:
         self.k, self.shape = k, shape
         self.layout = Layout.of_warpgroup(k, shape)
-        if element not in (F32, I32) or shape[1] > _MOST_COLUMNS:
+        if element not in (F32, I32) or shape[1] > MOST_COLUMNS:
             raise k.error(
-                f"a warpgroup sums F32 or I32 in at most {_MOST_COLUMNS} columns, got {element.__name__} in {shape[1]}"
+                f"a warpgroup sums F32 or I32 in at most {MOST_COLUMNS} columns, got {element.__name__} in {shape[1]}"
             )
         self._element: type[Value] = element
         self._sums = self.layout.full(k.const(self._element, 0)).variable()
@@ -92,7 +93,7 @@ class PromotedAccumulator:
     It is for 8-bit floats, of whose sums the tensor cores keep only about 14 bits, and for scales by blocks of K.
     A wide tile is multiplied in halves, so that each is added while the other runs. That happens in the next `mma` or
     in `finish`, and it is then that `scales` is asked for those of the last `mma`.
-    Beyond 208 columns the halves share their registers, so one is added before the other starts, and there are no scales.
+    Beyond 208 columns the halves share their registers, so one is added before the other starts, with no scales.
     Each part is started inside `turn()`, by which two warpgroups can keep out of step.
     """
 

@@ -17,7 +17,7 @@ from warpsmith.kernels.gemm import enqueue_gemm
 from warpsmith.kernels.gemm.hopper import kernel
 from warpsmith.kernels.gemm.hopper.choice import Config, ranking, winners
 from warpsmith.kernels.gemm.hopper.kernel import config_for
-from warpsmith.kernels.gemm.hopper.tiling import TILINGS, HopperTiling, possible
+from warpsmith.kernels.gemm.hopper.tiling import TILINGS, HopperTiling, staged
 from warpsmith.runtime import building_together, launch
 
 # The card runs them all, and the emulator a seventh and half of the persistent ones.
@@ -30,7 +30,7 @@ def product(kind, monkeypatch, tiling, *arrays, epilogue=None):
     device = ws.open_device(kind, "sm_90")
 
     def chosen(work, splits=None):
-        return Config(next(each for each in possible(work.spec) if each[:-1] == tiling[:-1]), 1)
+        return Config(staged(tiling, work.spec.swapped if tiling.is_swapped else work.spec)[0], 1)
 
     def on_device(array):
         return device.upload(array) if array.flags.c_contiguous else device.upload(array.T).T
@@ -71,6 +71,45 @@ def test_inputs_come_through_slots_that_are_used_again_or_through_the_ring(monke
     results = product(kind, monkeypatch, tiling, a, b, x, epilogue=lambda z, x: (z + x, x * 2))
     np.testing.assert_allclose(results[0], a.astype(np.float64) @ b.astype(np.float64) + x, rtol=2**-8, atol=1e-3)
     assert (results[1] == x.astype(np.float64) * 2).all()
+
+
+@pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
+@pytest.mark.parametrize(
+    ("tiling", "layout", "shape"),
+    [
+        (HopperTiling(64, 72, 1, 1, (1, 4), False, is_swapped=True), "NT", (67, 264, 136)),
+        (HopperTiling(64, 144, 2, 2, (2, 1), True, is_swapped=True), "TN", (296, 264, 136)),
+        (HopperTiling(64, 32, 1, 1, (2, 4), False), "NN", (101, 136, 584)),
+        (HopperTiling(64, 48, 1, 1, (2, 2), False), "TT", (136, 56, 72)),
+        (HopperTiling(64, 256, 3, 3, (1, 2), False), "TN", (200, 264, 72)),
+    ],
+    ids=str,
+)
+def test_fitted_tiles_overlap_within_a_piece_and_may_be_swapped(monkeypatch, kind, tiling, layout, shape):
+    rows, columns, k_size = shape
+    a = normal(k_size, rows).T if layout[0] == "T" else normal(rows, k_size)
+    b = normal(columns, k_size, seed=1).T if layout[1] == "T" else normal(k_size, columns, seed=1)
+    (result,) = product(kind, monkeypatch, tiling, a, b)
+    np.testing.assert_allclose(result, a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-3)
+
+
+def test_a_width_is_fitted_to_fill_one_wave():
+    """In tiles of 256 x 160 there would be 140."""
+    work = work_of(np.empty((3512, 2048), BFLOAT16), np.empty((1464, 2048), BFLOAT16).T)
+    tilings = [each.tiling for each, _ in ranking(work)]
+    assert HopperTiling(128, 160, 2, 2, (1, 2), False, is_swapped=True, stages=4) in tilings
+    assert HopperTiling(128, 152, 2, 2, (1, 2), False, is_swapped=True, stages=4) not in tilings
+
+
+def test_only_an_epilogue_that_cannot_tell_rows_from_columns_is_swapped():
+    a, b, by_row = np.empty((72, 512), BFLOAT16), np.empty((512, 4096), BFLOAT16), np.empty((72, 1), "f4")
+    works = [
+        work_of(a, b, by_row[:1], epilogue=lambda z, scale: z * scale),
+        work_of(a, b, by_row, epilogue=lambda z, scale: z * scale),
+        work_of(a, b, epilogue=lambda z: z + ep.row()),
+        work_of(a, b, epilogue=lambda z: z.to(ws.F32)),
+    ]
+    assert [any(each.tiling.is_swapped for each, _ in ranking(work)) for work in works] == [True, False, False, False]
 
 
 @pytest.mark.parametrize("kind", ["emulator", *["cuda"] * ws.gpu_present()])
@@ -193,11 +232,12 @@ def test_a_winner_holds_for_more_tokens():
 def test_every_measured_winner_is_a_choice():
     """Of plain products, whose key says all."""
     for key, winner in winners().items():
-        layout, sizes, operands = key.split(maxsplit=2)
+        layout, *kind, sizes, ins, _, outs, _ = key.split()
+        dtype = getattr(ws, kind[0]).dtype if kind else BFLOAT16
         batch, rows, columns, k_size = map(int, sizes.split("x"))
-        if operands == "0 in 1 out" and batch == 1:
+        if (ins, outs, batch) == ("0", "1", 1):
             a, b = (
-                np.empty(shape[::-1], BFLOAT16).T if letter == "T" else np.empty(shape, BFLOAT16)
+                np.empty(shape[::-1], dtype).T if letter == "T" else np.empty(shape, dtype)
                 for letter, shape in zip(layout, [(rows, k_size), (k_size, columns)], strict=True)
             )
             assert str(config_for(work_of(a, b))) == winner

@@ -10,7 +10,7 @@ from warpsmith import epilogue as ep
 from warpsmith.kernels.gemm import hopper, portable
 from warpsmith.kernels.gemm.hopper import kernel
 from warpsmith.kernels.gemm.hopper.choice import Config
-from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, possible
+from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, possible, staged
 
 E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 ON_GPU = ["cuda"] * ws.gpu_present()
@@ -57,6 +57,28 @@ def test_a_long_sum_of_floats_keeps_its_small_terms(device, monkeypatch):
     a[:, :128], a[:, 0] = 0, 256
     assert (matmul(device, a, a, dtype=np.float32) == 256**2 + 896 / 16).all()
     assert (matmul(device, a, a, dtype=np.float32, fast_accumulation=True) == 256**2).all()
+
+
+@pytest.mark.parametrize("kind", ["emulator", *ON_GPU])
+@pytest.mark.parametrize("columns", [128, 256])
+def test_consumers_that_promote_by_turns_give_the_bits_of_one_alone(monkeypatch, kind, columns):
+    """The widest tile leaves its epilogue no registers until the main loop has ended."""
+    device = ws.open_device(kind, "sm_90")
+    monkeypatch.setattr(device, "sm_count", 2)
+    arrays = normal(136, 384, dtype=E4M3), normal(272, 384, dtype=E4M3), single(136, 48), normal(136, 272)
+
+    def product(tiling):
+        def chosen(work, splits=None):
+            assert tiling.defers_epilogue(work.spec) == (tiling.columns == 256)
+            return Config(staged(tiling, work.spec)[0], 1)
+
+        monkeypatch.setattr(kernel, "config_for", chosen)
+        return matmul(device, *arrays, epilogue=lambda z, partials, x: z * ep.total(partials) + x, dtype=np.float32)
+
+    alone = product(HopperTiling(64, 64, 1, 1, (1, 1), False))
+    np.testing.assert_array_equal(product(HopperTiling(64, columns, 2, 2, (2, 1), True)), alone)
+    a, b, partials, x = arrays
+    np.testing.assert_allclose(alone, exact(a, b) * partials.sum(1, keepdims=True) + x, rtol=0.01, atol=0.5)
 
 
 @pytest.mark.parametrize("name", EVERY_LOOP)

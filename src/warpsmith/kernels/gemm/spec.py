@@ -1,7 +1,7 @@
 """What a main loop is given, once the dispatch has put every array in a form that all loops can take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from warpsmith.builder.statements.matrices import sums_type
 from warpsmith.isa.chips import VECTOR_BYTES, Chip
 from warpsmith.pointwise import Element
 from warpsmith.rounding import ceil_div
+from warpsmith.runtime import window
 from warpsmith.runtime.queue import Queue
 
 ALIGNMENT = VECTOR_BYTES
@@ -76,6 +77,12 @@ class GemmSpec:
         return self.accumulation in (Accumulation.SCALED, Accumulation.SCALED_BY_COLUMN)
 
     @property
+    def swapped(self) -> "GemmSpec":
+        """That of B^T @ A^T."""
+        turned = replace(self, a_transposed=not self.b_transposed, b_transposed=not self.a_transposed)
+        return replace(turned, a_element=self.b_element, b_element=self.a_element)
+
+    @property
     def k_step(self) -> int:
         """The elements of K in one step."""
         return STEP_BYTES // self.element_bytes
@@ -126,6 +133,13 @@ class Work(NamedTuple):
         """What its kernel is chosen for."""
         rows, k_size, _ = self.typical
         return self._replace(batch=1 if rows else self.batch, rows=rows or self.rows, k_size=k_size or self.k_size)
+
+    @property
+    def swapped(self) -> "Work":
+        """B^T @ A^T, for an epilogue that treats all elements alike. Its results stay as they are stored."""
+        (b,), (rows, columns, *numbers) = self.bs, self.small
+        sizes = self._replace(spec=self.spec.swapped, rows=self.columns, columns=self.rows)
+        return sizes._replace(a=window(b).T, bs=[window(self.a).T], small=[columns, rows, *numbers])
 
     def k_share(self, splits: int) -> int:
         """How much of K each split takes, but for the last."""

@@ -51,7 +51,7 @@ class Slots:
         self.k, self.epilogue, self.maps, self.small = k, epilogue, maps, small
         self.count, self.pieces, self.fetched = tiling.slots(spec), tiling.pieces(epilogue), tiling.fetched(epilogue)
         self._warps, self._slot_bytes = tiling.consumers * WARPS_IN_GROUP, tiling.slot_bytes(epilogue)
-        self._overlays = tiling.overlays(epilogue)
+        self._overlays, self.is_swapped = tiling.overlays(epilogue), tiling.is_swapped
         size = 0 if self._overlays else self._warps * self.count * self._slot_bytes
         self._memory = k.shared(U8, size, align=1024).pointer if size else idle.overlay().cast(U8)
         self._rounds = 1 + self.pieces - self.count  # the first fills every slot, and each of the others one
@@ -65,7 +65,7 @@ class Slots:
     def tiles(self, warp: U32, piece: int, elements: Sequence[Element], width: int = CHUNK) -> list[SharedTile[Any]]:
         """One for each array, in a piece's slot."""
         slot = self._memory + warp * (self.count * self._slot_bytes) + piece % self.count * self._slot_bytes
-        return packed_tiles(self.k, slot, elements, BAND_ROWS, width)
+        return packed_tiles(self.k, slot, elements, BAND_ROWS, width, self.is_swapped)
 
     def barrier(self, warp: U32, piece: int) -> Ptr[Any]:
         """That on which a piece's inputs land."""
@@ -172,5 +172,5 @@ class Delivery:
             k.fence_async()
             k.sync_warp()
             for tile, target in zip(tiles, maps.outputs if columns == CHUNK else maps.narrow_outputs, strict=True):
-                tma.store(k, target, (self._place.part, *self._corner(piece)), tile)
+                tma.store(k, target, (self._place.part, *self._corner(piece)[:: -1 if slots.is_swapped else 1]), tile)
             k.commit_stores()

@@ -25,7 +25,8 @@ from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.compilation.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
 from warpsmith.kernels.gemm.block_scales import BlockScales, ScaleArgument, scale_parameters
-from warpsmith.kernels.gemm.hopper.choice import Config, preferences, stationary_group
+from warpsmith.kernels.gemm.hopper.choice import Config, preferences
+from warpsmith.kernels.gemm.hopper.cost import stationary_group
 from warpsmith.kernels.gemm.hopper.epilogue import Delivery, EpilogueMaps, Slots
 from warpsmith.kernels.gemm.hopper.parts import (
     Alternating,
@@ -82,7 +83,7 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
         b_stages = (StationaryB if tiling.is_b_stationary else StreamedB)(k, spec, tiling)
         cluster = Cluster.of(tiling)
         edges = small.rows if shifts_rows else None, small.columns if shifts_columns else None
-        tiles = Tiles(k, epilogue, tiling, order, steps, edges)
+        tiles = Tiles(k, spec, tiling, order, steps, edges)
         slots = Slots(k, spec, tiling, maps, small, idle=a_stages.first.pointer)
         ring = Ring(k, tiling.stages, tiling.sharing, multicast=cluster, mixed=tiling.relays(epilogue))
         relay = Relay(k, ring, b_stages.stages, maps.inputs, tiling.block_rows) if tiling.relays(epilogue) else None
@@ -231,7 +232,8 @@ def _candidates(work: Work, splits: int | None) -> list[Config]:
 
 
 def _kernel_for(work: Work, tiling: HopperTiling) -> Kernel:
-    down, across = tiling.overhangs(work.rows, work.columns, work.spec.epilogue)
+    work = work.swapped if tiling.is_swapped else work
+    down, across = tiling.overhangs(work.rows, work.columns, work.spec)
     return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0)
 
 
@@ -252,7 +254,9 @@ def enqueue(queue: Queue, work: Work, splits: int) -> None:
 
 
 def _enqueue_fitting(queue: Queue, work: Work, splits: int) -> None:
-    spec, tiling = work.spec, config_for(work, splits).tiling
+    tiling = config_for(work, splits).tiling
+    kernel, work = _kernel_for(work, tiling), work.swapped if tiling.is_swapped else work
+    spec = work.spec
     down, across = tiling.counts(work.rows, work.columns * spec.epilogue.sides)
     clusters = work.batch * splits * down * across
     if tiling.is_persistent:
@@ -268,4 +272,4 @@ def _enqueue_fitting(queue: Queue, work: Work, splits: int) -> None:
     bs = [window(b).T if spec.b_transposed else b for b in work.bs]
     arrays = (a, *bs, *work.tiles_in, *work.tiles_out * (1 + tiling.ends_narrow), *work.small, *work.scales)
     steps = work.k_share(splits) // spec.k_step
-    queue.launch(_kernel_for(work, tiling), order, steps, *arrays, grid=clusters * tiling.blocks)
+    queue.launch(kernel, order, steps, *arrays, grid=clusters * tiling.blocks)

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
-from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.tile import Index, SharedTile, SharedTiles, shared_tiles
 from warpsmith.builder import U8, U32, Bool, Builder, Ptr, TensorMap
 from warpsmith.isa.chips import WARPGROUP_SIZE
-from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, piece_bytes, shift_units
+from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, piece_bytes, piece_units, shift_units
 from warpsmith.kernels.gemm.order import TileOrder, TilePlace
 from warpsmith.kernels.gemm.spec import STEP_BYTES, GemmSpec
 from warpsmith.pointwise import Element
@@ -40,14 +39,16 @@ def corner_of(stage: SharedTile[Any], batch: U32, line: U32, step: U32) -> tuple
 
 
 def packed_tiles(
-    k: Builder, memory: Ptr[Any], elements: Sequence[Element], rows: int, columns: int = CHUNK
+    k: Builder, memory: Ptr[Any], elements: Sequence[Element], rows: int, columns: int = CHUNK, is_swapped: bool = False
 ) -> list[SharedTile[Any]]:
-    """One of each type, in room for whole chunks."""
+    """One of each type, in room for whole chunks. A swapped one is stored by columns."""
     starts = [memory.cast(U8) + piece_bytes(elements[:at]) * rows // BAND_ROWS for at in range(len(elements))]
-    return [
-        shared_tiles(k, element, (rows, columns), over=start.cast(element))[0]
+    shape = (columns, rows) if is_swapped else (rows, columns)
+    tiles = [
+        shared_tiles(k, element, shape, over=start.cast(element))[0]
         for element, start in zip(elements, starts, strict=True)
     ]
+    return [each.T for each in tiles] if is_swapped else tiles
 
 
 class Cluster(NamedTuple):
@@ -73,6 +74,7 @@ class Span(NamedTuple):
     start: U32
     length: int
     shift: U32 | None
+    """Rounded down to whole pieces."""
 
     @property
     def own_start(self) -> U32:
@@ -96,13 +98,13 @@ class Tiles:
     def __init__(
         self,
         k: Builder,
-        epilogue: Epilogue,
+        spec: GemmSpec,
         tiling: HopperTiling,
         order: TileOrder,
         steps: U32,
         edges: Sequence[U32 | None],
     ) -> None:
-        self._k, self._epilogue, self._tiling, self._edges = k, epilogue, tiling, edges
+        self._k, self._spec, self._tiling, self._edges = k, spec, tiling, edges
         self.order, self.count, self.steps = order, order.tiles, steps
         self.first, self.stride = k.block_id.x // tiling.blocks, k.grid.x // tiling.blocks
 
@@ -115,15 +117,19 @@ class Tiles:
         """This block's rows and columns, in uniform registers, from which copies take their coordinates."""
         k, (down, across) = self._k, self._tiling.cluster
         counts = place.down * down + k.cluster_rank % down, place.across * across + k.cluster_rank // down
-        lengths = self._tiling.block_rows, self._tiling.columns // self._epilogue.sides
-        spans = []
-        for count, length, edge, unit in zip(counts, lengths, self._edges, shift_units(self._epilogue), strict=True):
+        lengths = self._tiling.block_rows, self._tiling.columns // self._spec.epilogue.sides
+        units, spans = zip(shift_units(self._spec), piece_units(self._spec.epilogue), strict=True), []
+        for count, length, edge, (unit, piece) in zip(counts, lengths, self._edges, units, strict=True):
             start = count * length
             if edge is None:
                 spans.append(Span(k.uniform(start), length, None))
             else:
                 shift = k.minimum(k.maximum(start + length, edge) - edge, start) // unit * unit
-                spans.append(Span(k.uniform(start - shift), length, k.uniform(shift)))
+                spans.append(
+                    Span(
+                        k.uniform(start - shift), length, k.uniform(shift if unit == piece else shift // piece * piece)
+                    )
+                )
         return spans
 
 
