@@ -44,8 +44,9 @@ def preferences(work: Work, splits: int | None = None) -> list[Config]:
     configs, winner = [config for config, _ in ranking(work, splits)], winners().get(key_of(work))
     won = [each for each in configs if winner and str(each) == winner]
     # A key does not tell epilogues apart, so a winner counts only where it is sure to have registers enough.
-    # Few that promote are ever sure, so those are left to a trial.
-    return [each for each in won if work.spec.is_promoted or each.tiling.spare_registers(work.spec) >= 0] + configs
+    # In FP8 few are ever sure, so those are left to a trial.
+    spec = work.spec
+    return [each for each in won if spec.element_bytes == 1 or each.tiling.spare_registers(spec) >= 0] + configs
 
 
 def ranking(work: Work, splits: int | None = None) -> list[tuple[Config, float]]:
