@@ -3,6 +3,7 @@
 examples/08_plain_gemm.py is this kernel without its modes. Here each mode is a part that the loops are given:
 
     schedule   cooperative or ping-pong consumers
+    products   started together, or alternating while consumers promote their sums
     cluster    multicast of the operands that neighbouring blocks share
     b_stages   B streamed through the ring, or stationary
     tiles      where each tile lies, shifted back if it would overhang an edge
@@ -24,9 +25,11 @@ from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.compilation.signature import Parameter
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
 from warpsmith.kernels.gemm.block_scales import BlockScales, ScaleArgument, scale_parameters
-from warpsmith.kernels.gemm.hopper.choice import Config, preferences, stationary_group
+from warpsmith.kernels.gemm.hopper.choice import Config, preferences
+from warpsmith.kernels.gemm.hopper.cost import stationary_group
 from warpsmith.kernels.gemm.hopper.epilogue import Delivery, EpilogueMaps, Slots
 from warpsmith.kernels.gemm.hopper.parts import (
+    Alternating,
     Cluster,
     Cooperative,
     PingPong,
@@ -34,6 +37,7 @@ from warpsmith.kernels.gemm.hopper.parts import (
     StationaryB,
     StreamedB,
     Tiles,
+    Together,
     corner_of,
     operand_stages,
 )
@@ -79,7 +83,7 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
         b_stages = (StationaryB if tiling.is_b_stationary else StreamedB)(k, spec, tiling)
         cluster = Cluster.of(tiling)
         edges = small.rows if shifts_rows else None, small.columns if shifts_columns else None
-        tiles = Tiles(k, epilogue, tiling, order, steps, edges)
+        tiles = Tiles(k, spec, tiling, order, steps, edges)
         slots = Slots(k, spec, tiling, maps, small, idle=a_stages.first.pointer)
         ring = Ring(k, tiling.stages, tiling.sharing, multicast=cluster, mixed=tiling.relays(epilogue))
         relay = Relay(k, ring, b_stages.stages, maps.inputs, tiling.block_rows) if tiling.relays(epilogue) else None
@@ -148,7 +152,8 @@ def _consume(
     a_stages, b_stages, _, tiles, slots, ring, relay = parts
     at, delivered = ring.cursor(), k.var(U32, 0)
     schedule = (PingPong if tiling.is_ping_pong else Cooperative)(k, tiles, tiling.rows, number, at)
-    shape = tiling.rows, tiling.columns
+    shape, is_serial = (tiling.rows, tiling.columns), tiling.is_serial(spec)
+    products = (Alternating if is_serial and tiling.consumers == 2 else Together)(k, number)
 
     def scales_of(tile: U32) -> BlockScales:
         place = tiles.place(tile)
@@ -158,21 +163,25 @@ def _consume(
             spec, scale_arguments, slots.small, place.batch, layout, columns.start, place.split * tiles.steps
         )
 
-    def start_step(step: U32 | int) -> None:
+    def start_step(step: U32 | int, previous: U32 | None = None) -> None:
         a, b = a_stages[at.stage], b_stages.tile(at, step)
         a, b = a.rows(schedule.top, tiling.rows), b.rows(0, tiling.columns)
         ring.wait_full(at)
-        sums.mma(a, b.T, accumulate=isinstance(step, U32))
+        if previous is not None and is_serial:  # this step waits for the one before in any case
+            sums.wait()
+            ring.release(previous)
+        sums.mma(a, b.T, accumulate=previous is not None)
         if scales:
             scales.fetch(step)
+        if previous is not None and not is_serial:
+            sums.wait(pending=1)  # this step still runs; the one before has finished
+            ring.release(previous)
 
     def run_steps(first: U32 | int, end: U32) -> None:
         with k.loop(first, end) as step:
             previous = at.stage.get()
             at.advance()
-            start_step(step)
-            sums.wait(pending=1)  # this step still runs; the one before has finished
-            ring.release(previous)
+            start_step(step, previous)
 
     def start_epilogue() -> Delivery:
         return Delivery(slots, tiles, tile, schedule.top, sums.layout, delivered, relay, at)
@@ -182,7 +191,7 @@ def _consume(
     with k.loop(schedule.first, tiles.count, step=schedule.stride) as tile:
         scales = scales_of(tile) if spec.is_scaled else None
         sums: wgmma.Accumulator | wgmma.PromotedAccumulator = (
-            wgmma.PromotedAccumulator(k, spec.terms, shape, scales.fetched if scales else None)
+            wgmma.PromotedAccumulator(k, spec.terms, shape, scales.fetched if scales else None, products.turn)
             if spec.is_promoted
             else wgmma.Accumulator(k, spec.terms, shape)
         )
@@ -191,18 +200,22 @@ def _consume(
         with schedule.turn(tile):
             start_step(0)
             late: U32 | int = 1
-            if delivery is None:
+            if delivery is None and not tiling.defers_epilogue(spec):
                 late = k.minimum(k.maximum(tiles.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, tiles.steps)
                 run_steps(1, late)
                 delivery = start_epilogue()
             run_steps(late, tiles.steps)
-        if not spec.is_promoted:  # whose terms leave no registers for this
+        if delivery and not spec.is_promoted:  # whose terms leave no registers for this
             delivery.prepare()
         finished = sums.finish()
         ring.release(at.stage)
+        if delivery is None:
+            delivery = start_epilogue()
+            delivery.prepare()
         delivery.deliver(finished)
         schedule.end_tile()
         delivered.set(delivered + 1)
+    products.end()
     k.wait_stores()
 
 
@@ -220,7 +233,8 @@ def _candidates(work: Work, splits: int | None) -> list[Config]:
 
 
 def _kernel_for(work: Work, tiling: HopperTiling) -> Kernel:
-    down, across = tiling.overhangs(work.rows, work.columns, work.spec.epilogue)
+    work = work.swapped if tiling.is_swapped else work
+    down, across = tiling.overhangs(work.rows, work.columns, work.spec)
     return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0)
 
 
@@ -241,7 +255,9 @@ def enqueue(queue: Queue, work: Work, splits: int) -> None:
 
 
 def _enqueue_fitting(queue: Queue, work: Work, splits: int) -> None:
-    spec, tiling = work.spec, config_for(work, splits).tiling
+    tiling = config_for(work, splits).tiling
+    kernel, work = _kernel_for(work, tiling), work.swapped if tiling.is_swapped else work
+    spec = work.spec
     down, across = tiling.counts(work.rows, work.columns * spec.epilogue.sides)
     clusters = work.batch * splits * down * across
     if tiling.is_persistent:
@@ -257,4 +273,4 @@ def _enqueue_fitting(queue: Queue, work: Work, splits: int) -> None:
     bs = [window(b).T if spec.b_transposed else b for b in work.bs]
     arrays = (a, *bs, *work.tiles_in, *work.tiles_out * (1 + tiling.ends_narrow), *work.small, *work.scales)
     steps = work.k_share(splits) // spec.k_step
-    queue.launch(_kernel_for(work, tiling), order, steps, *arrays, grid=clusters * tiling.blocks)
+    queue.launch(kernel, order, steps, *arrays, grid=clusters * tiling.blocks)

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma
-from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.blocks.fragment import BAND_ROWS, Fragment, Layout
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.blocks.tile import Index, SharedTile, SharedTiles, shared_tiles
 from warpsmith.builder import U8, U32, Bool, Builder, Ptr, TensorMap
 from warpsmith.isa.chips import WARPGROUP_SIZE
-from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, piece_bytes, shift_units
+from warpsmith.kernels.gemm.hopper.tiling import HopperTiling, piece_bytes, piece_units, shift_units
 from warpsmith.kernels.gemm.order import TileOrder, TilePlace
 from warpsmith.kernels.gemm.spec import STEP_BYTES, GemmSpec
 from warpsmith.pointwise import Element
@@ -20,6 +19,7 @@ from warpsmith.pointwise.spread import CHUNK
 
 CONSUMER_BARRIER = 1
 """The first of two named barriers."""
+_ALTERNATING_BARRIER = 14  # and the next, which is the last
 _NEVER = 2**32 - 1
 _TILES_AHEAD = 2
 
@@ -39,14 +39,16 @@ def corner_of(stage: SharedTile[Any], batch: U32, line: U32, step: U32) -> tuple
 
 
 def packed_tiles(
-    k: Builder, memory: Ptr[Any], elements: Sequence[Element], rows: int, columns: int = CHUNK
+    k: Builder, memory: Ptr[Any], elements: Sequence[Element], rows: int, columns: int = CHUNK, is_swapped: bool = False
 ) -> list[SharedTile[Any]]:
-    """One of each type, in room for whole chunks."""
+    """One of each type, in room for whole chunks. A swapped one is stored by columns."""
     starts = [memory.cast(U8) + piece_bytes(elements[:at]) * rows // BAND_ROWS for at in range(len(elements))]
-    return [
-        shared_tiles(k, element, (rows, columns), over=start.cast(element))[0]
+    shape = (columns, rows) if is_swapped else (rows, columns)
+    tiles = [
+        shared_tiles(k, element, shape, over=start.cast(element))[0]
         for element, start in zip(elements, starts, strict=True)
     ]
+    return [each.T for each in tiles] if is_swapped else tiles
 
 
 class Cluster(NamedTuple):
@@ -72,6 +74,7 @@ class Span(NamedTuple):
     start: U32
     length: int
     shift: U32 | None
+    """Rounded down to whole pieces."""
 
     @property
     def own_start(self) -> U32:
@@ -95,13 +98,13 @@ class Tiles:
     def __init__(
         self,
         k: Builder,
-        epilogue: Epilogue,
+        spec: GemmSpec,
         tiling: HopperTiling,
         order: TileOrder,
         steps: U32,
         edges: Sequence[U32 | None],
     ) -> None:
-        self._k, self._epilogue, self._tiling, self._edges = k, epilogue, tiling, edges
+        self._k, self._spec, self._tiling, self._edges = k, spec, tiling, edges
         self.order, self.count, self.steps = order, order.tiles, steps
         self.first, self.stride = k.block_id.x // tiling.blocks, k.grid.x // tiling.blocks
 
@@ -114,15 +117,19 @@ class Tiles:
         """This block's rows and columns, in uniform registers, from which copies take their coordinates."""
         k, (down, across) = self._k, self._tiling.cluster
         counts = place.down * down + k.cluster_rank % down, place.across * across + k.cluster_rank // down
-        lengths = self._tiling.block_rows, self._tiling.columns // self._epilogue.sides
-        spans = []
-        for count, length, edge, unit in zip(counts, lengths, self._edges, shift_units(self._epilogue), strict=True):
+        lengths = self._tiling.block_rows, self._tiling.columns // self._spec.epilogue.sides
+        units, spans = zip(shift_units(self._spec), piece_units(self._spec.epilogue), strict=True), []
+        for count, length, edge, (unit, piece) in zip(counts, lengths, self._edges, units, strict=True):
             start = count * length
             if edge is None:
                 spans.append(Span(k.uniform(start), length, None))
             else:
                 shift = k.minimum(k.maximum(start + length, edge) - edge, start) // unit * unit
-                spans.append(Span(k.uniform(start - shift), length, k.uniform(shift)))
+                spans.append(
+                    Span(
+                        k.uniform(start - shift), length, k.uniform(shift if unit == piece else shift // piece * piece)
+                    )
+                )
         return spans
 
 
@@ -167,6 +174,50 @@ class PingPong:
     def end_tile(self) -> None:
         """Moves the cursor past the other's stages."""
         self._at.advance(1 + self._tiles.steps)
+
+
+class Together:
+    """Consumers start their products whenever they are ready."""
+
+    def __init__(self, k: Builder, number: U32) -> None:
+        self._k, self._number = k, number
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        """Around the start of each group of products."""
+        return contextlib.nullcontext()
+
+    def end(self) -> None:
+        """After the last tile."""
+
+
+class Alternating(Together):
+    """Two consumers start groups of products by turns, so that one promotes its sums while the other multiplies.
+
+    Left alone they fall into step, and the tensor cores idle while both add.
+    """
+
+    def __init__(self, k: Builder, number: U32) -> None:
+        super().__init__(k, number)
+        with k.if_(number == 1):
+            self._hand_over()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits until the other has started its group."""
+        self._await_turn()
+        yield
+        self._hand_over()
+
+    def end(self) -> None:
+        """The first takes the turn that is left over."""
+        with self._k.if_(self._number == 0):
+            self._await_turn()
+
+    def _await_turn(self) -> None:
+        self._k.barrier(_ALTERNATING_BARRIER + self._number, 2 * WARPGROUP_SIZE)
+
+    def _hand_over(self) -> None:
+        self._k.signal(_ALTERNATING_BARRIER + 1 - self._number, 2 * WARPGROUP_SIZE)
 
 
 class StreamedB:
