@@ -137,7 +137,7 @@ class AttentionBlock:
         saved: AttentionSaved,
         x: Activation,
         dy: Activation,
-        dx: Activation,
+        dx: Activation | None,
         mask: Mask,
     ) -> None:
         """Writes `dx` from `dy`, and leaves `saved.du` for the weights' gradients."""

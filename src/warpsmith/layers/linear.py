@@ -11,12 +11,23 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
+from warpsmith.kernels.decoder.adapter import TUNE, Target, enqueue_adapter_gradient, enqueue_projection
 from warpsmith.kernels.decoder.rows import Norm
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 
 Epilogue = Callable[..., Any]
+
+
+class Learning(NamedTuple):
+    """What a backward pass needs to make an adapter's gradients as it goes."""
+
+    x: Activation
+    a: Target
+    b: Target
+    firsts: tuple[int, ...]
+    """The first row of each of the matrices that are fused."""
 
 
 class Linear(NamedTuple):
@@ -27,6 +38,9 @@ class Linear(NamedTuple):
     margin: int = 0
     merged: tuple[Operand, Operand] | None = None
     """A and sB of an adapter that has been added to the matrix instead. Only its gradients need t and dt."""
+    is_direct: bool = False
+    learning: Learning | None = None
+    used: int = 0
 
     @property
     def adapter(self) -> tuple[Operand, Operand] | None:
@@ -37,7 +51,34 @@ class Linear(NamedTuple):
     def adapt(self, work: Workspace, x: Activation) -> None:
         """Fills the spare columns of x, as `forward` does."""
         if adapter := self.adapter:
-            work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
+            if self.is_direct:
+                if TUNE["forward"] == "own":
+                    enqueue_projection(work.queue, x.spare(self.used), x.values, adapter[0][: self.used])
+                else:
+                    work.gemm(x.values, adapter[0][: self.used].T, None, out=x.spare(self.used))
+                self._pad(work, x)
+            else:
+                work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
+
+    def _pad(self, work, x):
+        if self.used < self.margin:
+            from warpsmith.models.coppelius.gradient import zero
+            zero(out=x.spare(self.margin)[:, self.used :], plan=work.queue)
+
+    def adapt_backward(self, work: Workspace, dy: Activation) -> None:
+        """Fills the spare columns of dy, as `backward` does."""
+        if not (adapter := self.adapter):
+            return
+        if self.learning:
+            (x, a, b, firsts), dt = self.learning, dy.spare(self.used)
+            enqueue_adapter_gradient(work.queue, b, dy.values, x.spare(self.used), firsts, (dt, adapter[1][:, : self.used]), TUNE["up"] is not False)
+            self._pad(work, dy)
+            if TUNE["order"] != "late":
+                if TUNE["order"] == "join": work.queue.join()
+                enqueue_adapter_gradient(work.queue, a, x.values, dt)
+                if TUNE["order"] == "join": work.queue.join()
+        else:
+            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
 
     def forward(
         self,
@@ -51,13 +92,18 @@ class Linear(NamedTuple):
         """`by_sequence` makes each sequence a matrix of its own, so that `ep.row()` is a token's position."""
         self.adapt(work, x)
         a, b = x.with_spare(self.margin), self.operand[: self.operand.shape[0] - self.margin].T
+        if TUNE["nomargin"] and self.margin:
+            a, b = a[:, : -self.margin], b[: -self.margin]
         work.gemm(work.by_sequence(a) if by_sequence else a, b, epilogue, *operands, **options)
 
     def backward(self, work: Workspace, dy: Activation, epilogue: Epilogue, *operands: Any, **options: Any) -> None:
         """The epilogue gets the gradient of x."""
         inputs = self.operand.shape[1] - self.margin
-        if adapter := self.adapter:
-            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
+        self.adapt_backward(work, dy)
+        if self.learning and TUNE["up"] is True:
+            options["upward"] = False
+        if TUNE["nomargin"] and self.margin:
+            return work.gemm(dy.values, self.operand[: -self.margin, :inputs], epilogue, *operands, **options)
         work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
 
     def add_to_residual(self, work: Workspace, source: Activation, x: Residual, y: Residual) -> None:
@@ -73,10 +119,12 @@ class Linear(NamedTuple):
         x: Activation,
         scale: Array,
         dy: Activation,
-        dx: Activation,
+        dx: Activation | None,
         upward: bool,
     ) -> None:
         """How a block's backward pass ends: dx = dy + the gradient through its first matrix and its norm."""
+        if dx is None:
+            return self.adapt_backward(work, dy=du)
         operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
         self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
 

@@ -11,7 +11,7 @@ from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.decoder.embedding_gradient import owners
 from warpsmith.kernels.decoder.rows import GROUP
 from warpsmith.kernels.decoder.totals import SQUARED, make_gain_gradient, make_sum_squares
-from warpsmith.layers import Activation, Workspace, embedding_backward
+from warpsmith.layers import Activation, Linear, Workspace, embedding_backward
 from warpsmith.layers.linear import gained_weight_gradient, weight_gradient
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.weights import MasterWeights
@@ -43,6 +43,12 @@ class Gradient(ABC):
     """Makes weight gradients of what a backward pass leaves. One that `adds` adds to the gradient that is there."""
 
     values: Buffer
+    reaches_embedding = True
+    """Whether it needs the gradient of the first layer's input."""
+
+    def learning(self, linear: Linear, name: str, layer: int, x: Activation, adds: bool) -> Linear:
+        """The matrix as the backward pass should take it, which may then make its gradient on the way."""
+        return linear
 
     @abstractmethod
     def record_matrices(

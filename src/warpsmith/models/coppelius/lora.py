@@ -3,7 +3,9 @@
 The matrices that are fused, such as q, k and v, have their A stacked and their B along a diagonal.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,9 @@ from warpsmith import ops
 from warpsmith.builder import F32, maths
 from warpsmith.errors import InputError
 from warpsmith.kernels.decoder import merge
-from warpsmith.layers import Activation, Residual, Workspace, embed
+from warpsmith.kernels.decoder.adapter import TUNE, Target, enqueue_adapter_gradient
+from warpsmith.layers import Activation, Linear, Residual, Workspace, embed
+from warpsmith.layers.linear import Learning
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient, gains_before, zero
 from warpsmith.models.coppelius.optimizer import Optimizer
@@ -25,9 +29,10 @@ from warpsmith.models.trainable import Arrays, Recipe
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 from warpsmith.rounding import ceil_div, round_up
-from warpsmith.runtime import Buffer, Device, Plan, Queue
+from warpsmith.runtime import Buffer, Device, Plan
 
 MOST_RANK = 512
+_VECTOR = 8  # 16-bit values in one access
 PARTS = {"qkv": 3, "gate_up": 2, "out": 1, "down": 1}
 """How many matrices each fused one joins."""
 
@@ -57,6 +62,14 @@ class AdaptedWeights(FrozenWeights):
         self._masters, self._table = self.layout.views(self.master), {each.name: each for each in parameters_of(shape)}
         self.firsts = {name: [*self._first_rows(name)] for name in shape.matrices}
         """For each fused matrix, the first row of each of its parts."""
+        self.is_direct = TUNE["direct"] and not recipe.is_float8 and not recipe.portable and self.rank % 8 == 0
+
+    def linear(self, name: str, layer: int) -> Linear:
+        if not self.is_direct:
+            return super().linear(name, layer)
+        (outputs, inputs), used = self.shape.matrices[name], PARTS[name] * self.rank
+        margin = used if TUNE["trim"] else self.margins[name]
+        return Linear(self.arrays[name][layer, : outputs + margin, : inputs + margin], margin, is_direct=True, used=used)
 
     def _first_rows(self, name: str) -> list[int]:
         return sorted({each.place[1].start for each in self._table.values() if each.array == name})  # type: ignore[union-attr]
@@ -71,13 +84,22 @@ class AdaptedWeights(FrozenWeights):
                 zero(out=padding)
         self.refresh()
 
-    def refresh(self, queue: Queue | None = None) -> None:
+    def refresh(self) -> None:
         """Copies the adapters to the margins of the matrices."""
+        for copy, factor, (master,) in self.pieces(self.master):
+            scaled(master, factor, out=copy)
+
+    def pieces(self, *flats: Buffer) -> Iterator[tuple[Buffer, Buffer | float, list[Buffer]]]:
+        """The adapters with little of their padding: their place in a margin, their factor there, and in `flats`."""
+        views = [*map(self.layout.views, flats)]
         for name, (outputs, inputs) in self.shape.matrices.items():
-            operand, layers = self.arrays[name], range(self.shape.layers)
+            operand, layers, ranks = self.arrays[name], range(self.shape.layers), slice(PARTS[name] * self.rank)
             gains = gains_before(self.arrays["gains"], name, layers) if name in NORM_BEFORE else 1.0
-            scaled(self._masters[f"{name} A"], gains, out=operand[:, outputs:, :inputs], plan=queue)
-            scaled(self._masters[f"{name} B"], self.scale, out=operand[:, :outputs, inputs:], plan=queue)
+            yield operand[:, outputs:, :inputs][:, ranks], gains, [each[f"{name} A"][:, ranks] for each in views]
+            for part, rows in enumerate(itertools.pairwise([*self.firsts[name], outputs])):
+                ranks = slice(part * self.rank // _VECTOR * _VECTOR, round_up((part + 1) * self.rank, _VECTOR))
+                place = slice(None), slice(*rows), ranks
+                yield operand[:, :outputs, inputs:][place], self.scale, [each[f"{name} B"][place] for each in views]
 
     def _pair(self, views: dict[str, Any], parameter: ModelParameter) -> tuple[Any, Any, int]:
         """A with its padding, the rows of B, and the first of B's own columns."""
@@ -134,6 +156,8 @@ class _Diagonal:
 
 
 class AdapterGradient(Gradient):
+    reaches_embedding = False
+
     def __init__(self, weights: AdaptedWeights) -> None:
         self._weights, self.values = weights, weights.device.allocate(weights.layout.shape, np.float32)
         self._views = weights.layout.views(self.values)
@@ -141,9 +165,24 @@ class AdapterGradient(Gradient):
             name: _Diagonal(tuple(firsts), weights.rank, weights.scale) for name, firsts in weights.firsts.items()
         }
 
+    def learning(self, linear: Linear, name: str, layer: int, x: Activation, adds: bool) -> Linear:
+        weights = self._weights
+        if not weights.is_direct:
+            return linear
+        gains = weights.arrays["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
+        a, b = (self._views[f"{name} {which}"][layer] for which in "AB")
+        targets = Target(a[: linear.used].T, adds, gains=gains), Target(b[:, : linear.used], adds, weights.scale)
+        return linear._replace(learning=Learning(x, *targets, tuple(weights.firsts[name])))
+
     def record_matrices(
         self, work: Workspace, name: str, layers: range, du: Activation, x: Activation, adds: bool
     ) -> None:
+        if self._weights.is_direct:
+            if TUNE["order"] == "late":
+                for at, layer in enumerate(layers):
+                    own = self.learning(self._weights.linear(name, layer), name, layer, x[at], adds)
+                    enqueue_adapter_gradient(work.queue, own.learning.a, x[at].values, du[at].spare(own.used))
+            return
         margin, gains = self._weights.margins[name], self._weights.arrays["gains"]
         a, b = (self._views[f"{name} {which}"][layers.start : layers.stop] for which in "AB")
         gain = gains_before(gains, name, layers) if name in NORM_BEFORE else 1.0
@@ -162,11 +201,14 @@ class AdapterOptimizer(Optimizer):
     def record_update(self, plan: Plan) -> None:
         adamw = self.adamw
 
-        def update_adapters(w: Expr, m: Expr, v: Expr, g: Expr, size: Expr, floor: Expr, kept: Expr, by: Expr) -> None:
+        @ops.pointwise
+        def update_adapters(
+            w: Expr, m: Expr, v: Expr, g: Expr, factor: Expr, size: Expr, floor: Expr, kept: Expr, by: Expr
+        ) -> Expr:
             stepped = adamw.stepped(w, m, v, g * by.to(F32), size.to(F32), floor.to(F32), kept.to(F32))
             for old, new in zip((w, m, v), stepped, strict=True):
                 old[...] = maths.select(by == 0, old, new)
+            return w * factor
 
-        arrays = (self.master, self.means, self.variances, self.gradient)
-        ops.pointwise(update_adapters)(*arrays, *[self.factors[at] for at in range(4)], plan=plan)
-        self._weights.refresh(plan)
+        for copy, factor, arrays in self._weights.pieces(self.master, self.means, self.variances, self.gradient):
+            update_adapters(*arrays, factor, *[self.factors[at] for at in range(4)], out=copy, plan=plan)

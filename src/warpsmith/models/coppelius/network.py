@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from warpsmith.kernels.attention import enqueue_document_bounds
 from warpsmith.layers import Activation, AttentionSaved, FeedForwardSaved, Mask, Residual, Workspace, embed
+from warpsmith.layers.feed_forward import FeedForwardWeights
 from warpsmith.layers.quantized import Quantized
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import Gradient
@@ -105,7 +106,7 @@ class Network:
         for group, stacks, x, dy in reversed([*zip(groups, kept, x_stacks, dx_stacks, strict=True)]):
             if recomputes and group is not groups[-1]:
                 self._forward(group, stacks := self._stacks(group), stream, is_again=True)
-            self._backward(group, stacks, xs, dxs)
+            self._backward(group, stacks, xs, dxs, gradient, adds)
             if waiting:
                 self.plan.join()  # the five GEMMs then share out the SMs, and only the last leaves any idle
                 gradient.record_head(work, *waiting, adds)
@@ -157,13 +158,20 @@ class Network:
             kept, result = _layer_of(stacks.feed_forward, at), None if is_again else y
             self.feed_forward.forward(work, weights.feed_forward(layer), kept, middle, result)
 
-    def _backward(self, group: range, stacks: Stacks, xs: list[Activation], dxs: list[Activation]) -> None:
+    def _backward(
+        self, group: range, stacks: Stacks, xs: list[Activation], dxs: list[Activation], gradient: Gradient, adds: bool
+    ) -> None:
         work, weights = self.work, self.weights
         for at, layer in reversed([*enumerate(group)]):
             (x, middle), (dx, d_middle, dy) = xs[2 * layer : 2 * layer + 2], dxs[2 * layer : 2 * layer + 3]
             kept, saved = _layer_of(stacks.feed_forward, at), _layer_of(stacks.attention, at)
-            self.feed_forward.backward(work, weights.feed_forward(layer), kept, middle, dy, d_middle)
-            self.attention.backward(work, weights.attention(layer), saved, x, d_middle, dx, self._mask(layer))
+            inputs = {"qkv": x, "out": saved.attended, "gate_up": middle, "down": kept.hidden}
+            qkv, out, gate_up, down = (
+                gradient.learning(weights.linear(name, layer), name, layer, each, adds) for name, each in inputs.items()
+            )
+            self.feed_forward.backward(work, FeedForwardWeights(gate_up, down), kept, middle, dy, d_middle)
+            own, wanted = weights.attention(layer)._replace(qkv=qkv, out=out), layer or gradient.reaches_embedding
+            self.attention.backward(work, own, saved, x, d_middle, dx if wanted else None, self._mask(layer))
 
     def _head(
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
