@@ -11,13 +11,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
-from warpsmith.kernels.decoder.adapter import TUNE, Target, enqueue_adapter_gradient, enqueue_projection
+from warpsmith.kernels.decoder.adapter import TUNE, Scaled, Target, enqueue_adapter_gradient, enqueue_projection
 from warpsmith.kernels.decoder.rows import Norm
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 
 Epilogue = Callable[..., Any]
+
+
+def scaled(x, rows=None):
+    return Scaled(x.rows[:rows], x.inverse) if hasattr(x, "rows") else Scaled(x[:rows])
 
 
 class Learning(NamedTuple):
@@ -53,7 +57,7 @@ class Linear(NamedTuple):
         if adapter := self.adapter:
             if self.is_direct:
                 if TUNE["forward"] == "own":
-                    enqueue_projection(work.queue, x.spare(self.used), x.values, adapter[0][: self.used])
+                    enqueue_projection(work.queue, x.spare(self.used), scaled(x.values), scaled(adapter[0], self.used))
                 else:
                     work.gemm(x.values, adapter[0][: self.used].T, None, out=x.spare(self.used))
                 self._pad(work, x)
@@ -71,11 +75,11 @@ class Linear(NamedTuple):
             return
         if self.learning:
             (x, a, b, firsts), dt = self.learning, dy.spare(self.used)
-            enqueue_adapter_gradient(work.queue, b, dy.values, x.spare(self.used), firsts, (dt, adapter[1][:, : self.used]), TUNE["up"] is not False)
+            enqueue_adapter_gradient(work.queue, b, scaled(dy.values), x.spare(self.used), firsts, (dt, Scaled(adapter[1].columns[:self.used], adapter[1].inverse) if self.merged else Scaled(adapter[1][:, : self.used])), TUNE["up"] is not False)
             self._pad(work, dy)
             if TUNE["order"] != "late":
                 if TUNE["order"] == "join": work.queue.join()
-                enqueue_adapter_gradient(work.queue, a, x.values, dt)
+                enqueue_adapter_gradient(work.queue, a, scaled(x.values), dt)
                 if TUNE["order"] == "join": work.queue.join()
         else:
             work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
@@ -100,7 +104,7 @@ class Linear(NamedTuple):
         """The epilogue gets the gradient of x."""
         inputs = self.operand.shape[1] - self.margin
         self.adapt_backward(work, dy)
-        if self.learning and TUNE["up"] is True:
+        if self.learning and TUNE["up"] is True and self.margin:
             options["upward"] = False
         if TUNE["nomargin"] and self.margin:
             return work.gemm(dy.values, self.operand[: -self.margin, :inputs], epilogue, *operands, **options)

@@ -28,7 +28,7 @@ class Activation:
     width: int
     quantized: Quantized | None = None
     """In FP8, what GEMMs take and give in its place."""
-    thin: Quantized | None = None
+    thin: Operand | None = None
     """In FP8 the spare columns, which need a scale of their own."""
 
     @property
@@ -43,7 +43,7 @@ class Activation:
 
     def spare(self, columns: int) -> Operand:
         """The first so many spare columns."""
-        return self.thin[..., :columns] if self.thin else self.storage[..., self.width : self.width + columns]
+        return self.storage[..., self.width : self.width + columns] if self.thin is None else self.thin[..., :columns]
 
     def with_spare(self, columns: int) -> Operand:
         """The values, and so many spare columns after them."""

@@ -50,7 +50,8 @@ class Float8Weights(Weights):
 
     def linear(self, name: str, layer: int) -> Linear:
         adapter = self._adapters.get(name)
-        return Linear(self.matrices[name][layer], merged=adapter and (adapter[0][layer], adapter[1][layer]))
+        plain = self.source.linear(name, layer)
+        return plain._replace(operand=self.matrices[name][layer], margin=0, merged=adapter and (adapter[0][layer], adapter[1][layer]))
 
     def record_merging(self, plan: Plan) -> None:
         """Adds any adapters to their matrices. In the margins they would have to share the matrices' scales."""
@@ -101,8 +102,14 @@ class Float8Network(Network):
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
+        from warpsmith.kernels.decoder.adapter import TUNE
+        if self._thin_width and self.weights.source.is_direct:
+            kept = tuple({"rows" if each == "columns" else each: 0 for each in kept})
+            passing = (*[each for each in passing if each != "rows"], *["columns"] * (name in ("attended", "d qkv") or TUNE["columns"]))
+            thin = self.work.rows(len(own), self._thin_width)
+        else:
+            thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
         stack = self._quantized(name, own, like.width, kept, passing)
-        thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
         return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, thin)
 
     def _stream_stack(self, norms: range, is_gradient: bool) -> Activation:

@@ -18,7 +18,7 @@ from warpsmith.errors import InputError
 from warpsmith.kernels.decoder import merge
 from warpsmith.kernels.decoder.adapter import TUNE, Target, enqueue_adapter_gradient
 from warpsmith.layers import Activation, Linear, Residual, Workspace, embed
-from warpsmith.layers.linear import Learning
+from warpsmith.layers.linear import Learning, scaled as scaled_
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient, gains_before, zero
 from warpsmith.models.coppelius.optimizer import Optimizer
@@ -62,7 +62,7 @@ class AdaptedWeights(FrozenWeights):
         self._masters, self._table = self.layout.views(self.master), {each.name: each for each in parameters_of(shape)}
         self.firsts = {name: [*self._first_rows(name)] for name in shape.matrices}
         """For each fused matrix, the first row of each of its parts."""
-        self.is_direct = TUNE["direct"] and not recipe.is_float8 and not recipe.portable and self.rank % 8 == 0
+        self.is_direct = TUNE["direct"] and not recipe.portable and self.rank % 8 == 0
 
     def linear(self, name: str, layer: int) -> Linear:
         if not self.is_direct:
@@ -181,7 +181,7 @@ class AdapterGradient(Gradient):
             if TUNE["order"] == "late":
                 for at, layer in enumerate(layers):
                     own = self.learning(self._weights.linear(name, layer), name, layer, x[at], adds)
-                    enqueue_adapter_gradient(work.queue, own.learning.a, x[at].values, du[at].spare(own.used))
+                    enqueue_adapter_gradient(work.queue, own.learning.a, scaled_(x[at].values), du[at].spare(own.used))
             return
         margin, gains = self._weights.margins[name], self._weights.arrays["gains"]
         a, b = (self._views[f"{name} {which}"][layers.start : layers.stop] for which in "AB")
