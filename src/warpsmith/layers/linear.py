@@ -7,12 +7,15 @@ large GEMM only has a longer K, and keeps its epilogue:
               [A    ]        dt = dy @ sB       dx = [dy  dt] @ [W; A]
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
-from warpsmith.kernels.decoder.adapter import TUNE, Scaled, Target, enqueue_adapter_gradient, enqueue_projection
+from warpsmith.kernels import lora
+from warpsmith.kernels.lora.operands import TUNE
 from warpsmith.kernels.decoder.rows import Norm
+from warpsmith.layers.quantized import Quantized
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
@@ -20,18 +23,12 @@ from warpsmith.pointwise import epilogue as ep
 Epilogue = Callable[..., Any]
 
 
-def scaled(x, rows=None):
-    return Scaled(x.rows[:rows], x.inverse) if hasattr(x, "rows") else Scaled(x[:rows])
-
-
-class Learning(NamedTuple):
-    """What a backward pass needs to make an adapter's gradients as it goes."""
+class AdapterGradients(NamedTuple):
+    """Where those of A and B go, if the backward pass makes them on its way, and the input that they need."""
 
     x: Activation
-    a: Target
-    b: Target
-    firsts: tuple[int, ...]
-    """The first row of each of the matrices that are fused."""
+    a: lora.Target
+    b: lora.Target
 
 
 class Linear(NamedTuple):
@@ -42,8 +39,9 @@ class Linear(NamedTuple):
     margin: int = 0
     merged: tuple[Operand, Operand] | None = None
     """A and sB of an adapter that has been added to the matrix instead. Only its gradients need t and dt."""
-    is_direct: bool = False
-    learning: Learning | None = None
+    parts: tuple[int, ...] = ()
+    """The first row of each matrix that it fuses, if `kernels.lora` runs the thin GEMMs. Then they have no padding."""
+    gradients: AdapterGradients | None = None
     used: int = 0
 
     @property
@@ -55,34 +53,43 @@ class Linear(NamedTuple):
     def adapt(self, work: Workspace, x: Activation) -> None:
         """Fills the spare columns of x, as `forward` does."""
         if adapter := self.adapter:
-            if self.is_direct:
-                if TUNE["forward"] == "own":
-                    enqueue_projection(work.queue, x.spare(self.used), scaled(x.values), scaled(adapter[0], self.used))
-                else:
-                    work.gemm(x.values, adapter[0][: self.used].T, None, out=x.spare(self.used))
-                self._pad(work, x)
+            if self.parts:
+                queue = work.background if self.merged and TUNE["fbg"] else work.queue
+                lora.enqueue_projection(queue, x.spare(self.used), _scaled(x.values), _scaled(adapter[0], self.used))
             else:
                 work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
 
-    def _pad(self, work, x):
-        if self.used < self.margin:
-            from warpsmith.models.coppelius.gradient import zero
-            zero(out=x.spare(self.margin)[:, self.used :], plan=work.queue)
-
-    def adapt_backward(self, work: Workspace, dy: Activation) -> None:
-        """Fills the spare columns of dy, as `backward` does."""
-        if not (adapter := self.adapter):
+    @contextlib.contextmanager
+    def _adapting(self, work: Workspace, dy: Activation) -> Iterator[None]:
+        """Around the large GEMM of the backward pass. Fills the spare columns of dy, and makes any `gradients`."""
+        if not (self.gradients and self.adapter):
+            if adapter := self.adapter:
+                work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
+            yield
             return
-        if self.learning:
-            (x, a, b, firsts), dt = self.learning, dy.spare(self.used)
-            enqueue_adapter_gradient(work.queue, b, scaled(dy.values), x.spare(self.used), firsts, (dt, Scaled(adapter[1].columns[:self.used], adapter[1].inverse) if self.merged else Scaled(adapter[1][:, : self.used])), TUNE["up"] is not False)
-            self._pad(work, dy)
-            if TUNE["order"] != "late":
-                if TUNE["order"] == "join": work.queue.join()
-                enqueue_adapter_gradient(work.queue, a, scaled(x.values), dt)
-                if TUNE["order"] == "join": work.queue.join()
-        else:
-            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
+        (x, a, b), dt, weights, order = self.gradients, dy.spare(self.used), self.adapter[1], TUNE["order"]
+        weights = lora.Scaled(weights.columns[: self.used], weights.inverse) if self.merged else lora.Scaled(weights)
+        if order == "alllate":
+            yield
+            return
+        back = work.queue if order == "fore" else work.background
+        of_b, of_dt = lora.enqueue_gradient(back if order == "all" else work.queue, _scaled(dy.values), x.spare(self.used), self.parts, weights)
+        if order == "all":
+            yield
+        if TUNE["bfin"] == "now":
+            lora.enqueue_finish(back if order == "all" else work.queue, b, of_b)
+        lora.enqueue_finish(back if order == "all" else work.queue, lora.Target(dt), of_dt)
+        if order == "late":
+            yield
+            return
+        if order == "after":
+            yield
+        (of_a,) = lora.enqueue_gradient(back, _scaled(x.values), dt)
+        if order in ("before", "fore"):
+            yield
+        if TUNE["bfin"] != "now":
+            lora.enqueue_finish(back, b, of_b)
+        lora.enqueue_finish(back, a, of_a)
 
     def forward(
         self,
@@ -96,19 +103,15 @@ class Linear(NamedTuple):
         """`by_sequence` makes each sequence a matrix of its own, so that `ep.row()` is a token's position."""
         self.adapt(work, x)
         a, b = x.with_spare(self.margin), self.operand[: self.operand.shape[0] - self.margin].T
-        if TUNE["nomargin"] and self.margin:
-            a, b = a[:, : -self.margin], b[: -self.margin]
         work.gemm(work.by_sequence(a) if by_sequence else a, b, epilogue, *operands, **options)
 
     def backward(self, work: Workspace, dy: Activation, epilogue: Epilogue, *operands: Any, **options: Any) -> None:
         """The epilogue gets the gradient of x."""
         inputs = self.operand.shape[1] - self.margin
-        self.adapt_backward(work, dy)
-        if self.learning and TUNE["up"] is True and self.margin:
+        if self.parts and self.margin and TUNE["up"]:
             options["upward"] = False
-        if TUNE["nomargin"] and self.margin:
-            return work.gemm(dy.values, self.operand[: -self.margin, :inputs], epilogue, *operands, **options)
-        work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
+        with self._adapting(work, dy):
+            work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
 
     def add_to_residual(self, work: Workspace, source: Activation, x: Residual, y: Residual) -> None:
         """How a block ends: y = x + source @ W.T."""
@@ -128,9 +131,14 @@ class Linear(NamedTuple):
     ) -> None:
         """How a block's backward pass ends: dx = dy + the gradient through its first matrix and its norm."""
         if dx is None:
-            return self.adapt_backward(work, dy=du)
+            with self._adapting(work, du):
+                return
         operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
         self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
+
+
+def _scaled(x: Operand, rows: int | None = None) -> lora.Scaled:
+    return lora.Scaled(x.rows[:rows], x.inverse) if isinstance(x, Quantized) else lora.Scaled(x[:rows])
 
 
 def residual(product: Expr, x: Expr) -> tuple[Expr, ...]:

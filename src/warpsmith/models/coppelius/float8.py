@@ -6,6 +6,7 @@ from typing import Literal
 from warpsmith.blocks.vectors import ELEMENTS
 from warpsmith.kernels.decoder.quantize import grid_of, with_stack_strides
 from warpsmith.kernels.decoder.update import make_update_quantized
+from warpsmith.kernels.lora.operands import TUNE
 from warpsmith.layers import Activation, Linear
 from warpsmith.layers.quantized import Quantized, enqueue_quantize, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand
@@ -29,6 +30,7 @@ class Float8Weights(Weights):
     def __init__(self, source: MasterWeights | AdaptedWeights, replicas: Replicas) -> None:
         super().__init__(source.device, source.shape, source.half, source.arrays, {})
         self.source = source
+        TUNE['weights'] = self
         self.scales = scales = Scales(self.device, self.shape, bool(source.margins), replicas)
         self.matrices = {name: self._stack(name, *sides) for name, sides in self.shape.matrices.items()}
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
@@ -58,9 +60,15 @@ class Float8Weights(Weights):
         for name, (a, b) in self._adapters.items():
             (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name]
             wide_a, wide_b = operand[:, outputs:, :inputs], operand[:, :outputs, inputs:]
-            enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
+            if TUNE["merge"] == "stack":
+                enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
             enqueue_quantize(plan, a, wide_a)
             enqueue_quantize(plan, b, wide_b)
+        from warpsmith.layers.workspace import _Background
+        for layer in range(self.shape.layers * (TUNE["merge"] != "stack")):
+            for name in ("qkv", "out", "gate_up", "down"):
+                (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name][layer]
+                enqueue_quantized_gemm(_Background(plan), operand[:outputs, inputs:], operand[outputs:, :inputs], [operand[:outputs, :inputs]], merged, [self.matrices[name][layer]])
 
 
 def merged(product: Expr, weight: Expr) -> Expr:
@@ -102,10 +110,9 @@ class Float8Network(Network):
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
-        from warpsmith.kernels.decoder.adapter import TUNE
         if self._thin_width and self.weights.source.is_direct:
             kept = tuple({"rows" if each == "columns" else each: 0 for each in kept})
-            passing = (*[each for each in passing if each != "rows"], *["columns"] * (name in ("attended", "d qkv") or TUNE["columns"]))
+            passing = (*[each for each in passing if each != "rows"], *["columns"] * (name in ("attended", "d qkv")))
             thin = self.work.rows(len(own), self._thin_width)
         else:
             thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None

@@ -43,6 +43,8 @@ class Gradient(ABC):
     """Makes weight gradients of what a backward pass leaves. One that `adds` adds to the gradient that is there."""
 
     values: Buffer
+    order = ("gate_up", "qkv", "down", "out")
+    """In which it takes a group's matrices."""
     reaches_embedding = True
     """Whether it needs the gradient of the first layer's input."""
 

@@ -16,9 +16,10 @@ from warpsmith import ops
 from warpsmith.builder import F32, maths
 from warpsmith.errors import InputError
 from warpsmith.kernels.decoder import merge
-from warpsmith.kernels.decoder.adapter import TUNE, Target, enqueue_adapter_gradient
+from warpsmith.kernels.lora import Target
+from warpsmith.kernels.lora.operands import TUNE
 from warpsmith.layers import Activation, Linear, Residual, Workspace, embed
-from warpsmith.layers.linear import Learning, scaled as scaled_
+from warpsmith.layers.linear import AdapterGradients
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient, gains_before, zero
 from warpsmith.models.coppelius.optimizer import Optimizer
@@ -68,8 +69,8 @@ class AdaptedWeights(FrozenWeights):
         if not self.is_direct:
             return super().linear(name, layer)
         (outputs, inputs), used = self.shape.matrices[name], PARTS[name] * self.rank
-        margin = used if TUNE["trim"] else self.margins[name]
-        return Linear(self.arrays[name][layer, : outputs + margin, : inputs + margin], margin, is_direct=True, used=used)
+        margin = used
+        return Linear(self.arrays[name][layer, : outputs + margin, : inputs + margin], margin, parts=tuple(self.firsts[name]), used=used)
 
     def _first_rows(self, name: str) -> list[int]:
         return sorted({each.place[1].start for each in self._table.values() if each.array == name})  # type: ignore[union-attr]
@@ -156,6 +157,7 @@ class _Diagonal:
 
 
 class AdapterGradient(Gradient):
+    order = ("down", "gate_up", "out", "qkv")  # as their operands become ready
     reaches_embedding = False
 
     def __init__(self, weights: AdaptedWeights) -> None:
@@ -172,16 +174,29 @@ class AdapterGradient(Gradient):
         gains = weights.arrays["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
         a, b = (self._views[f"{name} {which}"][layer] for which in "AB")
         targets = Target(a[: linear.used].T, adds, gains=gains), Target(b[:, : linear.used], adds, weights.scale)
-        return linear._replace(learning=Learning(x, *targets, tuple(weights.firsts[name])))
+        return linear._replace(gradients=AdapterGradients(x, *targets))
 
     def record_matrices(
         self, work: Workspace, name: str, layers: range, du: Activation, x: Activation, adds: bool
     ) -> None:
         if self._weights.is_direct:
-            if TUNE["order"] == "late":
-                for at, layer in enumerate(layers):
-                    own = self.learning(self._weights.linear(name, layer), name, layer, x[at], adds)
-                    enqueue_adapter_gradient(work.queue, own.learning.a, scaled_(x[at].values), du[at].spare(own.used))
+            from warpsmith.kernels import lora
+            from warpsmith.layers.linear import _scaled
+            own = self.__dict__.setdefault("_own", {})
+            class Back:
+                plan = work.queue
+                launch = work.background.launch
+                def empty(shape, dtype):
+                    if shape not in own: own[shape] = self._weights.device.allocate(shape, dtype)
+                    return own[shape]
+            for at, layer in enumerate(layers if "late" in TUNE["order"] else ()):
+                linear = self.learning(self._weights.linear(name, layer), name, layer, x[at], adds)
+                dt = du[at].spare(linear.used)
+                if TUNE["order"] == "alllate":
+                    dt, w = Back.empty(dt.shape, dt.dtype), TUNE["weights"].linear(name, layer).adapter[1]
+                    of_b, of_dt = lora.enqueue_gradient(Back, _scaled(du[at].values), x[at].spare(linear.used), linear.parts, lora.Scaled(w.columns[: linear.used], w.inverse))
+                    lora.enqueue_finish(Back, lora.Target(dt), of_dt); lora.enqueue_finish(Back, linear.gradients.b, of_b)
+                lora.enqueue_finish(Back, linear.gradients.a, *lora.enqueue_gradient(Back, _scaled(x[at].values), dt))
             return
         margin, gains = self._weights.margins[name], self._weights.arrays["gains"]
         a, b = (self._views[f"{name} {which}"][layers.start : layers.stop] for which in "AB")

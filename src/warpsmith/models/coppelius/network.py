@@ -111,10 +111,14 @@ class Network:
                 self.plan.join()  # the five GEMMs then share out the SMs, and only the last leaves any idle
                 gradient.record_head(work, *waiting, adds)
             attention, feed_forward = stacks
-            gradient.record_matrices(work, "gate_up", group, feed_forward.du, x[1::2], adds)
-            gradient.record_matrices(work, "qkv", group, attention.du, x[::2], adds)
-            gradient.record_matrices(work, "down", group, dy[1::2], feed_forward.hidden, adds)
-            gradient.record_matrices(work, "out", group, dy[::2], attention.attended, adds)
+            operands = {
+                "gate_up": (feed_forward.du, x[1::2]),
+                "qkv": (attention.du, x[::2]),
+                "down": (dy[1::2], feed_forward.hidden),
+                "out": (dy[::2], attention.attended),
+            }
+            for name in gradient.order:
+                gradient.record_matrices(work, name, group, *operands[name], adds)
             if attention.vector_shares is not None:
                 gradient.record_vectors(work, group, attention.vector_shares, adds)
             after_group(group)

@@ -225,7 +225,7 @@ def _candidates(work: Work, splits: int | None) -> list[Config]:
 
 def _kernel_for(work: Work, tiling: HopperTiling) -> Kernel:
     down, across = tiling.overhangs(work.rows, work.columns, work.spec.epilogue)
-    from warpsmith.kernels.decoder.adapter import TUNE
+    from warpsmith.kernels.lora.operands import TUNE
     tail = -(-(work.k_size % 64) // 16) * 16 % 64 if TUNE["tail"] and work.k_size > 512 and work.columns > 64 else 0
     return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0, tail)
 
