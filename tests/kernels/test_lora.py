@@ -5,7 +5,6 @@ import pytest
 
 import warpsmith as ws
 from warpsmith.builder import BF16, E4M3, E5M2, F16
-from warpsmith.isa.chips import SM86, SM90
 from warpsmith.kernels import lora
 from warpsmith.kernels.lora import Scaled, Target, gradient
 from warpsmith.runtime import Plan
@@ -90,7 +89,6 @@ def test_every_finite_8_bit_float_is_widened_exactly(hopper, element):
 
 
 def test_what_the_kernels_take():
-    assert lora.suits(SM90, 2, 80, 3, [576, 192]) and lora.suits(SM90, 1, 40, 3, [2048, 512])
-    assert not lora.suits(SM86, 2, 16, 3, [2048])
-    for element_bytes, rank, widths in [(2, 12, [2048]), (2, 88, [2048]), (1, 48, [2048]), (1, 16, [576, 192])]:
-        assert not lora.suits(SM90, element_bytes, rank, 3, widths)
+    assert lora.suits(8, [576, 192], 2) and lora.suits(32, [2048, 512], 1)
+    for refused in [(12, [2048], 2), (64, [2048], 2), (16, [576, 192], 1)]:
+        assert not lora.suits(*refused)

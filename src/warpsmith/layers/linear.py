@@ -7,28 +7,17 @@ large GEMM only has a longer K, and keeps its epilogue:
               [A    ]        dt = dy @ sB       dx = [dy  dt] @ [W; A]
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
-from warpsmith.kernels import lora
-from warpsmith.kernels.lora.operands import TUNE
 from warpsmith.kernels.decoder.rows import Norm
-from warpsmith.layers.quantized import Quantized
+from warpsmith.layers.adapter import FusedAdapter
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 
 Epilogue = Callable[..., Any]
-
-
-class AdapterGradients(NamedTuple):
-    """Where those of A and B go, if the backward pass makes them on its way, and the input that they need."""
-
-    x: Activation
-    a: lora.Target
-    b: lora.Target
 
 
 class Linear(NamedTuple):
@@ -39,10 +28,8 @@ class Linear(NamedTuple):
     margin: int = 0
     merged: tuple[Operand, Operand] | None = None
     """A and sB of an adapter that has been added to the matrix instead. Only its gradients need t and dt."""
-    parts: tuple[int, ...] = ()
-    """The first row of each matrix that it fuses, if `kernels.lora` runs the thin GEMMs. Then they have no padding."""
-    gradients: AdapterGradients | None = None
-    used: int = 0
+    fused: FusedAdapter | None = None
+    """The adapter again, if it has kernels of its own."""
 
     @property
     def adapter(self) -> tuple[Operand, Operand] | None:
@@ -52,44 +39,18 @@ class Linear(NamedTuple):
 
     def adapt(self, work: Workspace, x: Activation) -> None:
         """Fills the spare columns of x, as `forward` does."""
-        if adapter := self.adapter:
-            if self.parts:
-                queue = work.background if self.merged and TUNE["fbg"] else work.queue
-                lora.enqueue_projection(queue, x.spare(self.used), _scaled(x.values), _scaled(adapter[0], self.used))
-            else:
-                work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
+        if self.fused:
+            self.fused.forward(work.queue, x)
+        elif adapter := self.adapter:
+            work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
 
-    @contextlib.contextmanager
-    def _adapting(self, work: Workspace, dy: Activation) -> Iterator[None]:
-        """Around the large GEMM of the backward pass. Fills the spare columns of dy, and makes any `gradients`."""
-        if not (self.gradients and self.adapter):
-            if adapter := self.adapter:
-                work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
-            yield
-            return
-        (x, a, b), dt, weights, order = self.gradients, dy.spare(self.used), self.adapter[1], TUNE["order"]
-        weights = lora.Scaled(weights.columns[: self.used], weights.inverse) if self.merged else lora.Scaled(weights)
-        if order == "alllate":
-            yield
-            return
-        back = work.queue if order == "fore" else work.background
-        of_b, of_dt = lora.enqueue_gradient(back if order == "all" else work.queue, _scaled(dy.values), x.spare(self.used), self.parts, weights)
-        if order == "all":
-            yield
-        if TUNE["bfin"] == "now":
-            lora.enqueue_finish(back if order == "all" else work.queue, b, of_b)
-        lora.enqueue_finish(back if order == "all" else work.queue, lora.Target(dt), of_dt)
-        if order == "late":
-            yield
-            return
-        if order == "after":
-            yield
-        (of_a,) = lora.enqueue_gradient(back, _scaled(x.values), dt)
-        if order in ("before", "fore"):
-            yield
-        if TUNE["bfin"] != "now":
-            lora.enqueue_finish(back, b, of_b)
-        lora.enqueue_finish(back, a, of_a)
+    def adapt_backward(self, work: Workspace, dy: Activation) -> None:
+        """Fills the spare columns of dy, as `backward` does. A fused adapter that is merged leaves that for later."""
+        if self.fused:
+            if self.margin:
+                self.fused.backward(work.queue, dy, dy.spare(self.margin))
+        elif adapter := self.adapter:
+            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
 
     def forward(
         self,
@@ -108,10 +69,8 @@ class Linear(NamedTuple):
     def backward(self, work: Workspace, dy: Activation, epilogue: Epilogue, *operands: Any, **options: Any) -> None:
         """The epilogue gets the gradient of x."""
         inputs = self.operand.shape[1] - self.margin
-        if self.parts and self.margin and TUNE["up"]:
-            options["upward"] = False
-        with self._adapting(work, dy):
-            work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
+        self.adapt_backward(work, dy)
+        work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
 
     def add_to_residual(self, work: Workspace, source: Activation, x: Residual, y: Residual) -> None:
         """How a block ends: y = x + source @ W.T."""
@@ -131,14 +90,10 @@ class Linear(NamedTuple):
     ) -> None:
         """How a block's backward pass ends: dx = dy + the gradient through its first matrix and its norm."""
         if dx is None:
-            with self._adapting(work, du):
-                return
-        operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
-        self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
-
-
-def _scaled(x: Operand, rows: int | None = None) -> lora.Scaled:
-    return lora.Scaled(x.rows[:rows], x.inverse) if isinstance(x, Quantized) else lora.Scaled(x[:rows])
+            self.adapt_backward(work, du)
+        else:
+            operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
+            self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
 
 
 def residual(product: Expr, x: Expr) -> tuple[Expr, ...]:

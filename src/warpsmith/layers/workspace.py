@@ -12,9 +12,7 @@ from warpsmith.kernels.decoder.rows import GROUP, WARPS
 from warpsmith.kernels.gemm import enqueue_gemm
 from warpsmith.kernels.gemm.spec import Typical
 from warpsmith.layers.quantized import Factor, Quantized, enqueue_quantize, enqueue_quantized_gemm
-from warpsmith.runtime import Buffer, Plan, Queue, Window, window
-from warpsmith.runtime.contract.geometry import Dims
-from warpsmith.runtime.contract.program import Launchable
+from warpsmith.runtime import Buffer, Queue, Window, window
 
 Array: TypeAlias = Buffer | Window
 Operand: TypeAlias = Array | Quantized
@@ -31,7 +29,7 @@ class Activation:
     quantized: Quantized | None = None
     """In FP8, what GEMMs take and give in its place."""
     thin: Operand | None = None
-    """In FP8 the spare columns, which need a scale of their own."""
+    """In FP8 the spare columns, which need a scale of their own, or 16 bits."""
 
     @property
     def wide(self) -> Array:
@@ -65,16 +63,6 @@ class Residual(NamedTuple):
     """Partial sums of each token's squares, (width / 64, tokens)."""
 
 
-class _Background(NamedTuple):
-    plan: Plan
-
-    def launch(self, kernel: Launchable, /, *args: Any, grid: Dims) -> None:
-        self.plan.launch(kernel, *args, grid=grid, background=True)
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Any:
-        return self.plan.empty(shape, dtype)
-
-
 @dataclass(frozen=True)
 class Workspace:
     """Where one batch's launches go, and the maker of its arrays."""
@@ -96,11 +84,6 @@ class Workspace:
     def tokens(self) -> int:
         """How many the batch has."""
         return self.batch * self.sequence
-
-    @property
-    def background(self) -> Queue:
-        """Where launches go that nothing soon waits for. In a plan they fill the SMs that a GEMM's last tiles leave."""
-        return _Background(self.queue) if isinstance(self.queue, Plan) else self.queue
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """A new array of the queue's."""

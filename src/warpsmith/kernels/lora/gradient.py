@@ -16,16 +16,18 @@ from warpsmith.blocks.vectors import HALVES, Half
 from warpsmith.builder import BF16, E4M3, E5M2, F32, U32, U64, BF16x2, Builder, Kernel, Nullable, Ptr, TensorMap, kernel
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.types.narrow import picked_bytes
-from warpsmith.isa.chips import SM90A, VECTOR_BYTES, WARPGROUP_SIZE, Chip, Feature, fullest_target
+from warpsmith.isa.chips import SM90A, VECTOR_BYTES, WARPGROUP_SIZE
 from warpsmith.kernels.lora.finish import Shares
-from warpsmith.kernels.lora.operands import BAND, TUNE, Parts, Scaled, padded_rank, stages_of
+from warpsmith.kernels.lora.operands import BAND, Parts, Scaled, padded_rank, stages_of
 from warpsmith.pointwise import Element
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Queue
 
 _SMS = 132
 """A constant, and not the card's own count, because it decides the order of the sums."""
-_PANEL_BYTES = 128
+_PANEL_BYTES, _MOST_STEP, _MOST_CONSUMERS = 128, 256, 2
+_MOST_RANK = 32  # beyond it, the shares would be about as many bytes as a second read of x
+_LONE_STRIP, _LONE_BLOCKS = 128, 2  # with no projection; the blocks for each SM are short, to fit into gaps
 _MOST_SUMS = 128 * WARPGROUP_SIZE  # of the gradient, in one block's registers
 _EXPONENT_BITS: dict[Element, int] = {E4M3: 4, E5M2: 5}
 _SIGN_EXTENDED = 0xA280, 0xB391  # the even bytes of a word, and the odd ones
@@ -38,23 +40,26 @@ class _Tiling(NamedTuple):
     """The columns of a stage."""
     consumers: int
     """Of the gradient, which share those."""
+    stages: int
 
 
-def suits(chip: Chip, element_bytes: int, rank: int, parts: int, widths: Sequence[int]) -> bool:
-    """Whether these kernels take an adapter of up to so many parts, on matrices whose parts have these widths."""
-    unit = _PANEL_BYTES // element_bytes
-    is_whole = 2 * rank % VECTOR_BYTES == 0 and math.gcd(*widths) % unit == 0
-    return fullest_target(chip).has(Feature.WGMMA) and is_whole and padded_rank(parts * rank) * unit <= _MOST_SUMS
+def suits(rank: int, widths: Sequence[int], element_bytes: int) -> bool:
+    """Whether these kernels take an adapter of matrices whose parts have these widths."""
+    return (
+        0 < rank <= _MOST_RANK
+        and 2 * rank % VECTOR_BYTES == 0
+        and math.gcd(*widths) * element_bytes % _PANEL_BYTES == 0
+    )
 
 
 @made_once
-def make_gradient(half: Half, element: Element, weight: Element | None, tiling: _Tiling, cache: Any, dep: bool) -> Kernel:
+def make_gradient(half: Half, element: Element, weight: Element | None, tiling: _Tiling) -> Kernel:
     """With no type of `weight`, there is no projection."""
-    (rank, strip, step, consumers), is_narrow, projects = tiling, element is not half, weight is not None
-    stages, own = stages_of(BAND * (step * element.dtype.itemsize + 2 * rank)), step // consumers
+    (rank, strip, step, consumers, stages), is_narrow, projects = tiling, element is not half, weight is not None
+    own = step // consumers
     few, some, many = {1: (None, None, None), 2: (40, 88, 232), 3: (40, 88, 192)}[projects + consumers]
 
-    @kernel(threads=(1 + projects + consumers) * WARPGROUP_SIZE, archs=[SM90A], dependent=dep)
+    @kernel(threads=(1 + projects + consumers) * WARPGROUP_SIZE, archs=[SM90A], dependent=True)
     def lora_gradient(
         k: Builder,
         gradients: Ptr[F32],
@@ -63,30 +68,26 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
         thin: TensorMap[half],  # type: ignore[valid-type]
         weights: TensorMap[weight or half],  # type: ignore[valid-type]
         parts: Parts,
-        last: U32,
     ) -> None:
-        """The grid is (strips, turns). Bands are taken upward from the `last`, unless that is 0."""
+        """The grid is (strips, turns). A block's bands are `turns` apart."""
         x_stages = shared_tiles(k, element, (BAND, step), stages)
         thin_stages = shared_tiles(k, half, (BAND, rank), stages)
         steps, left, ring = range(strip // step), k.block_id.x * strip, Ring(k, stages, projects + consumers)
         held = weight and shared_tiles(k, weight, (rank, step) if is_narrow else (step, rank), len(steps))
-
-        def top_of(band: U32) -> U32:
-            return k.uniform(k.select(last == 0, band, last - band) * BAND)
 
         with k.role("load", [0], few):
             k.exit_if(k.warp_id != 0)
             for array in (x, thin, weights)[: 2 + projects]:
                 k.prefetch_map(array.address)
             at, first_rank = ring.cursor(), k.uniform(parts.first_rank(left))
-            if dep: k.wait_for_previous()
+            k.wait_for_previous()
             with k.loop(k.block_id.y, x.rows // BAND, step=k.grid.y) as band:
-                top, is_first = top_of(band), band == k.block_id.y
+                top, is_first = band * BAND, band == k.block_id.y
                 with k.loop(0, len(steps)) as number:
                     x_tile, thin_tile, column = x_stages[at.stage], thin_stages[at.stage], left + number * step
                     more = is_first.to(U32) * held.first.nbytes if held else 0
                     full = ring.acquire(at, x_tile.nbytes + thin_tile.nbytes + more)
-                    tma.load(k, x_tile, x, (top, column), full, cache=cache)
+                    tma.load(k, x_tile, x, (top, column), full, cache="normal" if projects else "evict_first")
                     tma.load(k, thin_tile, thin, (top, first_rank), full)
                     if held:  # the strip's weights land with the first band, and stay
                         with k.if_(is_first):
@@ -97,7 +98,7 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
         if held:
             with k.role("project", [1], some):
                 at = ring.cursor()
-                if dep: k.wait_for_previous()
+                k.wait_for_previous()
                 with k.loop(k.block_id.y, x.rows // BAND, step=k.grid.y) as band:
                     projection = wgmma.Accumulator(k, F32, (BAND, rank))
                     for number in steps:
@@ -106,16 +107,18 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
                         projection.wait()
                         ring.release(at.stage)
                         at.advance()
-                    _store_share(projections, k.block_id.x * x.rows + top_of(band), projection.finish())
+                    _store_share(projections, k.block_id.x * x.rows + band * BAND, projection.finish())
 
         with k.role("multiply", range(1 + projects, 1 + projects + consumers), many) as place:
             at, sums = ring.cursor(), [wgmma.Accumulator(k, F32, (own, rank)) for _ in steps]
-            if dep: k.wait_for_previous()
+            k.wait_for_previous()
             with k.loop(k.block_id.y, x.rows // BAND, step=k.grid.y):
                 for gradient in sums:
                     ring.wait_full(at)
                     stage = x_stages[at.stage]
-                    tile = dataclasses.replace(stage, pointer=stage.pointer + place * (own * BAND), stored_shape=(BAND, own))
+                    tile = dataclasses.replace(
+                        stage, pointer=stage.pointer + place * (own * BAND), stored_shape=(BAND, own)
+                    )
                     gradient.mma(_widened_transpose(k, tile) if is_narrow else tile.T, thin_stages[at.stage])
                     gradient.wait()
                     ring.release(at.stage)
@@ -157,11 +160,12 @@ def _store_share(shares: Ptr[F32], top: U32, sums: Fragment[F32], is_interleaved
 def _tiling(x: Scaled, firsts: Sequence[int], rank: int, projects: bool) -> _Tiling:
     """A wider strip leaves fewer shares of the projection, and more of the gradient."""
     (tokens, columns), unit = x.values.shape, _PANEL_BYTES // x.values.dtype.itemsize
-    wanted, whole = math.sqrt(tokens * columns / _SMS) if projects else TUNE["outer"], math.gcd(columns, *firsts)
+    wanted, whole = math.sqrt(tokens * columns / _SMS) if projects else _LONE_STRIP, math.gcd(columns, *firsts)
     strips = [each for each in range(unit, _MOST_SUMS // rank + 1, unit) if whole % each == 0]
     strip = min(strips, key=lambda each: each / wanted + wanted / each)
-    step = max(each for each in range(unit, TUNE["step"] + 1, unit) if strip % each == 0)
-    return _Tiling(rank, strip, step, math.gcd(step // unit, TUNE["sharing"]) if projects else 1)
+    step = max(each for each in range(unit, _MOST_STEP + 1, unit) if strip % each == 0)
+    consumers = math.gcd(step // unit, _MOST_CONSUMERS) if projects else 1
+    return _Tiling(rank, strip, step, consumers, stages_of(BAND * (step * x.values.dtype.itemsize + 2 * rank)))
 
 
 def enqueue_gradient(
@@ -174,17 +178,14 @@ def enqueue_gradient(
     (tokens, columns), rank = x.values.shape, thin.shape[1] // len(firsts)
     tiling = _tiling(x, firsts, padded_rank(rank), weights is not None)
     strips, bands = columns // tiling.strip, tokens // BAND
-    turns = ceil_div(bands, ceil_div(bands, max((_SMS if weights else TUNE["sms"]) // strips, 1)))
+    turns = ceil_div(bands, ceil_div(bands, max(_SMS * (1 if weights else _LONE_BLOCKS) // strips, 1)))
     gradients = queue.empty((turns, columns, tiling.rank), F32.dtype)
     found = [Shares(gradients, (x.inverse, None), rank, tuple(firsts), by_rows=True)]
     projections = weights and queue.empty((strips, tokens, tiling.rank), F32.dtype)
     if weights:
         by_strip = tuple(first // tiling.strip for first in firsts)
         found.append(Shares(projections, (x.inverse, weights.inverse), rank, by_strip, by_rows=False))
-    cache = TUNE["q"] if not weights else "evict_first" if TUNE["pq"] == "wide" and columns > 4096 else "normal"
-    dep = TUNE["dep"] or not hasattr(queue, "plan")
-    first = make_gradient(HALVES[thin.dtype.name], x.element, weights and weights.element, tiling, cache, dep)
+    first = make_gradient(HALVES[thin.dtype.name], x.element, weights and weights.element, tiling)
     arrays, parts = (x.values, thin, weights.values if weights else thin), Parts.of(rank, firsts, columns)
-    last = (bands - 1) * (weights is not None and TUNE["up"])
-    queue.launch(first, gradients, projections, *arrays, parts, last, grid=(strips, turns))
+    queue.launch(first, gradients, projections, *arrays, parts, grid=(strips, turns))
     return found

@@ -12,10 +12,8 @@ from warpsmith.rounding import round_up
 
 BAND = wgmma.ROWS
 """Tokens come in bands of so many."""
-RING_BYTES = 2**17
 _RANK_UNIT = 16  # the narrowest panel
-_MOST_STAGES = 8
-TUNE = {"direct": True, "order": "before", "bfin": "now", "tail": True, "up": True, "sharing": 2, "sms": 132, "outer": 128, "step": 256, "pq": "normal", "q": "evict_first", "p": "normal", "fbg": False, "merge": "stack", "dep": False}
+_RING_BYTES, _MOST_STAGES = 110 * 1024, 8  # two blocks fit in an SM
 
 Inverse = Annotated[Ptr[F32], Nullable]
 
@@ -60,7 +58,7 @@ def padded_rank(rank: int) -> int:
 
 def stages_of(stage_bytes: int) -> int:
     """How many a ring has."""
-    return min(RING_BYTES // stage_bytes, _MOST_STAGES)
+    return min(_RING_BYTES // stage_bytes, _MOST_STAGES)
 
 
 def product_of(k: Builder, *numbers: Ptr[F32]) -> F32:

@@ -9,7 +9,7 @@ from warpsmith.blocks.vectors import HALVES, Half
 from warpsmith.builder import F32, U32, U64, Builder, Kernel, Ptr, Strided, TensorMap, kernel
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
-from warpsmith.kernels.lora.operands import BAND, TUNE, Inverse, Scaled, padded_rank, product_of, stages_of
+from warpsmith.kernels.lora.operands import BAND, Inverse, Scaled, padded_rank, product_of, stages_of
 from warpsmith.pointwise import Element
 from warpsmith.runtime import Queue, view_of
 
@@ -17,7 +17,7 @@ _STEP_BYTES = 256
 
 
 @made_once
-def make_projection(half: Half, element: Element, weight: Element, rank: int, step: int, cache: Any) -> Kernel:
+def make_projection(half: Half, element: Element, weight: Element, rank: int, step: int) -> Kernel:
     """A stage has `step` of x's columns."""
     stages = stages_of(element.dtype.itemsize * step * (BAND + rank))
 
@@ -43,7 +43,7 @@ def make_projection(half: Half, element: Element, weight: Element, rank: int, st
             k.wait_for_previous()
             with k.loop(0, x.cols, step=step) as left:
                 full = ring.acquire(at, x_stages.first.nbytes + a_stages.first.nbytes)
-                tma.load(k, x_stages[at.stage], x, (top, left), full, cache=cache)
+                tma.load(k, x_stages[at.stage], x, (top, left), full, cache="evict_first")
                 tma.load(k, a_stages[at.stage], a, (0, left), full)
                 at.advance()
 
@@ -71,6 +71,5 @@ def enqueue_projection(queue: Queue, out: Any, x: Scaled, a: Scaled) -> None:
     """out = x @ a.T, in 16 bits."""
     (tokens, columns), rank = x.values.shape, padded_rank(out.shape[1])
     step = math.gcd(columns, _STEP_BYTES // x.values.dtype.itemsize)
-    cache = "evict_first" if TUNE["p"] == "all" or (TUNE["p"] == "wide" and columns > 4096) else "normal"
-    project = make_projection(HALVES[out.dtype.name], x.element, a.element, rank, step, cache)
+    project = make_projection(HALVES[out.dtype.name], x.element, a.element, rank, step)
     queue.launch(project, out, view_of(out).strides[0], *x, *a, grid=tokens // BAND)

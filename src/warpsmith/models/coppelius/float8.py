@@ -6,7 +6,6 @@ from typing import Literal
 from warpsmith.blocks.vectors import ELEMENTS
 from warpsmith.kernels.decoder.quantize import grid_of, with_stack_strides
 from warpsmith.kernels.decoder.update import make_update_quantized
-from warpsmith.kernels.lora.operands import TUNE
 from warpsmith.layers import Activation, Linear
 from warpsmith.layers.quantized import Quantized, enqueue_quantize, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand
@@ -30,7 +29,6 @@ class Float8Weights(Weights):
     def __init__(self, source: MasterWeights | AdaptedWeights, replicas: Replicas) -> None:
         super().__init__(source.device, source.shape, source.half, source.arrays, {})
         self.source = source
-        TUNE['weights'] = self
         self.scales = scales = Scales(self.device, self.shape, bool(source.margins), replicas)
         self.matrices = {name: self._stack(name, *sides) for name, sides in self.shape.matrices.items()}
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
@@ -52,23 +50,17 @@ class Float8Weights(Weights):
 
     def linear(self, name: str, layer: int) -> Linear:
         adapter = self._adapters.get(name)
-        plain = self.source.linear(name, layer)
-        return plain._replace(operand=self.matrices[name][layer], margin=0, merged=adapter and (adapter[0][layer], adapter[1][layer]))
+        pair, fused = adapter and (adapter[0][layer], adapter[1][layer]), self.source.linear(name, layer).fused
+        return Linear(self.matrices[name][layer], merged=pair, fused=fused.quantized(*pair) if fused and pair else None)
 
     def record_merging(self, plan: Plan) -> None:
         """Adds any adapters to their matrices. In the margins they would have to share the matrices' scales."""
         for name, (a, b) in self._adapters.items():
             (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name]
             wide_a, wide_b = operand[:, outputs:, :inputs], operand[:, :outputs, inputs:]
-            if TUNE["merge"] == "stack":
-                enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
+            enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
             enqueue_quantize(plan, a, wide_a)
             enqueue_quantize(plan, b, wide_b)
-        from warpsmith.layers.workspace import _Background
-        for layer in range(self.shape.layers * (TUNE["merge"] != "stack")):
-            for name in ("qkv", "out", "gate_up", "down"):
-                (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name][layer]
-                enqueue_quantized_gemm(_Background(plan), operand[:outputs, inputs:], operand[outputs:, :inputs], [operand[:outputs, :inputs]], merged, [self.matrices[name][layer]])
 
 
 def merged(product: Expr, weight: Expr) -> Expr:
@@ -110,14 +102,14 @@ class Float8Network(Network):
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
-        if self._thin_width and self.weights.source.is_direct:
-            kept = tuple({"rows" if each == "columns" else each: 0 for each in kept})
-            passing = (*[each for each in passing if each != "rows"], *["columns"] * (name in ("attended", "d qkv")))
-            thin = self.work.rows(len(own), self._thin_width)
-        else:
-            thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
+        is_fused = isinstance(source := self.weights.source, AdaptedWeights) and source.is_fused
+        if is_fused:  # its kernels read rows, so there is a transpose only where attention always writes one
+            kept = ("rows", *[each for each in kept if each == "wide"])
+            passing = ("columns",) if name in ("attended", "d qkv") else tuple({*passing} - {"rows"})
         stack = self._quantized(name, own, like.width, kept, passing)
-        return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, thin)
+        thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
+        spare = self.work.rows(len(own), self._thin_width) if is_fused else thin
+        return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, spare)
 
     def _stream_stack(self, norms: range, is_gradient: bool) -> Activation:
         like = super()._stream_stack(norms, is_gradient)

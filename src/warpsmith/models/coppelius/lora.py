@@ -15,24 +15,28 @@ from numpy.typing import NDArray
 from warpsmith import ops
 from warpsmith.builder import F32, maths
 from warpsmith.errors import InputError
+from warpsmith.isa.chips import Feature, fullest_target
 from warpsmith.kernels.decoder import merge
-from warpsmith.kernels.lora import Target
-from warpsmith.kernels.lora.operands import TUNE
+from warpsmith.kernels.lora import Scaled, Target, suits
 from warpsmith.layers import Activation, Linear, Residual, Workspace, embed
-from warpsmith.layers.linear import AdapterGradients
+from warpsmith.layers.adapter import FusedAdapter
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient, gains_before, zero
 from warpsmith.models.coppelius.optimizer import Optimizer
 from warpsmith.models.coppelius.parameters import FlatLayout, ModelParameter, parameters_of
 from warpsmith.models.coppelius.shape import UNIT, Shape
-from warpsmith.models.coppelius.weights import FrozenWeights, LazyArrays, draw, scaled, uploaded
+from warpsmith.models.coppelius.weights import FrozenWeights, LazyArrays, Weights, draw, scaled, uploaded
 from warpsmith.models.trainable import Arrays, Recipe
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
 from warpsmith.rounding import ceil_div, round_up
 from warpsmith.runtime import Buffer, Device, Plan
+from warpsmith.runtime.contract.geometry import Dims
+from warpsmith.runtime.contract.program import Launchable
 
 MOST_RANK = 512
+FUSED_TOKENS = 4096
+"""The fewest in a batch whose bands fill the GPU in the adapters' own kernels."""
 _VECTOR = 8  # 16-bit values in one access
 PARTS = {"qkv": 3, "gate_up": 2, "out": 1, "down": 1}
 """How many matrices each fused one joins."""
@@ -42,6 +46,13 @@ def margins_for(rank: int) -> dict[str, int]:
     if not 0 <= rank <= MOST_RANK:
         raise InputError(f"LoRA's rank must be from 1 to {MOST_RANK}, got {rank}")
     return {name: round_up(parts * rank, UNIT) for name, parts in PARTS.items()}
+
+
+def is_fused(shape: Shape, recipe: Recipe) -> bool:
+    """Whether the adapters get kernels of their own, on a chip that runs those."""
+    heads = [count * shape.head_size for count in (shape.heads, shape.key_heads)]
+    is_large = recipe.batch * shape.sequence >= FUSED_TOKENS and not recipe.portable
+    return is_large and suits(recipe.lora_rank, [shape.width, shape.hidden, *heads], 1 if recipe.is_float8 else 2)
 
 
 def adapter_layout(shape: Shape, rank: int) -> FlatLayout:
@@ -63,14 +74,15 @@ class AdaptedWeights(FrozenWeights):
         self._masters, self._table = self.layout.views(self.master), {each.name: each for each in parameters_of(shape)}
         self.firsts = {name: [*self._first_rows(name)] for name in shape.matrices}
         """For each fused matrix, the first row of each of its parts."""
-        self.is_direct = TUNE["direct"] and not recipe.portable and self.rank % 8 == 0
+        self.is_fused = fullest_target(device.chip).has(Feature.WGMMA) and is_fused(shape, recipe)
 
     def linear(self, name: str, layer: int) -> Linear:
-        if not self.is_direct:
+        if not self.is_fused:
             return super().linear(name, layer)
-        (outputs, inputs), used = self.shape.matrices[name], PARTS[name] * self.rank
-        margin = used
-        return Linear(self.arrays[name][layer, : outputs + margin, : inputs + margin], margin, parts=tuple(self.firsts[name]), used=used)
+        (outputs, inputs), ranks = self.shape.matrices[name], PARTS[name] * self.rank
+        operand = self.arrays[name][layer, : outputs + ranks, : inputs + ranks]
+        a, b = Scaled(operand[outputs:, :inputs]), Scaled(operand[:outputs, inputs:])
+        return Linear(operand, ranks, fused=FusedAdapter(a, b, tuple(self.firsts[name])))
 
     def _first_rows(self, name: str) -> list[int]:
         return sorted({each.place[1].start for each in self._table.values() if each.array == name})  # type: ignore[union-attr]
@@ -156,11 +168,32 @@ class _Diagonal:
         return own if earlier is None else own + earlier
 
 
+class _Background:
+    """A queue whose launches fill the SMs that the last tiles of the large GEMMs leave idle.
+
+    Its arrays are not the plan's scratch, whose other users it would have to wait for. They last until the next such
+    queue takes the same from `kept`.
+    """
+
+    def __init__(self, plan: Plan, kept: dict[object, Buffer]) -> None:
+        self._plan, self._kept, self._numbers = plan, kept, itertools.count()
+
+    def launch(self, kernel: Launchable, /, *args: Any, grid: Dims) -> None:
+        self._plan.launch(kernel, *args, grid=grid, background=True)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], /) -> Buffer:
+        if (key := (next(self._numbers), shape, dtype)) not in self._kept:
+            self._kept[key] = self._plan.device.allocate(shape, dtype)
+        return self._kept[key]
+
+
 class AdapterGradient(Gradient):
-    order = ("down", "gate_up", "out", "qkv")  # as their operands become ready
+    order = ("gate_up", "down", "out", "qkv")  # down waits for the GEMM that leaves SMs idle longest
     reaches_embedding = False
 
-    def __init__(self, weights: AdaptedWeights) -> None:
+    def __init__(self, weights: AdaptedWeights, in_use: Weights) -> None:
+        """`in_use` has the matrices that the step multiplies: these, or their 8-bit copies."""
+        self._in_use, self._kept = in_use, dict[object, Buffer]()
         self._weights, self.values = weights, weights.device.allocate(weights.layout.shape, np.float32)
         self._views = weights.layout.views(self.values)
         self._diagonals = {
@@ -168,35 +201,29 @@ class AdapterGradient(Gradient):
         }
 
     def learning(self, linear: Linear, name: str, layer: int, x: Activation, adds: bool) -> Linear:
-        weights = self._weights
-        if not weights.is_direct:
+        if not linear.fused:
             return linear
-        gains = weights.arrays["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
-        a, b = (self._views[f"{name} {which}"][layer] for which in "AB")
-        targets = Target(a[: linear.used].T, adds, gains=gains), Target(b[:, : linear.used], adds, weights.scale)
-        return linear._replace(gradients=AdapterGradients(x, *targets))
+        b = Target(self._views[f"{name} B"][layer, :, : linear.fused.ranks], adds, self._weights.scale)
+        return linear._replace(fused=linear.fused._replace(learning=(x, b)))
+
+    def _record_fused(self, plan: Plan, name: str, layer: int, du: Activation, x: Activation, adds: bool) -> None:
+        """What the backward pass did not need."""
+        linear = self.learning(self._in_use.linear(name, layer), name, layer, x, adds)
+        assert linear.fused
+        queue, ranks = _Background(plan, self._kept), linear.fused.ranks
+        dt = du.spare(ranks)
+        if linear.merged:
+            linear.fused.backward(queue, du, dt := queue.empty(dt.shape, self._weights.half.dtype))
+        gains = self._weights.arrays["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
+        linear.fused.learn_a(queue, x, dt, Target(self._views[f"{name} A"][layer, :ranks].T, adds, gains=gains))
 
     def record_matrices(
         self, work: Workspace, name: str, layers: range, du: Activation, x: Activation, adds: bool
     ) -> None:
-        if self._weights.is_direct:
-            from warpsmith.kernels import lora
-            from warpsmith.layers.linear import _scaled
-            own = self.__dict__.setdefault("_own", {})
-            class Back:
-                plan = work.queue
-                launch = work.background.launch
-                def empty(shape, dtype):
-                    if shape not in own: own[shape] = self._weights.device.allocate(shape, dtype)
-                    return own[shape]
-            for at, layer in enumerate(layers if "late" in TUNE["order"] else ()):
-                linear = self.learning(self._weights.linear(name, layer), name, layer, x[at], adds)
-                dt = du[at].spare(linear.used)
-                if TUNE["order"] == "alllate":
-                    dt, w = Back.empty(dt.shape, dt.dtype), TUNE["weights"].linear(name, layer).adapter[1]
-                    of_b, of_dt = lora.enqueue_gradient(Back, _scaled(du[at].values), x[at].spare(linear.used), linear.parts, lora.Scaled(w.columns[: linear.used], w.inverse))
-                    lora.enqueue_finish(Back, lora.Target(dt), of_dt); lora.enqueue_finish(Back, linear.gradients.b, of_b)
-                lora.enqueue_finish(Back, linear.gradients.a, *lora.enqueue_gradient(Back, _scaled(x[at].values), dt))
+        if self._weights.is_fused:
+            assert isinstance(work.queue, Plan)
+            for at, layer in reversed([*enumerate(layers)]):
+                self._record_fused(work.queue, name, layer, du[at], x[at], adds)
             return
         margin, gains = self._weights.margins[name], self._weights.arrays["gains"]
         a, b = (self._views[f"{name} {which}"][layers.start : layers.stop] for which in "AB")

@@ -46,7 +46,7 @@ class Training:
             self._weights.draw(recipe.seed) if weights is None else self._weights.write(weights)
         self._float8 = Float8Weights(self._weights, replicas) if recipe.is_float8 else None
         if isinstance(self._weights, AdaptedWeights):
-            self.gradient = AdapterGradient(self._weights)
+            self.gradient = AdapterGradient(self._weights, self._float8 or self._weights)
             self._optimizer = AdapterOptimizer(self._weights, self.gradient.values, recipe, tokens)
         else:
             has_true_copies = recipe.dtype == "bfloat16"  # in float16 a small gain loses them

@@ -61,7 +61,7 @@ class _Parts(NamedTuple):
 
 
 @made_once
-def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_columns: bool, tail: int = 0) -> Kernel:
+def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_columns: bool) -> Kernel:
     """The last two say whether tiles are shifted back from the last row, and from the last column."""
     epilogue = spec.epilogue
 
@@ -92,7 +92,7 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
                 k.prefetch_map(array.address)
             _load(k, parts, a, bs)
         with k.role("multiply", range(1, 1 + tiling.consumers), many) as number:
-            _consume(k, parts, spec, tiling, number, scales, tail)
+            _consume(k, parts, spec, tiling, number, scales)
 
     def tensor_maps(name: str, elements: list[Any]) -> list[Parameter]:
         return [Parameter(f"{name}{at}", TensorMap, each) for at, each in enumerate(elements)]
@@ -142,7 +142,7 @@ def _load(k: Builder, parts: _Parts, a: TensorMap[Any], bs: list[TensorMap[Any]]
 
 
 def _consume(
-    k: Builder, parts: _Parts, spec: GemmSpec, tiling: HopperTiling, number: U32, scale_arguments: list[ScaleArgument], tail: int
+    k: Builder, parts: _Parts, spec: GemmSpec, tiling: HopperTiling, number: U32, scale_arguments: list[ScaleArgument]
 ) -> None:
     """A consumer warpgroup: for each of its tiles, multiplies the stages as they fill, and then runs the epilogue."""
     a_stages, b_stages, _, tiles, slots, ring, relay = parts
@@ -158,24 +158,21 @@ def _consume(
             spec, scale_arguments, slots.small, place.batch, layout, columns.start, place.split * tiles.steps
         )
 
-    def start_step(step: U32 | int, length: int = spec.k_step) -> None:
+    def start_step(step: U32 | int) -> None:
         a, b = a_stages[at.stage], b_stages.tile(at, step)
         a, b = a.rows(schedule.top, tiling.rows), b.rows(0, tiling.columns)
         ring.wait_full(at)
-        sums.mma(a.columns(0, length), b.columns(0, length).T, accumulate=isinstance(step, U32))
+        sums.mma(a, b.T, accumulate=isinstance(step, U32))
         if scales:
             scales.fetch(step)
 
-    def run_step(step: U32, length: int = spec.k_step) -> None:
-        previous = at.stage.get()
-        at.advance()
-        start_step(step, length)
-        sums.wait(pending=1)  # this step still runs; the one before has finished
-        ring.release(previous)
-
     def run_steps(first: U32 | int, end: U32) -> None:
         with k.loop(first, end) as step:
-            run_step(step)
+            previous = at.stage.get()
+            at.advance()
+            start_step(step)
+            sums.wait(pending=1)  # this step still runs; the one before has finished
+            ring.release(previous)
 
     def start_epilogue() -> Delivery:
         return Delivery(slots, tiles, tile, schedule.top, sums.layout, delivered, relay, at)
@@ -197,9 +194,7 @@ def _consume(
                 late = k.minimum(k.maximum(tiles.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, tiles.steps)
                 run_steps(1, late)
                 delivery = start_epilogue()
-            run_steps(late, tiles.steps - bool(tail))
-            if tail:
-                run_step(tiles.steps - 1, tail)
+            run_steps(late, tiles.steps)
         if not spec.is_promoted:  # whose terms leave no registers for this
             delivery.prepare()
         finished = sums.finish()
@@ -225,9 +220,7 @@ def _candidates(work: Work, splits: int | None) -> list[Config]:
 
 def _kernel_for(work: Work, tiling: HopperTiling) -> Kernel:
     down, across = tiling.overhangs(work.rows, work.columns, work.spec.epilogue)
-    from warpsmith.kernels.lora.operands import TUNE
-    tail = -(-(work.k_size % 64) // 16) * 16 % 64 if TUNE["tail"] and work.k_size > 512 and work.columns > 64 else 0
-    return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0, tail)
+    return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0)
 
 
 def splits(work: Work) -> int:
