@@ -11,7 +11,7 @@ import pytest
 import warpsmith as ws
 from support.families import CONFIGS, WORDS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients, their_losses
-from warpsmith.models.coppelius import Scorer, Tuner, network, training
+from warpsmith.models.coppelius import Scorer, Tuner, lora, network, training
 from warpsmith.models.coppelius.parameters import named
 from warpsmith.models.trainable import IGNORED, Replicas
 
@@ -75,19 +75,26 @@ def test_losses_of_hundreds_of_nats_are_learned_from_and_scored(one_device, dtyp
         assert error(ours, exact[name]) < 0.05, name
 
 
-@pytest.mark.parametrize(("family", "portable", "accumulate"), [("qwen3", False, 1), ("mistral", True, 2)])
-def test_lora_agrees_with_peft(one_device, family, portable, accumulate):
+@pytest.mark.parametrize(
+    ("family", "portable", "accumulate", "rank"),
+    [("qwen3", False, 1, 5), ("mistral", True, 2, 5), ("qwen3", False, 2, 8)],
+)
+def test_lora_agrees_with_peft(one_device, monkeypatch, family, portable, accumulate, rank):
+    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
     peft = pytest.importorskip("peft")
-    recipe = dataclasses.replace(RECIPE, lora_rank=5, lora_alpha=10, portable=portable, accumulate=accumulate)
+    recipe = dataclasses.replace(RECIPE, lora_rank=rank, lora_alpha=10, portable=portable, accumulate=accumulate)
     base, shape, rows = model_of(family), shape_for(family), rows_of(accumulate)
     tuner = Tuner(one_device, shape, recipe, arrays_of(base))
+    assert any(call.program.name == "lora_gradient" for call, _ in tuner.plan.launches) == (rank == 8)
     flat, rng = tuner.state["weights"].read(), np.random.default_rng(0)
     for name, place in tuner.named(flat).items():
         assert place.any() == ("lora_A" in name)
         place += rng.normal(0, 0.05, place.shape)
     tuner.state["weights"].write(flat)
     tuner.refresh()
-    model = peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(r=5, lora_alpha=10, target_modules="all-linear"))
+    model = peft.get_peft_model(
+        copy.deepcopy(base), peft.LoraConfig(r=rank, lora_alpha=10, target_modules="all-linear")
+    )
     peft.set_peft_model_state_dict(model, {name: torch.from_numpy(each) for name, each in tuner.adapter().items()})
     merged = arrays_of(copy.deepcopy(model).merge_and_unload())
     for name, ours in tuner.weights().items():
@@ -101,8 +108,9 @@ def test_lora_agrees_with_peft(one_device, family, portable, accumulate):
     np.testing.assert_allclose(Scorer(one_device, shape, tuner.weights(), batch=2).score(rows), after, atol=0.03)
 
 
-@pytest.mark.parametrize("rank", [0, 4])
+@pytest.mark.parametrize("rank", [0, 4, 16])
 def test_recomputing_saves_memory_and_changes_no_bit(one_device, monkeypatch, rank):
+    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
     monkeypatch.setattr(network, "GROUP_PARAMETERS", 1)
     shape, recipe = shape_for("qwen2"), dataclasses.replace(RECIPE, lora_rank=rank)
     roomy = Tuner(one_device, shape, recipe, arrays_of(model_of("qwen2")))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from support.families import arrays_of, model_of
+from support.families import CONFIGS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients
-from warpsmith.models.coppelius import Scorer, Tuner, network, training
+from warpsmith.models.coppelius import Scorer, Tuner, lora, network, training
 from warpsmith.models.trainable import Replicas, Rows
 
 torch = pytest.importorskip("torch")
@@ -77,16 +77,20 @@ def test_layer_by_layer_with_the_head_in_parts_and_accumulation(one_device, monk
     assert_as_close_as_tensorwise(tuner, model_of("qwen2"), rows_of(4))
 
 
-def test_lora_agrees_with_peft(one_device):
+@pytest.mark.parametrize(("family", "rank"), [("mistral", 5), ("wide llama", 16)])
+def test_lora_agrees_with_peft(one_device, monkeypatch, family, rank):
+    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
+    monkeypatch.setitem(CONFIGS, "wide llama", CONFIGS["llama 2"] | {"hidden_size": 128, "intermediate_size": 128})
     peft, rows = pytest.importorskip("peft"), rows_of(1)
-    tuner = tuner_of(one_device, "mistral", lora_rank=5, lora_alpha=10)
+    tuner = tuner_of(one_device, family, lora_rank=rank, lora_alpha=10)
+    assert any(call.program.name == "lora_gradient" for call, _ in tuner.plan.launches) == (rank == 16)
     flat, rng = tuner.state["weights"].read(), np.random.default_rng(0)
     for place in tuner.named(flat).values():
         place += rng.normal(0, 0.05, place.shape)
     tuner.state["weights"].write(flat)
     tuner.refresh()
-    settings = peft.LoraConfig(r=5, lora_alpha=10, target_modules="all-linear")
-    model = peft.get_peft_model(copy.deepcopy(model_of("mistral")), settings)
+    settings = peft.LoraConfig(r=rank, lora_alpha=10, target_modules="all-linear")
+    model = peft.get_peft_model(copy.deepcopy(model_of(family)), settings)
     peft.set_peft_model_state_dict(model, {name: torch.from_numpy(each) for name, each in tuner.adapter().items()})
     assert_as_close_as_tensorwise(stepped(tuner, rows), model, rows)
 

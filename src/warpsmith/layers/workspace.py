@@ -129,7 +129,7 @@ class Workspace:
         if any(isinstance(each, Quantized | Factor) for each in (a, *outs)):
             enqueue_quantized_gemm(self.queue, a, b, operands, epilogue, outs, **options)
         else:
-            enqueue_gemm(self.queue, a, b, *operands, epilogue=epilogue, out=out, **options)
+            enqueue_gemm(self.queue, a, b, *operands, epilogue=epilogue, out=out, ends_short=True, **options)
 
     def by_token(self, kernel: Kernel, *args: object) -> None:
         """Launches a kernel that has a warp for each token."""

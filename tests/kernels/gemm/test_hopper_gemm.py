@@ -26,7 +26,7 @@ RUNS += [("cuda", at) for at in range(len(TILINGS)) if ws.gpu_present()]
 COOPERATIVE = HopperTiling(64, 256, 2, 2, (2, 1), True)
 
 
-def product(kind, monkeypatch, tiling, *arrays, epilogue=None):
+def product(kind, monkeypatch, tiling, *arrays, epilogue=None, **options):
     device = ws.open_device(kind, "sm_90")
 
     def chosen(work, splits=None):
@@ -40,7 +40,7 @@ def product(kind, monkeypatch, tiling, *arrays, epilogue=None):
 
     monkeypatch.setattr(device, "sm_count", 2)
     monkeypatch.setattr(kernel, "config_for", chosen)
-    results = enqueue_gemm(queue_of(device.allocate, run), *map(on_device, arrays), epilogue=epilogue)
+    results = enqueue_gemm(queue_of(device.allocate, run), *map(on_device, arrays), epilogue=epilogue, **options)
     return [each.read().astype(np.float64) for each in (results if epilogue else [results])]
 
 
@@ -201,3 +201,15 @@ def test_every_measured_winner_is_a_choice():
                 for letter, shape in zip(layout, [(rows, k_size), (k_size, columns)], strict=True)
             )
             assert str(config_for(work_of(a, b))) == winner
+
+
+@pytest.mark.parametrize(
+    ("tiling", "k_size", "last_step"),
+    [(HopperTiling(64, 128, 2, 1, (1, 1), True), 136, 16), (HopperTiling(64, 64, 1, 1, (1, 1), False), 624, 48)],
+)
+def test_a_short_last_step_changes_no_bit(monkeypatch, tiling, k_size, last_step):
+    kind, arrays = "cuda" if ws.gpu_present() else "emulator", (normal(320, k_size), normal(k_size, 128))
+    with mock.patch.object(kernel, "make_hopper", wraps=kernel.make_hopper) as made:
+        (short,) = product(kind, monkeypatch, tiling, *arrays, ends_short=True)
+    assert made.call_args.args[0].last_step == last_step
+    assert (short == product(kind, monkeypatch, tiling, *arrays)[0]).all()

@@ -1,10 +1,12 @@
 """Launches or records one GEMM: checks the arrays, makes the results, and chooses the main loop."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from warpsmith.blocks.mma import K_BYTES
 from warpsmith.builder import F32
 from warpsmith.builder.statements.matrices import FLOAT8
 from warpsmith.errors import LaunchError
@@ -19,7 +21,7 @@ from warpsmith.kernels.pointwise.aliasing import placement, refuse_stale_reads, 
 from warpsmith.kernels.pointwise.dispatch import COPY, ZERO, enqueue_pointwise, is_number
 from warpsmith.kernels.pointwise.function import overlaps_itself, spec_of
 from warpsmith.kernels.pointwise.summation import enqueue_sum
-from warpsmith.rounding import ceil_div
+from warpsmith.rounding import ceil_div, round_up
 from warpsmith.runtime import device_of, view_of
 from warpsmith.runtime.queue import Queue
 
@@ -35,6 +37,7 @@ def enqueue_gemm(
     portable: bool = False,
     upward: bool = False,
     typical: Typical | None = None,
+    ends_short: bool = False,
     block_scales: Sequence[Any] | None = None,
     fast_accumulation: bool = False,
     tf32: bool = False,
@@ -44,6 +47,7 @@ def enqueue_gemm(
     `out` has an array for each result, or `None` for a new one. `portable` keeps to mma.sync on any chip.
     `upward` starts with the last rows, which are still in the L2 cache if the kernel before has just written them.
     `typical` sizes choose the kernel in place of the arrays' own.
+    `ends_short` allows a kernel of its own for a K that ends within a step, which multiplies no padding.
     The other options are those of `ws.ops.matmul`.
     """
     scales = checked_pair(block_scales)
@@ -64,7 +68,7 @@ def enqueue_gemm(
         stager = Stager(queue)
         work = work_for(call, stager, given, outputs, fast_accumulation)
         work = work._replace(upward=upward, typical=typical or Typical())
-        _run(queue, work, loop)
+        _run(queue, work, loop, ends_short and loop is hopper)
         stager.deliver()
     elif any(0 not in each.output.shape for each in call.results):
         raise LaunchError(f"{call.program.name} returns a value for each row, so the product needs a column")
@@ -95,15 +99,21 @@ def _main_loop(call: GemmCall, chip: Chip, portable: bool) -> MainLoop:
     return portable_loop
 
 
-def _run(queue: Queue, work: Work, loop: MainLoop) -> None:
+def _run(queue: Queue, work: Work, loop: MainLoop, ends_short: bool) -> None:
     wanted = loop.splits(work) if work.k_size else 0
     splits = wanted and ceil_div(work.k_size, work.k_share(wanted))
     if any(work.typical):
         work = work._replace(typical=work.typical._replace(splits=wanted))
     if (work.typical.splits or splits) == 1:
-        loop.enqueue(queue, work, 1)
+        loop.enqueue(queue, _with_last_step(work) if ends_short else work, 1)
     else:
         enqueue_split_k(queue, work, loop, splits)
+
+
+def _with_last_step(work: Work) -> Work:
+    spec = work.spec
+    last = round_up(work.k_size, K_BYTES // spec.element_bytes) % spec.k_step
+    return work._replace(spec=dataclasses.replace(spec, last_step=last)) if work.k_size > 2 * spec.k_step else work
 
 
 def _shaped(a: Any, b: Any, operands: Sequence[Any]) -> tuple[Shaped, Shaped, list[Shaped | None]]:

@@ -44,6 +44,8 @@ class GemmSpec:
     """Whether B is K-major, as in `x @ weight.T`."""
     epilogue: Epilogue
     accumulation: Accumulation
+    last_step: int = 0
+    """If not 0, K is not split, takes at least three steps, and has at most so many elements in the last."""
 
     @property
     def name(self) -> str:

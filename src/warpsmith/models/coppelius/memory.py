@@ -9,13 +9,13 @@ from warpsmith.blocks.vectors import Element
 from warpsmith.builder import BF16, F16, F32
 from warpsmith.errors import InputError
 from warpsmith.kernels.gemm.dispatch import multiplies_float8
-from warpsmith.models.coppelius.lora import adapter_layout, margins_for
+from warpsmith.models.coppelius.lora import adapter_layout, is_fused, margins_for
 from warpsmith.models.coppelius.network import groups_of, head_parts
 from warpsmith.models.coppelius.parameters import layout_of
 from warpsmith.models.coppelius.shape import UNIT, Shape
 from warpsmith.models.coppelius.weights import half_named
 from warpsmith.models.trainable import DTYPES, Recipe
-from warpsmith.rounding import ceil_div
+from warpsmith.rounding import ceil_div, round_up
 from warpsmith.runtime import Device
 
 MOST_TOKENS = 2**24
@@ -73,6 +73,12 @@ def _float8_bytes(shape: Shape, recipe: Recipe) -> int:
     return 3 * tokens * sides + head + (2 * tokens * (shape.layers * sides + words) + shape.parameters) // 256
 
 
+def _share_bytes(shape: Shape, recipe: Recipe) -> int:
+    """Of fused adapters' unfinished products, with the narrowest strips."""
+    outputs = sum(rows for rows, _ in shape.matrices.values())
+    return (recipe.batch * shape.sequence * outputs // 16 + 2**21) * round_up(recipe.lora_rank, 16)
+
+
 def scoring_bytes(shape: Shape, recipe: Recipe) -> int:
     stream, saved, _ = _token_bytes(shape, recipe)
     return validation_batch(recipe) * shape.sequence * (2 * stream + saved + shape.padded_vocabulary // 16 + 64)
@@ -89,6 +95,7 @@ def needed_bytes(shape: Shape, recipe: Recipe, replicas: int = 1, recomputes: bo
     passing = 10 * shape.width + shape.hidden // 8 + 64 + (16 + 12 * FED_STEPS) * recipe.accumulate
     head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary * 17 // 8
     step = tokens * (layers + passing) + head + _float8_bytes(shape, recipe) * recipe.is_float8
+    step += _share_bytes(shape, recipe) * is_fused(shape, recipe)
     return _state_bytes(shape, recipe, replicas) + step + 2 * scoring_bytes(shape, recipe) + _SPARE_BYTES
 
 

@@ -162,25 +162,28 @@ def _consume(
             spec, scale_arguments, slots.small, place.batch, layout, columns.start, place.split * tiles.steps
         )
 
-    def start_step(step: U32 | int, previous: U32 | None = None) -> None:
+    def start_step(step: U32 | int, previous: U32 | None = None, length: int = spec.k_step) -> None:
         a, b = a_stages[at.stage], b_stages.tile(at, step)
         a, b = a.rows(schedule.top, tiling.rows), b.rows(0, tiling.columns)
         ring.wait_full(at)
         if previous is not None and is_serial:  # this step waits for the one before in any case
             sums.wait()
             ring.release(previous)
-        sums.mma(a, b.T, accumulate=previous is not None)
+        sums.mma(a.columns(0, length), b.columns(0, length).T, accumulate=previous is not None)
         if scales:
             scales.fetch(step)
         if previous is not None and not is_serial:
             sums.wait(pending=1)  # this step still runs; the one before has finished
             ring.release(previous)
 
+    def run_step(step: U32, length: int = spec.k_step) -> None:
+        previous = at.stage.get()
+        at.advance()
+        start_step(step, previous, length)
+
     def run_steps(first: U32 | int, end: U32) -> None:
         with k.loop(first, end) as step:
-            previous = at.stage.get()
-            at.advance()
-            start_step(step, previous)
+            run_step(step)
 
     def start_epilogue() -> Delivery:
         return Delivery(slots, tiles, tile, schedule.top, sums.layout, delivered, relay, at)
@@ -202,7 +205,9 @@ def _consume(
                 late = k.minimum(k.maximum(tiles.steps, _LEAD_STEPS + 2) - _LEAD_STEPS, tiles.steps)
                 run_steps(1, late)
                 delivery = start_epilogue()
-            run_steps(late, tiles.steps)
+            run_steps(late, tiles.steps - 1 if spec.last_step else tiles.steps)
+            if spec.last_step:
+                run_step(tiles.steps - 1, spec.last_step)
         if delivery and not spec.is_promoted:  # whose terms leave no registers for this
             delivery.prepare()
         finished = sums.finish()
