@@ -51,7 +51,7 @@ class Activation:
 
     def __getitem__(self, index: int | slice) -> Self:
         """Along its first axis: of a stack, layers, and otherwise tokens."""
-        quantized, thin = (each and each[index] for each in (self.quantized, self.thin))
+        quantized, thin = self.quantized and self.quantized[index], self.thin and self.thin[index]
         return type(self)(self.storage[index], self.width, quantized, thin)
 
 

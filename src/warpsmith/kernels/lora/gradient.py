@@ -73,7 +73,7 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
         x_stages = shared_tiles(k, element, (BAND, step), stages)
         thin_stages = shared_tiles(k, half, (BAND, rank), stages)
         steps, left, ring = range(strip // step), k.block_id.x * strip, Ring(k, stages, projects + consumers)
-        held = weight and shared_tiles(k, weight, (rank, step) if is_narrow else (step, rank), len(steps))
+        held = shared_tiles(k, weight, (rank, step) if is_narrow else (step, rank), len(steps)) if weight else None
 
         with k.role("load", [0], few):
             k.exit_if(k.warp_id != 0)
@@ -83,8 +83,8 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
             k.wait_for_previous()
             with k.loop(k.block_id.y, x.rows // BAND, step=k.grid.y) as band:
                 top, is_first = band * BAND, band == k.block_id.y
-                with k.loop(0, len(steps)) as number:
-                    x_tile, thin_tile, column = x_stages[at.stage], thin_stages[at.stage], left + number * step
+                with k.loop(0, len(steps)) as nth:
+                    x_tile, thin_tile, column = x_stages[at.stage], thin_stages[at.stage], left + nth * step
                     more = is_first.to(U32) * held.first.nbytes if held else 0
                     full = ring.acquire(at, x_tile.nbytes + thin_tile.nbytes + more)
                     tma.load(k, x_tile, x, (top, column), full, cache="normal" if projects else "evict_first")
@@ -92,7 +92,7 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
                     if held:  # the strip's weights land with the first band, and stay
                         with k.if_(is_first):
                             corner = (first_rank, column) if is_narrow else (column, first_rank)
-                            tma.load(k, held[number], weights, corner, full)
+                            tma.load(k, held[nth], weights, corner, full)
                     at.advance()
 
         if held:
@@ -141,7 +141,8 @@ def _widened_transpose(k: Builder, x: SharedTile[Any]) -> Fragment[BF16x2]:
     def widened(pair: BF16x2, selector: int) -> BF16x2:
         """The same fields in a bfloat16's places differ only by the exponent's bias, even for subnormals."""
         word = pair.bitcast(U32)
-        return (picked_bytes(word, word, selector) << bits & kept).bitcast(BF16x2) * 2.0 ** (128 - 2 ** (bits - 1))
+        moved: BF16x2 = (picked_bytes(word, word, selector) << bits & kept).bitcast(BF16x2)
+        return moved * 2.0 ** (128 - 2 ** (bits - 1))
 
     bands = [pairs.band(band) for band in range(layout.bands)]
     words = [widened(pair, selector) for band in bands for selector in _SIGN_EXTENDED for pair in band]
