@@ -7,7 +7,8 @@ du = scale * dz, which serves both gradients:
     dW = du.T @ x        dx = du @ W - x * scale * sum(z * du) / width
 
 Each sum along a row is left in parts by the kernel that has its terms, and finished by the one that needs it.
-A backward pass makes no weight gradient. It leaves du and x, so that its caller can take one layer or a stack of them.
+A backward pass leaves du and x for the weights' gradients, so that its caller can take one layer or a stack of them.
+Only a `FusedAdapter` makes one on the way.
 """
 
 from warpsmith.kernels.decoder.rows import Norm

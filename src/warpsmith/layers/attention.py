@@ -140,7 +140,7 @@ class AttentionBlock:
         dx: Activation | None,
         mask: Mask,
     ) -> None:
-        """Writes `dx` from `dy`, and leaves `saved.du` for the weights' gradients."""
+        """Writes any `dx` from `dy`, and leaves `saved.du` for the weights' gradients."""
         attended, d_attended = saved.attended.wide, work.rows(saved.attended.width)
         deltas, dots = work.numbers(self.heads), work.numbers(self.all_heads)
         weights.out.backward(work, dy, self.into_attention, attended, out=(d_attended, deltas.T), upward=True)

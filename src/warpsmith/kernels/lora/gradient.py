@@ -29,6 +29,8 @@ _PANEL_BYTES, _MOST_STEP, _MOST_CONSUMERS = 128, 256, 2
 _MOST_RANK = 32  # beyond it, the shares would be about as many bytes as a second read of x
 _LONE_STRIP, _LONE_BLOCKS = 128, 2  # with no projection; the blocks for each SM are short, to fit into gaps
 _MOST_SUMS = 128 * WARPGROUP_SIZE  # of the gradient, in one block's registers
+_REGISTERS = {1: (None, None, None), 2: (40, 88, 232), 3: (40, 88, 192)}
+"""Of the three roles, by the number of warpgroups that multiply."""
 _EXPONENT_BITS: dict[Element, int] = {E4M3: 4, E5M2: 5}
 _SIGN_EXTENDED = 0xA280, 0xB391  # the even bytes of a word, and the odd ones
 
@@ -45,11 +47,8 @@ class _Tiling(NamedTuple):
 
 def suits(rank: int, widths: Sequence[int], element_bytes: int) -> bool:
     """Whether these kernels take an adapter of matrices whose parts have these widths."""
-    return (
-        0 < rank <= _MOST_RANK
-        and 2 * rank % VECTOR_BYTES == 0
-        and math.gcd(*widths) * element_bytes % _PANEL_BYTES == 0
-    )
+    has_whole_panels = math.gcd(*widths) * element_bytes % _PANEL_BYTES == 0
+    return 0 < rank <= _MOST_RANK and 2 * rank % VECTOR_BYTES == 0 and has_whole_panels
 
 
 @made_once
@@ -57,7 +56,7 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
     """With no type of `weight`, there is no projection."""
     (rank, strip, step, consumers, stages), is_narrow, projects = tiling, element is not half, weight is not None
     own = step // consumers
-    few, some, many = {1: (None, None, None), 2: (40, 88, 232), 3: (40, 88, 192)}[projects + consumers]
+    few, some, many = _REGISTERS[projects + consumers]
 
     @kernel(threads=(1 + projects + consumers) * WARPGROUP_SIZE, archs=[SM90A], dependent=True)
     def lora_gradient(
@@ -115,10 +114,8 @@ def make_gradient(half: Half, element: Element, weight: Element | None, tiling: 
             with k.loop(k.block_id.y, x.rows // BAND, step=k.grid.y):
                 for gradient in sums:
                     ring.wait_full(at)
-                    stage = x_stages[at.stage]
-                    tile = dataclasses.replace(
-                        stage, pointer=stage.pointer + place * (own * BAND), stored_shape=(BAND, own)
-                    )
+                    panels = x_stages[at.stage].pointer + place * (own * BAND)
+                    tile = dataclasses.replace(x_stages.first, pointer=panels, stored_shape=(BAND, own))
                     gradient.mma(_widened_transpose(k, tile) if is_narrow else tile.T, thin_stages[at.stage])
                     gradient.wait()
                     ring.release(at.stage)
@@ -186,7 +183,7 @@ def enqueue_gradient(
     if weights:
         by_strip = tuple(first // tiling.strip for first in firsts)
         found.append(Shares(projections, (x.inverse, weights.inverse), rank, by_strip, by_rows=False))
-    first = make_gradient(HALVES[thin.dtype.name], x.element, weights and weights.element, tiling)
+    products = make_gradient(HALVES[thin.dtype.name], x.element, weights and weights.element, tiling)
     arrays, parts = (x.values, thin, weights.values if weights else thin), Parts.of(rank, firsts, columns)
-    queue.launch(first, gradients, projections, *arrays, parts, grid=(strips, turns))
+    queue.launch(products, gradients, projections, *arrays, parts, grid=(strips, turns))
     return found
