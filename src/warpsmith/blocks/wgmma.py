@@ -92,7 +92,7 @@ class PromotedAccumulator:
     It is for 8-bit floats, of whose sums the tensor cores keep only about 14 bits, and for scales by blocks of K.
     A wide tile is multiplied in halves, so that each is added while the other runs. That happens in the next `mma` or
     in `finish`, and it is then that `scales` is asked for those of the last `mma`.
-    Beyond 208 columns the halves share their registers, so one is added before the other starts, and there are no scales.
+    Beyond 208 columns the halves share their registers, so one is added before the other starts, with no scales.
     Each part is started inside `turn()`, by which two warpgroups can keep out of step.
     """
 

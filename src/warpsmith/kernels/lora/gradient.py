@@ -139,7 +139,7 @@ def _widened_transpose(k: Builder, x: SharedTile[Any]) -> Fragment[BF16x2]:
         """The same fields in a bfloat16's places differ only by the exponent's bias, even for subnormals."""
         word = pair.bitcast(U32)
         moved: BF16x2 = (picked_bytes(word, word, selector) << bits & kept).bitcast(BF16x2)
-        return moved * 2.0 ** (128 - 2 ** (bits - 1))
+        return moved * math.ldexp(1, 128 - (1 << bits - 1))
 
     bands = [pairs.band(band) for band in range(layout.bands)]
     words = [widened(pair, selector) for band in bands for selector in _SIGN_EXTENDED for pair in band]
