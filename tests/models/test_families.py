@@ -80,7 +80,7 @@ def test_losses_of_hundreds_of_nats_are_learned_from_and_scored(one_device, dtyp
     [("qwen3", False, 1, 5), ("mistral", True, 2, 5), ("qwen3", False, 2, 8)],
 )
 def test_lora_agrees_with_peft(one_device, monkeypatch, family, portable, accumulate, rank):
-    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
+    monkeypatch.setattr(lora, "FUSED_SIZE", 0)
     peft = pytest.importorskip("peft")
     recipe = dataclasses.replace(RECIPE, lora_rank=rank, lora_alpha=10, portable=portable, accumulate=accumulate)
     base, shape, rows = model_of(family), shape_for(family), rows_of(accumulate)
@@ -110,7 +110,7 @@ def test_lora_agrees_with_peft(one_device, monkeypatch, family, portable, accumu
 
 @pytest.mark.parametrize("rank", [0, 4, 16])
 def test_recomputing_saves_memory_and_changes_no_bit(one_device, monkeypatch, rank):
-    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
+    monkeypatch.setattr(lora, "FUSED_SIZE", 0)
     monkeypatch.setattr(network, "GROUP_PARAMETERS", 1)
     shape, recipe = shape_for("qwen2"), dataclasses.replace(RECIPE, lora_rank=rank)
     roomy = Tuner(one_device, shape, recipe, arrays_of(model_of("qwen2")))

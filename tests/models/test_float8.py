@@ -79,7 +79,7 @@ def test_layer_by_layer_with_the_head_in_parts_and_accumulation(one_device, monk
 
 @pytest.mark.parametrize(("family", "rank"), [("mistral", 5), ("wide llama", 16)])
 def test_lora_agrees_with_peft(one_device, monkeypatch, family, rank):
-    monkeypatch.setattr(lora, "FUSED_TOKENS", SEQUENCE)
+    monkeypatch.setattr(lora, "FUSED_SIZE", 0)
     monkeypatch.setitem(CONFIGS, "wide llama", CONFIGS["llama 2"] | {"hidden_size": 128, "intermediate_size": 128})
     peft, rows = pytest.importorskip("peft"), rows_of(1)
     tuner = tuner_of(one_device, family, lora_rank=rank, lora_alpha=10)

@@ -35,8 +35,8 @@ from warpsmith.runtime.contract.geometry import Dims
 from warpsmith.runtime.contract.program import Launchable
 
 MOST_RANK = 512
-FUSED_TOKENS = 4096
-"""The fewest in a batch whose bands fill the GPU in the adapters' own kernels."""
+FUSED_SIZE, _COUNTED_WIDTH = 2**21, 1024
+"""The adapters' own kernels pay from so many tokens times the width. A block takes 64 tokens, however wide."""
 _VECTOR = 8  # 16-bit values in one access
 PARTS = {"qkv": 3, "gate_up": 2, "out": 1, "down": 1}
 """How many matrices each fused one joins."""
@@ -51,8 +51,9 @@ def margins_for(rank: int) -> dict[str, int]:
 def is_fused(shape: Shape, recipe: Recipe) -> bool:
     """Whether the adapters get kernels of their own, on a chip that runs those."""
     heads = [count * shape.head_size for count in (shape.heads, shape.key_heads)]
-    is_large = recipe.batch * shape.sequence >= FUSED_TOKENS and not recipe.portable
-    return is_large and suits(recipe.lora_rank, [shape.width, shape.hidden, *heads], 1 if recipe.is_float8 else 2)
+    is_large = recipe.batch * shape.sequence * min(shape.width, _COUNTED_WIDTH) >= FUSED_SIZE
+    is_suited = suits(recipe.lora_rank, [shape.width, shape.hidden, *heads], 1 if recipe.is_float8 else 2)
+    return is_large and is_suited and not recipe.portable
 
 
 def adapter_layout(shape: Shape, rank: int) -> FlatLayout:
