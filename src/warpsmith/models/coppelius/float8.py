@@ -50,7 +50,8 @@ class Float8Weights(Weights):
 
     def linear(self, name: str, layer: int) -> Linear:
         adapter = self._adapters.get(name)
-        return Linear(self.matrices[name][layer], merged=adapter and (adapter[0][layer], adapter[1][layer]))
+        pair, fused = adapter and (adapter[0][layer], adapter[1][layer]), self.source.linear(name, layer).fused
+        return Linear(self.matrices[name][layer], merged=pair, fused=fused.quantized(*pair) if fused and pair else None)
 
     def record_merging(self, plan: Plan) -> None:
         """Adds any adapters to their matrices. In the margins they would have to share the matrices' scales."""
@@ -101,9 +102,14 @@ class Float8Network(Network):
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
+        is_fused = isinstance(source := self.weights.source, AdaptedWeights) and source.is_fused
+        if is_fused:  # its kernels read rows, so there is a transpose only where attention always writes one
+            kept = ("rows", *[each for each in kept if each == "wide"])
+            passing = ("columns",) if name in ("attended", "d qkv") else tuple({*passing} - {"rows"})
         stack = self._quantized(name, own, like.width, kept, passing)
         thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
-        return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, thin)
+        spare = self.work.rows(len(own), self._thin_width) if is_fused else thin
+        return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, spare)
 
     def _stream_stack(self, norms: range, is_gradient: bool) -> Activation:
         like = super()._stream_stack(norms, is_gradient)
