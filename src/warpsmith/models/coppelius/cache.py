@@ -1,6 +1,6 @@
 """A cache of keys and values with a slot for each text, and the plans that fill it and that take a step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Cache:
         self._states, self._ring = (device.allocate((slots, *each), np.uint32) for each in ((STATE_WORDS,), (RING, 2)))
         self._flags = device.allocate((slots, segments.number * segments.size), np.uint8)
         self._prefills: dict[int, tuple[Plan, Buffer]] = {}
+        self._started: set[int] = set()
         self.step = self._record_step()
         """Its replay draws a token in each slot."""
 
@@ -92,10 +93,13 @@ class Cache:
             plan.replay()
         self._flags[slot, : len(flags)].write(flags)
         self._write_state(slot, token=text[-1], position=len(earlier), stride=1, **state)
+        self._started.add(slot)
 
-    def stop(self, slot: int) -> None:
-        """Makes it idle."""
-        self._write_state(slot)
+    def stop_all_but(self, slots: Iterable[int]) -> None:
+        """Makes the others idle."""
+        for slot in self._started.difference(slots):
+            self._write_state(slot)
+            self._started.remove(slot)
 
     def _write_state(self, slot: int, **fields: Any) -> None:
         state = np.array([tuple(fields.get(name, 0) for name in STATE.names or ())], STATE)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from warpsmith.errors import InputError
 from warpsmith.kernels.generation.sampling import BANNED, ENDING, RING, SEEN
-from warpsmith.models.coppelius.cache import Cache, slot_bytes
+from warpsmith.models.coppelius.cache import DRAWN, Cache, slot_bytes
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.coppelius.weights import FrozenWeights
 from warpsmith.models.trainable import Arrays
@@ -84,10 +84,10 @@ class _Text:
 
     def __init__(self, number: int, request: Request) -> None:
         self.number, self.request, self.tokens, self.drawn = number, request, [*map(int, request.prompt)], 0
-        self._length = len(self.tokens) + request.count  # now, since a caller may append to its prompt as it reads
+        self._prompted = len(self.tokens)  # now, since a caller may append to its prompt as it reads
         self.room = 0
         """The steps until its slot is full."""
-        self.is_over, self._received = False, deque[tuple[int, float]]()
+        self.is_over, self._ring = False, np.empty(0, DRAWN)
 
     @property
     def steps_left(self) -> int:
@@ -106,19 +106,20 @@ class _Text:
         self.room = context - len(kept) + 1
 
     def receive(self, ring: NDArray[Any], steps: int) -> None:
-        self._received += ring.take(range(self.drawn, self.drawn + steps), mode="wrap").tolist()
-        self.drawn, self.room = self.drawn + steps, self.room - steps
+        """The device idles meanwhile, so this leaves the work to `take`, which must come before the next."""
+        self._ring, self.drawn, self.room = ring, self.drawn + steps, self.room - steps
 
     def take(self) -> Iterator[Drawn]:
         """The tokens that have been received, as far as the text's end."""
-        request = self.request
-        while self._received and not self.is_over:
-            token, log_probability = self._received.popleft()
+        request, taken = self.request, len(self.tokens) - self._prompted
+        for token, log_probability in self._ring.take(np.arange(taken, self.drawn), mode="wrap").tolist():
+            if self.is_over:
+                return
             if not math.isfinite(log_probability):
                 raise InputError("the model's logits are not finite; its weights are damaged, or overflow their type")
             self.tokens.append(token)
             stops = request.until is not None and request.until(token)
-            self.is_over = stops or token in request.ends or len(self.tokens) == self._length
+            self.is_over = stops or token in request.ends or len(self.tokens) == self._prompted + request.count
             yield Drawn(self.number, token, log_probability, self.is_over)
 
 
@@ -182,6 +183,7 @@ class Sampler:
                     active[slot] = waiting.popleft()
                 if slot in active and not active[slot].room:
                     active[slot].start(cache, slot, self.shape, self.context)
+            cache.stop_all_but(active)
             steps, started = min(stretch, *[text.steps_left for text in active.values()]), time.perf_counter()
             cache.step.replay(steps)
             for text in active.values():
@@ -198,7 +200,6 @@ class Sampler:
                 if is_urgent or waiting or not text.steps_left:  # the next launch depends on these tokens
                     ready += text.take()
                 if text.is_over:
-                    cache.stop(slot)
                     del active[slot]
             if is_urgent and active:
                 yield from ready
