@@ -6,13 +6,27 @@ import pytest
 
 from warpsmith.builder import BF16
 from warpsmith.kernels.decoder.rows import Norm
-from warpsmith.kernels.generation import attention, gemv, sampling, split_k
+from warpsmith.kernels.generation import attention, gemv, layouts, sampling
 from warpsmith.kernels.generation.slots import STATE
 from warpsmith.layers import Rope
 
 
 def halves(rng, *shape):
     return rng.normal(size=shape).astype(ml_dtypes.bfloat16)
+
+
+def places_in_vectors(slots, width):
+    return layouts.in_vectors(slots, *np.indices((slots, width)))
+
+
+def laid_out(device, values, places):
+    """`places` has the offset of each of the values in the last axes."""
+    flat = values.reshape(-1, places.size)[:, places.argsort(None)]
+    return device.upload(np.ascontiguousarray(flat))
+
+
+def uploaded_vectors(device, rows):
+    return laid_out(device, rows, places_in_vectors(*rows.shape))
 
 
 def states_of(device, count, **fields):
@@ -28,8 +42,11 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
     x, weights = halves(rng, 32, k_size), halves(rng, 48, k_size)
 
     def product(rows, is_persistent=False):
-        spec, out = gemv.Gemv(BF16, k_size, len(rows), is_persistent), device.allocate((len(rows), 48), np.float32)
-        arrays = map(device.upload, (rows, weights))
+        spec, out = (
+            gemv.Gemv(BF16, k_size, len(rows), 1, *[is_persistent] * 2),
+            device.allocate((len(rows), 48), np.float32),
+        )
+        arrays = uploaded_vectors(device, rows), device.upload(weights)
         gemv.make_normed_gemv(spec, norm).launch(out, *arrays, 3, grid=2 if spec.is_persistent else 3)
         return out.read()
 
@@ -39,23 +56,20 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
     assert (product(x[21:22]) == together[21]).all() and (product(x[8:24]) == together[8:24]).all()
 
 
-@pytest.mark.parametrize(("k_size", "slots", "has_norm"), [(64 * 49, 32, False), (64 * 13, 16, True)])
-def test_split_k_gives_the_bits_of_one_launch(device, k_size, slots, has_norm):
-    rng, spec, norm = np.random.default_rng(0), gemv.Gemv(BF16, k_size, slots), Norm(k_size, 1e-5) if has_norm else None
-    x, weights, before = map(
-        device.upload, (halves(rng, slots, k_size), halves(rng, 64, k_size), halves(rng, slots, 64))
-    )
-    one, two = (device.allocate((slots, 64), np.float32) if norm else device.upload(before.read()) for _ in range(2))
-    if norm:
-        gemv.make_normed_gemv(spec, norm).launch(one, x, weights, 4, grid=4)
-    else:
-        shared, grid = spec.by_tile(4, device)
-        assert grid == (4, spec.groups)
-        gemv.make_residual_gemv(shared).launch(one, x, weights, grid=grid)
-    partials = device.allocate(split_k.partials_shape(spec, 64), np.float32)
-    split_k.make_partial_gemv(spec, has_norm).launch(partials, x, weights, 4, grid=(1, partials.shape[0]))
-    split_k.make_finish_gemv(spec, norm).launch(two, partials, grid=(1, spec.groups))
-    assert one.read().tobytes() == two.read().tobytes() != before.read().tobytes()
+def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device):
+    rng, spec = np.random.default_rng(0), gemv.Gemv(BF16, 64 * 49, 32)
+    source, weights, before = halves(rng, 32, spec.k_size), halves(rng, 32, spec.k_size), halves(rng, 32, 32)
+
+    def added(chosen):
+        x, arrays = uploaded_vectors(device, before), (uploaded_vectors(device, source), device.upload(weights))
+        gemv.make_residual_gemv(chosen).launch(x, *arrays, grid=(2, chosen.sharers))
+        return x.read().take(places_in_vectors(32, 32)).astype(np.float64)
+
+    shared, whole = (spec.by_tile(tiles, device)[0] for tiles in (2, 1000))
+    assert shared.sharers == 4 and whole.holds_x
+    exact = before.astype(np.float64) + source.astype(np.float64) @ weights.astype(np.float64).T
+    np.testing.assert_allclose(together := added(whole), exact, rtol=2**-8, atol=1e-3)
+    assert (added(shared) == together).all()
 
 
 @pytest.mark.parametrize(
@@ -63,13 +77,14 @@ def test_split_k_gives_the_bits_of_one_launch(device, k_size, slots, has_norm):
     [(14, 2, 64, [256, 255], 4096), (12, 1, 128, [1100], 4096), (1, 1, 128, [400, 0, 130], 131)],
 )
 def test_attention_over_several_chunks(device, heads, key_heads, size, positions, window):
-    rng, slots, capacity = np.random.default_rng(0), len(positions), max(positions) + 1
+    rng, slots, capacity = np.random.default_rng(0), len(positions), max(positions) // 8 * 8 + 8
     spec = attention.CachedAttention(BF16, heads, key_heads, size, 0.2, False, None)
     rows, qkv = halves(rng, slots, key_heads, capacity, 2, size), halves(rng, slots, heads + 2 * key_heads, size)
     for slot, position in enumerate(positions):
         rows[slot, :, position:] = np.nan  # what an earlier text may have left
     chunks, frequencies = min(capacity, window) // spec.chunk + 2, Rope().frequencies(size)
-    cache, states = device.upload(rows), states_of(device, slots, position=positions)
+    places = layouts.in_cache(size, *np.indices((capacity, 2, size)))
+    cache, states = laid_out(device, rows, places), states_of(device, slots, position=positions)
     parts = device.allocate((slots, heads, chunks, spec.part_size), np.float32)
     out, inputs = device.allocate((slots, heads, size), rows.dtype), (qkv.astype(np.float32), frequencies)
     product, turns = map(device.upload, inputs)
@@ -77,16 +92,18 @@ def test_attention_over_several_chunks(device, heads, key_heads, size, positions
     attention.make_attend(spec).launch(parts, cache, product, states, turns, turns, capacity, window, grid=grid)
     attention.make_merge_parts(spec).launch(out, parts, states, chunks, window, grid=(spec.width // 64, slots))
 
+    after = cache.read()[:, places].reshape(rows.shape)
+    results = out.read().take(places_in_vectors(slots, spec.width)).reshape(out.shape)
     for slot, position in enumerate(positions):
         low, high = np.split(qkv[slot].astype(np.float64), 2, -1)
         turned = (low + 1j * high) * np.exp(2j * np.pi * position * frequencies.astype(np.float64))
         q, key, _ = np.split(np.concatenate([turned.real, turned.imag], -1), [heads, heads + key_heads])
-        filled = cache.read()[slot, :, : position + 1].astype(np.float64)
+        filled = after[slot, :, : position + 1].astype(np.float64)
         np.testing.assert_allclose(filled[:, -1], np.stack([key, qkv[slot, -key_heads:].astype(float)], 1), atol=0.02)
         seen = filled[:, -window:].repeat(heads // key_heads, 0)
         weights = np.exp(spec.scale * np.einsum("hd,hkd->hk", q, seen[:, :, 0]))
         expected = np.einsum("hk,hkd->hd", weights / weights.sum(1, keepdims=True), seen[:, :, 1])
-        np.testing.assert_allclose(out.read()[slot].astype(np.float64), expected, atol=0.02)
+        np.testing.assert_allclose(results[slot].astype(np.float64), expected, atol=0.02)
 
 
 def drawn_from(device, logits, count, flags=None, **settings):

@@ -8,7 +8,6 @@ import pytest
 
 import warpsmith as ws
 from support.families import CONFIGS, SMALL, WORDS, arrays_of, model_of, torch
-from warpsmith.kernels.generation import split_k
 from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of
 
 
@@ -56,8 +55,7 @@ def test_a_full_context_drops_its_older_half(one_device):
     assert_likeliest("llama 3", [*kept, second.token], third)
 
 
-def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device, monkeypatch):
-    monkeypatch.setattr(split_k, "_LEAST_REREAD_BYTES", 2**16)  # which all but the feed-forward block reach
+def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device):
     sampler = sampler_for(one_device, "qwen3", context=512)
     settings = [{"top_k": 9}, {"top_p": 0.5, "temperature": 0.7}, {"repetition_penalty": 2.0}, {"temperature": 0}]
     requests = [

@@ -11,7 +11,8 @@ import numpy as np
 from warpsmith.blocks.vectors import Half
 from warpsmith.builder import Kernel
 from warpsmith.kernels.decoder.rows import RUN, Norm
-from warpsmith.kernels.generation import attention, gemv, sampling, slots, split_k
+from warpsmith.kernels.generation import attention, gemv, sampling, slots
+from warpsmith.kernels.generation.layouts import vectors_shape
 from warpsmith.layers.attention import AttentionBlock, AttentionWeights
 from warpsmith.layers.feed_forward import FeedForwardBlock, FeedForwardWeights
 from warpsmith.layers.head import Head
@@ -24,7 +25,7 @@ _MOST_MERGED_COLUMNS, _MOST_MERGED_CHUNKS = 1024, 16
 
 
 def fill_cache(queue: Queue, block: AttentionBlock, cache: Array, qkv: Array, slot: Array) -> None:
-    """Copies a prompt's keys and values. A layer's `cache` is (slots, key heads, capacity, 2, head size)."""
+    """Copies a prompt's keys and values. A layer's `cache` is (slots, key heads, capacity, 2 * head size)."""
     kernel = slots.make_fill_cache(block.half, block.key_heads, block.head_size)
     runs = qkv.shape[0] * 2 * block.key_heads * block.head_size // RUN
     queue.launch(kernel, cache, qkv, slot, cache.shape[2], grid=runs // slots.THREADS)
@@ -39,12 +40,15 @@ class Step:
     half: Half
     states: Array
     x: Array
-    """The residual stream, (slots, width), which the layers update in place."""
+    """The residual stream, in `vectors_shape`, which the layers update in place."""
+
+    @property
+    def _slots(self) -> int:
+        return self.states.shape[0]
 
     def embed(self, table: Array) -> None:
         """Each slot's latest token."""
-        count, width = self.x.shape
-        grid = (ceil_div(width, slots.THREADS * RUN), count)
+        grid = (ceil_div(table.shape[1], slots.THREADS * RUN), self._slots)
         self.queue.launch(slots.make_embed_latest(self.half), self.x, self.states, table, grid=grid)
 
     def attend(self, block: AttentionBlock, weights: AttentionWeights, cache: Array, window: int | None) -> None:
@@ -64,27 +68,30 @@ class Step:
         if count == 1 and spec.width <= _MOST_MERGED_COLUMNS and chunks <= _MOST_MERGED_CHUNKS:
             queue.launch(gemv.make_merging_gemv(spec), self.x, *sources, out, grid=out.shape[0] // gemv.ROWS)
             return
-        attended, strips = queue.empty((count, spec.width), self.half.dtype), spec.width // attention.MERGED_COLUMNS
+        attended, strips = self._vectors(spec.width), spec.width // attention.MERGED_COLUMNS
         queue.launch(attention.make_merge_parts(spec), attended, *sources, grid=(strips, count))
         self._add(attended, out)
 
     def feed_forward(self, block: FeedForwardBlock, weights: FeedForwardWeights) -> None:
         """The gate and SwiGLU, and then the way down to the residual."""
-        hidden = self.queue.empty((self.x.shape[0], block.hidden), self.half.dtype)
+        hidden = self._vectors(block.hidden)
         self._through_norm(gemv.make_swiglu_gemv, block.norm, weights.gate_up.operand, hidden)
         self._add(hidden, weights.down.operand)
 
     def draw(self, head: Head, table: Array, flags: Array, ring: Array) -> None:
         """Each slot's next token, which ends the step."""
-        queue, segments, count = self.queue, sampling.Segments(head.vocabulary), self.x.shape[0]
+        queue, segments, count = self.queue, sampling.Segments(head.vocabulary), self._slots
         logits = self._normed(head.norm, table)
         surveys, scores = (queue.empty(each, logits.dtype) for each in ((count, segments.number, 4), flags.shape))
         arrays = (surveys, scores, logits)
         queue.launch(sampling.make_survey_logits(segments), *arrays, flags, self.states, grid=(segments.blocks, count))
         queue.launch(sampling.make_draw_token(segments), ring, self.states, flags, *arrays, grid=count)
 
+    def _vectors(self, width: int) -> Array:
+        return self.queue.empty(vectors_shape(self._slots, width), self.half.dtype)
+
     def _gemv(self, matrix: Operand) -> gemv.Gemv:
-        return gemv.Gemv(self.half, matrix.shape[1], self.x.shape[0])
+        return gemv.Gemv(self.half, matrix.shape[1], self._slots)
 
     def _through_norm(self, make: Callable[[gemv.Gemv, Norm], Kernel], norm: Norm, matrix: Operand, out: Array) -> None:
         tiles = matrix.shape[0] // gemv.ROWS
@@ -92,24 +99,10 @@ class Step:
         self.queue.launch(make(spec, norm), out, self.x, matrix, tiles, grid=blocks)
 
     def _normed(self, norm: Norm, matrix: Operand) -> Array:
-        out: Array = self.queue.empty((self.x.shape[0], matrix.shape[0]), np.dtype(np.float32))
-        if not self._in_two_launches(out, self.x, matrix, norm):
-            self._through_norm(gemv.make_normed_gemv, norm, matrix, out)
+        out: Array = self.queue.empty((self._slots, matrix.shape[0]), np.dtype(np.float32))
+        self._through_norm(gemv.make_normed_gemv, norm, matrix, out)
         return out
 
     def _add(self, source: Array, matrix: Operand) -> None:
-        if not self._in_two_launches(self.x, source, matrix, None):
-            spec, grid = self._gemv(matrix).by_tile(matrix.shape[0] // gemv.ROWS, self.device)
-            self.queue.launch(gemv.make_residual_gemv(spec), self.x, source, matrix, grid=grid)
-
-    def _in_two_launches(self, out: Array, source: Array, matrix: Operand, norm: Norm | None) -> bool:
-        """The product by split-K, if that pays."""
-        spec, rows = self._gemv(matrix), matrix.shape[0]
-        if not split_k.pays(spec, rows):
-            return False
-        partials, tiles = self.queue.empty(split_k.partials_shape(spec, rows), np.dtype(np.float32)), rows // gemv.ROWS
-        grid = (ceil_div(tiles, split_k.TILES), partials.shape[0])
-        self.queue.launch(split_k.make_partial_gemv(spec, bool(norm)), partials, source, matrix, tiles, grid=grid)
-        grid = (rows // split_k.FINISHED_ROWS, spec.groups)
-        self.queue.launch(split_k.make_finish_gemv(spec, norm), out, partials, grid=grid)
-        return True
+        spec, grid = self._gemv(matrix).by_tile(matrix.shape[0] // gemv.ROWS, self.device)
+        self.queue.launch(gemv.make_residual_gemv(spec), self.x, source, matrix, grid=grid)

@@ -4,6 +4,7 @@ A block takes one chunk of the cache, and up to 8 heads of queries that share it
 their parts are merged in order. The kernel also applies any biases or QK norms, and RoPE, and adds to the cache.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.decoder.rotation import turned
-from warpsmith.kernels.decoder.rows import Norm
+from warpsmith.kernels.decoder.rows import RUN, Norm
+from warpsmith.kernels.generation.layouts import GROUP, STRIP, in_cache, in_vectors
 from warpsmith.kernels.generation.slots import field
 
 MERGED_COLUMNS = 2 * WARP_SIZE
@@ -94,12 +96,12 @@ class _NewRow:
         if spec.has_biases or spec.qk_norm:
             self._vector = self._load(vectors, self._head if spec.has_biases else (self.row >= spec.queries).to(U32))
 
-    def _halves(self, start: Ptr[Any]) -> list[Ptr[Any]]:
-        return [start + self.k.lane_id * self._count + at for at in (0, self._spec.head_size // 2)]
+    def _columns(self) -> list[U32]:
+        return [self.k.lane_id * self._count + at for at in (0, self._spec.head_size // 2)]
 
     def _load(self, heads: Ptr[F32], head: U32) -> list[F32]:
-        halves = self._halves(heads + head * self._spec.head_size)
-        return [value for place in halves for value in self.k.load_vec(place, self._count)]
+        start, size = heads + head * self._spec.head_size + self.k.lane_id * self._count, self._spec.head_size
+        return [value for at in (0, size // 2) for value in self.k.load_vec(start + at, self._count)]
 
     def finished(self, qkv: Ptr[F32]) -> list[F32]:
         """From the slot's row of the product."""
@@ -116,28 +118,28 @@ class _NewRow:
         rotated += [k.fma(high, cos, low * sin) for low, high, (cos, sin) in pairs]
         return [k.select(self.row > spec.queries, *both) for both in zip(plain, rotated, strict=True)]
 
-    def store(self, start: Ptr[Any], values: Sequence[F32]) -> None:
-        """Rounds them, and writes the head here."""
-        for at, place in enumerate(self._halves(start)):
-            self.k.store_vec(place, [each.to(self._spec.half) for each in values[at * self._count :][: self._count]])
+    def store(self, place_of: Callable[[U32], Ptr[Any]], values: Sequence[F32]) -> None:
+        """Rounds them, and writes each column in its place."""
+        for at, column in enumerate(self._columns()):
+            own = values[at * self._count :][: self._count]
+            self.k.store_vec(place_of(column), [each.to(self._spec.half) for each in own])
 
 
 class _Held:
     """16 bytes of the key or the value of one position, for each of `columns`. Later positions are zeros."""
 
-    def __init__(self, k: Builder, rows: Ptr[Any], size: int, key: U32, position: U32, columns: Sequence[U32]) -> None:
-        self._k, self._key, self._columns, self._pair = k, key, columns, PAIRS[rows.element]
-        row, zeros = rows + key * (2 * size), [0.0] * 4 * len(columns)
-        self.words = padded(k, key < position, self._pair, zeros, lambda: self._load(row, cache="stream"))
+    def __init__(self, k: Builder, places: Sequence[Ptr[Any]], key: U32, position: U32, columns: Sequence[U32]) -> None:
+        self._k, self._key, self._columns, self._pair = k, key, columns, PAIRS[places[0].element]
+        zeros = [0.0] * 4 * len(columns)
+        self.words = padded(k, key < position, self._pair, zeros, lambda: self._load(places, cache="stream"))
 
-    def _load(self, row: Ptr[Any], **options: Any) -> list[Any]:
-        places = [(row + column).cast(self._pair) for column in self._columns]
-        return [word for place in places for word in self._k.load_vec(place, 4, **options)]
+    def _load(self, places: Sequence[Ptr[Any]], **options: Any) -> list[Any]:
+        return [word for place in places for word in self._k.load_vec(place.cast(self._pair), 4, **options)]
 
     def take(self, position: U32, row: Ptr[Any]) -> None:
         """The new token's, if this is its position."""
         with self._k.if_(self._key == position):
-            for word, new in zip(self.words, self._load(row), strict=True):
+            for word, new in zip(self.words, self._load([row + each for each in self._columns]), strict=True):
                 word.set(new)
 
 
@@ -228,30 +230,39 @@ def make_attend(spec: CachedAttention) -> Kernel:
         key_head, among = divmod(k.block_id.y, spec.heads // spec.key_heads // queries)
         rows = cache + (slot * spec.key_heads + key_head).to(U64) * capacity.to(U64) * (2 * size)
         first = start + k.warp_id * share
-        own = [first + lane * 2 + (at // 2 * 8 + at % 2) for at in range(share // 4)]
-        columns = [lane * 8 + at for at in range(0, size, 32)]
-        keys = [_Held(k, rows, size, first + eighth + at, position, columns) for at in range(0, share, 8)]
-        columns = [eighth * 8 + at for at in range(0, size, 64)]
-        values = [_Held(k, rows + size, size, key, position, columns) for key in own]
+        loaded = rows + (first * (2 * size) + k.lane_id * RUN)
+
+        def held(is_value: int, at: int, key: U32, run: U32, step: int) -> _Held:
+            """Lane 0 has the warp's key `at`, and this lane the `run`th in every `step` columns of `key`."""
+            places = [loaded + in_cache(size, at, is_value, column) for column in range(0, size, step)]
+            return _Held(k, places, key, position, [run * RUN + column for column in range(0, size, step)])
+
+        own = {at: first + lane * 2 + at for at in range(share) if at % GROUP < 2}
+        keys = [held(0, at, first + eighth + at, lane, STRIP) for at in range(0, share, GROUP)]
+        values = [held(1, at, key, eighth, GROUP * RUN) for at, key in own.items()]
         rounds = range(0, queries + 2, _WARPS)
         new_rows = [_NewRow(k, spec, k.warp_id + at, position, frequencies, vectors) for at in rounds]
         k.wait_for_previous()
+
+        def cached(is_value: U32, column: U32) -> Ptr[Any]:
+            return rows + in_cache(size, position, is_value, column)
 
         new = k.shared(half, (queries + 2, size), pad=32)
         finished = [each.finished(qkv + slot * ((spec.heads + 2 * spec.key_heads) * size)) for each in new_rows]
         for at, each, row in zip(rounds, new_rows, finished, strict=True):
             with k.if_(k.warp_id + at < queries + 2):
-                each.store(new.at(each.row, 0), row)
+                each.store(functools.partial(new.at, each.row), row)
                 with k.if_((each.row >= queries) & (among == 0) & (position - start < spec.chunk)):
-                    each.store(rows + (position * 2 + each.row - queries) * size, row)
+                    each.store(functools.partial(cached, each.row - queries), row)
         k.barrier()
         with k.if_(position - first < share):
             for which, holders in enumerate((keys, values), queries):
-                for held in holders:
-                    held.take(position, new.at(which, 0))
+                for holder in holders:
+                    holder.take(position, new.at(which, 0))
 
         query = new.at(k.minimum(eighth, queries - 1), 0)
-        weights, softmax = _weights(k, spec, query, keys, lambda at: own[at] - oldest <= position - oldest)
+        seen = [*own.values()]
+        weights, softmax = _weights(k, spec, query, keys, lambda at: seen[at] - oldest <= position - oldest)
         first_part = ((slot * spec.heads + k.block_id.y * queries) * k.grid.x + k.block_id.x) * spec.part_size
         _store_parts(k, spec, parts + first_part, _weighted_values(k, values, weights), softmax)
 
@@ -286,8 +297,9 @@ def make_merge_parts(spec: CachedAttention) -> Kernel:
     def merge_parts(k: Builder, out: Ptr[half], parts: Ptr[F32], states: Ptr[U32], chunks: U32, window: U32) -> None:
         k.let_next_start()
         count = spec.seen_chunks(k, states, k.block_id.y, window)
+        slot, column = k.block_id.y, k.block_id.x * MERGED_COLUMNS
+        place = out + in_vectors(k.grid.y, slot, column + k.lane_id * 2)
         k.wait_for_previous()
-        start = k.block_id.y * spec.width + k.block_id.x * MERGED_COLUMNS
-        k.store((out + start).cast(PAIRS[half]) + k.lane_id, merged(k, spec, parts, chunks, count, start))
+        k.store(place.cast(PAIRS[half]), merged(k, spec, parts, chunks, count, slot * spec.width + column))
 
     return merge_parts

@@ -6,7 +6,7 @@ slots are its operand B. A lane loads 16 neighbouring bytes of both: that only p
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import reduce_lanes, tree
@@ -18,22 +18,20 @@ from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.isa.occupancy import occupancy, registers_for_block
-from warpsmith.kernels.decoder.rows import Norm, row_of
+from warpsmith.kernels.decoder.rows import RUN, Norm, row_of
 from warpsmith.kernels.generation.attention import CachedAttention, merged
+from warpsmith.kernels.generation.layouts import GROUP, STRIP, in_vectors
 from warpsmith.pointwise import epilogue as ep
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime.arrays.memory import DeviceMemory
 
 ROWS = 16
 """Of the matrix, in a tile."""
-_PIECE = 64  # columns of K, which are a line of the cache in each row
-_STRIP = _PIECE // 2  # what one load gives the warp of each row
-GROUP = 8
-"""The slots in one product."""
-FEW_REGISTERS = 128
-"""So that a block of the next launch fits beside one of this."""
+_PIECE = 2 * STRIP  # columns of K, which are a line of the cache in each row
+_FEW_REGISTERS = 128  # so that a block of the next launch fits beside one of this
 _MOST_SHARING_BLOCKS = 1.0  # for each SM, where a matrix has so few tiles that blocks share out its slots
 _MOST_WARPS = 12
+_WARPS_IN_ROUNDS = 8  # which can each have all the registers
 _MOST_PIECES = 4  # in a warp's registers at once, which is 64 of them
 
 Words = list[Any]
@@ -59,21 +57,25 @@ class Gemv(NamedTuple):
     k_size: int
     slots: int
     """Of a block: a power of two."""
+    sharers: int = 1
+    """The grid's y: the blocks that take one tile for different slots."""
+    holds_x: bool = False
+    """Whether a block has the registers for a whole round of x, which leaves no room for the next launch."""
     is_persistent: bool = False
-    """Whether a block keeps all of x in registers and takes several tiles. Many slots of x outweigh a tile."""
-    shares_tile: bool = False
-    """Whether the grid's y counts blocks that take one tile for different slots."""
+    """Whether it then keeps x and takes several tiles. Many slots of x outweigh a tile."""
 
     @property
     def rounds(self) -> int:
         """Of K. A warp loads the weights of the first before it waits."""
-        return ceil_div(self.k_size, _MOST_WARPS * _MOST_PIECES * _PIECE)
+        each = _MOST_PIECES * _PIECE
+        return 1 if self.k_size <= _MOST_WARPS * each else ceil_div(self.k_size, _WARPS_IN_ROUNDS * each)
 
     @property
     def split(self) -> tuple[int, int]:
         """The warps, and the pieces that each takes in a round."""
         ways = [(ceil_div(self.k_size, self.rounds * each * _PIECE), each) for each in range(1, _MOST_PIECES + 1)]
-        return min([way for way in ways if way[0] <= _MOST_WARPS], key=math.prod)
+        most = _MOST_WARPS if self.rounds == 1 else _WARPS_IN_ROUNDS
+        return min([way for way in ways if way[0] <= most], key=math.prod)
 
     @property
     def columns(self) -> int:
@@ -94,7 +96,7 @@ class Gemv(NamedTuple):
     def registers(self) -> int:
         """The most that a thread may have."""
         needed = self.split[1] * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
-        return needed if self.is_persistent else FEW_REGISTERS
+        return needed if self.holds_x else _FEW_REGISTERS
 
     def by_tile(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", tuple[int, int]]:
         """`residual_gemv` and its grid. After its wait a block only loads x, so SMs that would idle take some slots.
@@ -104,16 +106,18 @@ class Gemv(NamedTuple):
         blocks = 1
         while blocks < self.groups and 2 * blocks * tiles <= _MOST_SHARING_BLOCKS * device.sm_count:
             blocks *= 2
-        return self._replace(slots=self.slots // blocks, shares_tile=blocks > 1), (tiles, blocks)
+        shared = self._replace(slots=self.slots // blocks, sharers=blocks)
+        return shared._replace(holds_x=self.rounds > 1 and shared.groups > 2), (tiles, blocks)
 
     def spread(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", int]:
         """The kernel and the grid. Persistent blocks leave no room for the next launch, so they need several waves."""
-        persistent = self._replace(is_persistent=True)
+        persistent = self._replace(holds_x=True, is_persistent=True)
         fits = self.rounds == 1 and persistent.registers <= registers_for_block(device.chip, self.threads)
         if not fits or self.groups == 1 or tiles <= 2 * device.sm_count:
             return self, tiles
-        resident = device.sm_count * occupancy(device.chip, self.threads, persistent.registers).blocks
-        return persistent, ceil_div(tiles, ceil_div(tiles, resident))
+        return persistent, min(
+            tiles, device.sm_count * occupancy(device.chip, self.threads, persistent.registers).blocks
+        )
 
     def kernel(self, function: Callable[..., None]) -> Kernel:
         """A decorator."""
@@ -124,55 +128,66 @@ def _words(k: Builder, start: Ptr[Any], **options: Any) -> Words:
     return k.load_vec(start.cast(PAIRS[start.element]), 4, **options)
 
 
-def add_squares(k: Builder, total: F32, words: Words) -> None:
-    """To a lane's share of a norm's sum, which is a variable."""
-    values = [value for word in words for value in word.unpack()]
-    total.set(total + dot(k, values, values))
+def _copy(k: Builder, word: Any) -> Any:
+    """In a register of its own."""
+    copy = k.var(type(word), 0.0)
+    k.asm.MOV(copy, word)
+    return copy
 
 
-class Slice:
-    """The columns of K that one warp multiplies, which is one of `gemv.split[0]` such.
+class _Product:
+    """A block whose warps share K. It starts on its first tile's weights, and then waits for the last launch.
 
     `rows` gives two rows of a tile for each eighth of a warp. Their sums end up in one thread.
     """
 
     def __init__(
-        self, k: Builder, gemv: Gemv, weights: Ptr[Any], rows: Callable[[U32], Sequence[U32]], number: Callable[[], U32]
+        self, k: Builder, gemv: Gemv, weights: Ptr[Any], rows: Callable[[U32], Sequence[U32]], norm: Norm | None = None
     ) -> None:
-        self.k, self._gemv, self._number, (self._warps, self._pieces) = k, gemv, number, gemv.split
-        self._matrix, self._rows = weights + k.lane_id % QUAD * 8, rows
-        self._squares: list[F32] = []
+        k.let_next_start()
+        self.k, self._gemv, (self._warps, self._pieces) = k, gemv, gemv.split
+        self._matrix, self._rows = weights + k.lane_id % QUAD * RUN, rows
+        self._norm, self._shares = norm, k.shared(F32, (self._warps, gemv.slots, ROWS + 4))
+        self._squares = [k.var(F32, 0.0) for _ in range(gemv.groups)] if norm else []
+        self._first = self._weights(k.block_id.x, 0)
+        k.wait_for_previous()
 
-    def strips(self, round_: U32 | int) -> list[Strip]:
+    def place(self, vectors: Ptr[Any], slot: U32 | int, column: U32 | int) -> Ptr[Any]:
+        """For one of this block's slots."""
+        slots, sharers = self._gemv.slots, self._gemv.sharers
+        return vectors + in_vectors(slots * sharers, slot + self.k.block_id.y * slots if sharers > 1 else slot, column)
+
+    def _strips(self, round_: U32 | int) -> list[Strip]:
         """They are neighbours."""
         k, k_size, columns = self.k, self._gemv.k_size, self._gemv.columns
-        first, offsets = (self._number() + round_ * self._warps) * columns, range(0, columns, _STRIP)
+        first, offsets = (k.warp_id + round_ * self._warps) * columns, range(0, columns, STRIP)
         if self._gemv.rounds * self._warps * columns == k_size:
             return [Strip(first, at, None) for at in offsets]
         moved = k.minimum(first, k_size - columns)
         return [Strip(moved, at, moved + at >= first) for at in offsets]
 
-    def weights(self, tile: U32, round_: U32 | int) -> list[list[Words]]:
+    def _weights(self, tile: U32, round_: U32 | int) -> list[list[Words]]:
         """Of each strip, a lane's two rows."""
         rows = [row_of(self._matrix, row, self._gemv.k_size) for row in self._rows(tile)]
         return [
             [_words(self.k, row + each.first + each.offset, cache="stream") for row in rows]
-            for each in self.strips(round_)
+            for each in self._strips(round_)
         ]
 
-    def rows_of(self, x: Ptr[Any], stride: int | None = None) -> Vectors:
-        """The slots' vectors. With a `stride`, x holds only one round of this slice."""
-        k, step, slots = self.k, stride or self._gemv.k_size, self._gemv.slots
-        own = x + (k.minimum(k.lane_id // QUAD, slots - 1) * step + k.lane_id % QUAD * 8)
-        rows = range(0, slots * step, GROUP * step)
+    def rows_of(self, x: Ptr[Any]) -> Vectors:
+        """The slots' vectors."""
+        k, gemv, step = self.k, self._gemv, self._gemv.slots * self._gemv.sharers
+        own = self.place(x, k.minimum(k.lane_id // QUAD, gemv.slots - 1), 0) + k.lane_id % QUAD * RUN
+        groups = range(0, gemv.slots, GROUP)
         return lambda strips: [
-            [_words(k, (own if stride else own + each.first) + (each.offset + row)) for row in rows] for each in strips
+            [_words(k, own + each.first * step + in_vectors(step, slot, each.offset)) for slot in groups]
+            for each in strips
         ]
 
-    def operands(self, round_: U32 | int, vectors: Vectors) -> Iterator[list[Words]]:
+    def _operands(self, round_: U32 | int, vectors: Vectors) -> Iterator[list[Words]]:
         """Each strip of x. It loads as many at once as the registers allow."""
-        k, gemv, strips = self.k, self._gemv, self.strips(round_)
-        at_once = len(strips) if gemv.is_persistent or gemv.groups == 1 else (16 - 3 * self._pieces) // gemv.groups
+        k, gemv, strips = self.k, self._gemv, self._strips(round_)
+        at_once = len(strips) if gemv.holds_x or gemv.groups == 1 else (16 - 3 * self._pieces) // gemv.groups
         for first in range(0, len(strips), at_once):
             own = strips[first : first + at_once]
             for strip, loaded in zip(own, vectors(own), strict=True):
@@ -180,57 +195,28 @@ class Slice:
                     loaded = [[k.select(strip.is_own, word, 0.0) for word in words] for words in loaded]
                 yield loaded
                 for squares, words in zip(self._squares, loaded, strict=False):
-                    add_squares(k, squares, words)
-
-    def sums(self, tile: U32, first: list[list[Words]], vectors: Callable[[U32 | int], Vectors]) -> list[list[F32]]:
-        """For each group of slots, over all the rounds. `first` is the weights of round 0."""
-        sums, rounds = self._zeros(), self._gemv.rounds
-        self._multiply(sums, first, self.operands(0, vectors(0)))
-        if rounds > 1:
-            with self.k.loop(1, rounds) as round_:
-                self._multiply(sums, self.weights(tile, round_), self.operands(round_, vectors(round_)))
-        return sums
+                    values = [value for word in words for value in word.unpack()]
+                    squares.set(squares + dot(k, values, values))
 
     def _multiply(self, sums: list[list[F32]], weights: list[list[Words]], x: Iterator[list[Words]]) -> None:
         for groups, (upper, lower) in zip(x, weights, strict=True):
             for at in range(0, len(upper), 2):
                 a = [upper[at], lower[at], upper[at + 1], lower[at + 1]]
+                if self._gemv.is_persistent:  # or this order is made as they load, which stalls the last tile's sums
+                    a = [_copy(self.k, word) for word in a]
                 for own, words in zip(sums, groups, strict=True):
                     self.k.mma(own, a, words[at : at + 2])
 
     def _zeros(self) -> list[list[F32]]:
         return [[self.k.var(F32, 0.0) for _ in range(4)] for _ in range(self._gemv.groups)]
 
-
-def total_of(k: Builder, shares: Sequence[list[F32]], norm: Norm | None, squares: Iterable[Ptr[F32]]) -> list[F32]:
-    """A slot's results in two rows, from each slice's share of them and of the norm's sum."""
-    totals = [tree(operator.add, each) for each in zip(*shares, strict=True)]
-    if not norm:
-        return totals
-    scale = norm.inverse_rms(tree(operator.add, [*map(k.load, squares)]))
-    return [each * scale for each in totals]
-
-
-class _Product(Slice):
-    """A block with a warp for each slice. It starts on its first tile's weights, and then waits for the last launch."""
-
-    def __init__(
-        self, k: Builder, gemv: Gemv, weights: Ptr[Any], rows: Callable[[U32], Sequence[U32]], norm: Norm | None = None
-    ) -> None:
-        k.let_next_start()
-        super().__init__(k, gemv, weights, rows, lambda: k.warp_id)
-        self._norm, self._shares = norm, k.shared(F32, (self._warps, gemv.slots, ROWS + 4))
-        self._squares = [k.var(F32, 0.0) for _ in range(gemv.groups)] if norm else []
-        self._first = self.weights(k.block_id.x, 0)
-        k.wait_for_previous()
-
-    def own_slots(self, array: Ptr[Any], row: U32 | int) -> Ptr[Any]:
-        """From this block's first slot on, in an array with so many elements for each."""
-        return array + self.k.block_id.y * self._gemv.slots * row if self._gemv.shares_tile else array
-
     def one_tile(self, vectors: Vectors) -> Iterator[tuple[U32, U32, F32, F32]]:
         """For each of `owners`, under the condition that it is this thread's: it, and its two sums, times any scale."""
-        sums = self.sums(self.k.block_id.x, self._first, lambda _: vectors)
+        k, sums, rounds = self.k, self._zeros(), self._gemv.rounds
+        self._multiply(sums, self._first, self._operands(0, vectors))
+        if rounds > 1:
+            with k.loop(1, rounds) as round_:
+                self._multiply(sums, self._weights(k.block_id.x, round_), self._operands(round_, vectors))
         self._share_squares()
         yield from self._results(sums)
 
@@ -241,13 +227,13 @@ class _Product(Slice):
             yield from ((k.block_id.x, *each) for each in self.one_tile(vectors))
             return
         weights = [[[*map(k.var, words)] for words in strip] for strip in self._first]
-        x = [*self.operands(0, vectors)]
+        x = [*self._operands(0, vectors)]
         self._share_squares()
         with k.loop(k.block_id.x, count, step) as tile:
             sums = self._zeros()
             self._multiply(sums, weights, iter(x))
             with k.if_(tile + step < count):
-                for variable, word in zip(_flat(weights), _flat(self.weights(tile + step, 0)), strict=True):
+                for variable, word in zip(_flat(weights), _flat(self._weights(tile + step, 0)), strict=True):
                     variable.set(word)
             yield from ((tile, *each) for each in self._results(sums))
             k.barrier()
@@ -276,7 +262,11 @@ class _Product(Slice):
         for at, (slot, pair) in enumerate(self.owners()):
             with k.if_(k.thread_id.x < slots * 8 - at * self._gemv.threads):
                 parts = [k.load_vec(shares.at(warp, slot, pair * 2), 2) for warp in warps]
-                upper, lower = total_of(k, parts, self._norm, (shares.at(warp, slot, ROWS) for warp in warps))
+                upper, lower = (tree(operator.add, each) for each in zip(*parts, strict=True))
+                if self._norm:
+                    squares = [k.load(shares.at(warp, slot, ROWS)) for warp in warps]
+                    scale = self._norm.inverse_rms(tree(operator.add, squares))
+                    upper, lower = upper * scale, lower * scale
                 yield slot, pair, upper, lower
 
 
@@ -284,7 +274,7 @@ def _flat(strips: list[list[Words]]) -> Words:
     return [word for rows in strips for words in rows for word in words]
 
 
-def neighbours(k: Builder) -> Callable[[U32], list[U32]]:
+def _neighbours(k: Builder) -> Callable[[U32], list[U32]]:
     """The `rows` of a plain product."""
     return lambda tile: [tile * ROWS + k.lane_id // QUAD * 2 + odd for odd in range(2)]
 
@@ -296,7 +286,7 @@ def make_normed_gemv(gemv: Gemv, norm: Norm) -> Kernel:
 
     @gemv.kernel
     def normed_gemv(k: Builder, out: Ptr[F32], x: Ptr[half], weights: Ptr[half], tiles: U32) -> None:
-        product = _Product(k, gemv, weights, neighbours(k), norm)
+        product = _Product(k, gemv, weights, _neighbours(k), norm)
         for tile, slot, pair, *values in product.tiles(tiles, product.rows_of(x)):
             k.store_vec(out + ((slot * tiles + tile) * ROWS + pair * 2), values)
 
@@ -315,24 +305,19 @@ def make_swiglu_gemv(gemv: Gemv, norm: Norm) -> Kernel:
 
         product = _Product(k, gemv, weights, rows, norm)
         for tile, slot, pair, gate, up in product.tiles(tiles, product.rows_of(x)):
-            k.store(hidden + ((slot * tiles + tile) * 8 + pair), (ep.silu(gate) * up).to(half))
+            k.store(product.place(hidden, slot, tile * 8 + pair), (ep.silu(gate) * up).to(half))
 
     return swiglu_gemv
 
 
 def _add_to_residual(product: _Product, x: Ptr[Any], vectors: Vectors) -> None:
     k = product.k
-    pairs = product.own_slots(x.cast(PAIRS[x.element]), k.grid.x * 8)
-    places = [pairs + ((slot * k.grid.x + k.block_id.x) * 8 + pair) for slot, pair in product.owners()]
+    places = [product.place(x, slot, k.block_id.x * ROWS + pair * 2) for slot, pair in product.owners()]
+    places = [place.cast(PAIRS[x.element]) for place in places]
     before = [k.load(place) for place in places]
     for (_, _, upper, lower), place, old in zip(product.one_tile(vectors), places, before, strict=True):
-        k.store(place, added_to(old, upper, lower))
-
-
-def added_to(pair: Any, upper: F32, lower: F32) -> Any:
-    """A pair of the residual stream's columns, after a block's results."""
-    low, high = pair.unpack()
-    return type(pair).pack(upper + low, lower + high)
+        low, high = old.unpack()
+        k.store(place, type(old).pack(upper + low, lower + high))
 
 
 @made_once
@@ -342,8 +327,8 @@ def make_residual_gemv(gemv: Gemv) -> Kernel:
 
     @gemv.kernel
     def residual_gemv(k: Builder, x: Ptr[half], source: Ptr[half], weights: Ptr[half]) -> None:
-        product = _Product(k, gemv, weights, neighbours(k))
-        _add_to_residual(product, x, product.rows_of(product.own_slots(source, gemv.k_size)))
+        product = _Product(k, gemv, weights, _neighbours(k))
+        _add_to_residual(product, x, product.rows_of(source))
 
     return residual_gemv
 
@@ -354,7 +339,7 @@ def make_merging_gemv(attention: CachedAttention) -> Kernel:
     half: Any = attention.half
     gemv = Gemv(half, attention.width, 1)
 
-    @kernel(threads=gemv.threads, registers=FEW_REGISTERS, dependent=True)
+    @kernel(threads=gemv.threads, registers=_FEW_REGISTERS, dependent=True)
     def merging_gemv(
         k: Builder, x: Ptr[half], parts: Ptr[F32], states: Ptr[U32], chunks: U32, window: U32, weights: Ptr[half]
     ) -> None:
@@ -362,9 +347,9 @@ def make_merging_gemv(attention: CachedAttention) -> Kernel:
 
         def vectors(strips: list[Strip]) -> list[list[Words]]:
             words = [merged(k, attention, parts, chunks, count, each.first + each.offset) for each in strips[::2]]
-            lanes = [[k.lane_id % QUAD * 4 + (first + at) for at in range(4)] for first in (0, _STRIP // 2)]
+            lanes = [[k.lane_id % QUAD * 4 + (first + at) for at in range(4)] for first in (0, STRIP // 2)]
             return [[[k.shuffle(word, lane) for lane in own]] for word in words for own in lanes]
 
-        _add_to_residual(_Product(k, gemv, weights, neighbours(k)), x, vectors)
+        _add_to_residual(_Product(k, gemv, weights, _neighbours(k)), x, vectors)
 
     return merging_gemv

@@ -8,6 +8,7 @@ from warpsmith.blocks.vectors import Half
 from warpsmith.builder import F32, U32, U64, Builder, Kernel, Matrix, Ptr, kernel
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.kernels.decoder.rows import RUN
+from warpsmith.kernels.generation.layouts import in_cache, in_vectors
 
 _FIELDS: dict[str, Any] = {
     "seed": U64,
@@ -39,20 +40,20 @@ def make_embed_latest(half: Half) -> Kernel:
     """The grid is (strips of `THREADS * RUN` columns, slots)."""
 
     @kernel(threads=THREADS, dependent=True)
-    def embed_latest(k: Builder, x: Matrix[half], states: Ptr[U32], table: Matrix[half]) -> None:  # type: ignore[valid-type]
+    def embed_latest(k: Builder, x: Ptr[half], states: Ptr[U32], table: Matrix[half]) -> None:  # type: ignore[valid-type]
         k.let_next_start()
         k.wait_for_previous()
         slot, column = k.block_id.y, (k.block_id.x * THREADS + k.thread_id.x) * RUN
         token = k.load(field(states, slot, "token"))
-        with k.if_(column < x.cols):
-            k.store_vec(x.at(slot, column), k.load_vec(table.at(token, column), RUN))
+        with k.if_(column < table.cols):
+            k.store_vec(x + in_vectors(k.grid.y, slot, column), k.load_vec(table.at(token, column), RUN))
 
     return embed_latest
 
 
 @made_once
 def make_fill_cache(half: Half, key_heads: int, head_size: int) -> Kernel:
-    """A thread for each `RUN` of a prompt's keys and values. `cache` is (slots, key heads, capacity, 2, head size)."""
+    """A thread for each `RUN` of a prompt's keys and values. `cache` is a layer's."""
 
     @kernel(threads=THREADS, dependent=True)
     def fill_cache(
@@ -67,9 +68,9 @@ def make_fill_cache(half: Half, key_heads: int, head_size: int) -> Kernel:
         position, run = divmod(k.block_id.x * THREADS + k.thread_id.x, width // RUN)
         head, column = divmod(run * RUN, head_size)
         is_value, head = divmod(head, key_heads)
-        row = (k.load(slot) * key_heads + head).to(U64) * capacity.to(U64) + position.to(U64)
+        rows = cache + (k.load(slot) * key_heads + head).to(U64) * capacity.to(U64) * (2 * head_size)
         with k.if_(position < capacity):
             values = k.load_vec(qkv.at(position, qkv.cols - width + run * RUN), RUN)
-            k.store_vec(cache + row * (2 * head_size) + is_value * head_size + column, values)
+            k.store_vec(rows + in_cache(head_size, position, is_value, column), values)
 
     return fill_cache

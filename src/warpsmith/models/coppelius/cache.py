@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from warpsmith.kernels.generation.layouts import vectors_shape
 from warpsmith.kernels.generation.sampling import RING, Segments
 from warpsmith.kernels.generation.slots import STATE, STATE_WORDS
 from warpsmith.layers import Mask, Workspace, embed
@@ -35,7 +36,7 @@ class Cache:
     def __init__(self, weights: Weights, slots: int, capacity: int, portable: bool) -> None:
         device, shape, segments = weights.device, weights.shape, Segments(weights.shape.vocabulary)
         self.slots, self.capacity, self._weights, self._portable = slots, capacity, weights, portable
-        sizes = (shape.layers, slots, shape.key_heads, capacity, 2, shape.head_size)
+        sizes = (shape.layers, slots, shape.key_heads, capacity, 2 * shape.head_size)
         self._rows = device.allocate(sizes, weights.half.dtype)
         self._states, self._ring = (device.allocate((slots, *each), np.uint32) for each in ((STATE_WORDS,), (RING, 2)))
         self._flags = device.allocate((slots, segments.number * segments.size), np.uint8)
@@ -47,7 +48,7 @@ class Cache:
     def _record_step(self) -> Plan:
         weights, plan, shape = self._weights, Plan(self._weights.device), self._weights.shape
         attention, feed_forward, head = shape.blocks(weights.half)
-        x = plan.empty((self.slots, shape.width), weights.half.dtype)
+        x = plan.empty(vectors_shape(self.slots, shape.width), weights.half.dtype)
         step = Step(plan, plan.device, weights.half, self._states, x)
         step.embed(weights.arrays["embedding"])
         for layer in range(shape.layers):
