@@ -62,7 +62,7 @@ def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device):
 
     def added(chosen):
         x, arrays = uploaded_vectors(device, before), (uploaded_vectors(device, source), device.upload(weights))
-        gemv.make_residual_gemv(chosen).launch(x, *arrays, grid=(2, chosen.sharers))
+        gemv.make_residual_gemv(chosen).launch(x, *arrays, None, None, 0, grid=(2, chosen.sharers))
         return x.read().take(places_in_vectors(32, 32)).astype(np.float64)
 
     shared, whole = (spec.by_tile(tiles, device)[0] for tiles in (2, 1000))

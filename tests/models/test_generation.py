@@ -8,7 +8,7 @@ import pytest
 
 import warpsmith as ws
 from support.families import CONFIGS, SMALL, WORDS, arrays_of, model_of, torch
-from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of
+from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of, tensor_shapes
 
 
 def sampler_for(device, family, context=64, **options):
@@ -72,6 +72,18 @@ def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device):
     assert results(requests[::-1], 2) == alone[::-1]
     roomy = Request([1], 300, until=lambda _: True)
     assert results([roomy] * 13 + requests, 32)[13:] == alone
+
+
+def test_a_batch_that_prefetches_the_next_layers_cache_keeps_its_bits_and_its_chain(one_device):
+    shape, rng = Shape(2, 64, 64, 100, 64), np.random.default_rng(0)
+    sampler = Sampler(
+        one_device, shape, {name: rng.normal(0, 0.3, each) for name, each in tensor_shapes(shape).items()}
+    )
+    request = Request(rng.integers(100, size=20).tolist(), 1)
+    assert list(sampler.run([request])) == list(sampler.run([request, *[Request([1], 1)] * 8]))[:1]
+    step = sampler._spare.step
+    assert sum("UBLKPF" in str(ws.disassemble(call.program.image.code, "sm_90")) for call, _ in step.launches) == 2
+    assert step.dependencies[1:] == [[at] for at in range(len(step.launches) - 1)]
 
 
 def test_a_text_stops_at_an_end_token_but_not_before_the_least(one_device):

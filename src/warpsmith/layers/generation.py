@@ -3,16 +3,16 @@
 They take the blocks and the weights of training. kernels/generation/ has the method.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from warpsmith.blocks.vectors import Half
-from warpsmith.builder import Kernel
 from warpsmith.kernels.decoder.rows import RUN, Norm
 from warpsmith.kernels.generation import attention, gemv, sampling, slots
 from warpsmith.kernels.generation.layouts import vectors_shape
+from warpsmith.kernels.generation.prefetch import Prefetch
 from warpsmith.layers.attention import AttentionBlock, AttentionWeights
 from warpsmith.layers.feed_forward import FeedForwardBlock, FeedForwardWeights
 from warpsmith.layers.head import Head
@@ -29,6 +29,13 @@ def fill_cache(queue: Queue, block: AttentionBlock, cache: Array, qkv: Array, sl
     kernel = slots.make_fill_cache(block.half, block.key_heads, block.head_size)
     runs = qkv.shape[0] * 2 * block.key_heads * block.head_size // RUN
     queue.launch(kernel, cache, qkv, slot, cache.shape[2], grid=runs // slots.THREADS)
+
+
+class Ahead(NamedTuple):
+    """What a layer's first GEMV after attention, or the next, fetches of a later layer's cache."""
+
+    prefetch: Prefetch | None = None
+    cache: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,9 @@ class Step:
         grid = (ceil_div(table.shape[1], slots.THREADS * RUN), self._slots)
         self.queue.launch(slots.make_embed_latest(self.half), self.x, self.states, table, grid=grid)
 
-    def attend(self, block: AttentionBlock, weights: AttentionWeights, cache: Array, window: int | None) -> None:
+    def attend(
+        self, block: AttentionBlock, weights: AttentionWeights, cache: Array, window: int | None, ahead: Ahead
+    ) -> None:
         """Also adds the token's key and value to the cache."""
         queue, (count, _, capacity, *_), out = self.queue, cache.shape, weights.out.operand
         norm = Norm(block.head_size, block.norm.epsilon) if block.has_qk_norms else None
@@ -70,13 +79,16 @@ class Step:
             return
         attended, strips = self._vectors(spec.width), spec.width // attention.MERGED_COLUMNS
         queue.launch(attention.make_merge_parts(spec), attended, *sources, grid=(strips, count))
-        self._add(attended, out)
+        self._add(attended, out, ahead)
 
-    def feed_forward(self, block: FeedForwardBlock, weights: FeedForwardWeights) -> None:
+    def feed_forward(self, block: FeedForwardBlock, weights: FeedForwardWeights, ahead: Ahead) -> None:
         """The gate and SwiGLU, and then the way down to the residual."""
         hidden = self._vectors(block.hidden)
-        self._through_norm(gemv.make_swiglu_gemv, block.norm, weights.gate_up.operand, hidden)
-        self._add(hidden, weights.down.operand)
+        matrix, tiles = weights.gate_up.operand, 2 * block.hidden // gemv.ROWS
+        spec, blocks = self._gemv(matrix).spread(tiles, self.device)
+        kernel = gemv.make_swiglu_gemv(spec.with_prefetch(ahead.prefetch, blocks), block.norm)
+        self.queue.launch(kernel, hidden, self.x, matrix, tiles, *self._cached(ahead), grid=blocks)
+        self._add(hidden, weights.down.operand, Ahead())
 
     def draw(self, head: Head, table: Array, flags: Array, ring: Array) -> None:
         """Each slot's next token, which ends the step."""
@@ -93,16 +105,17 @@ class Step:
     def _gemv(self, matrix: Operand) -> gemv.Gemv:
         return gemv.Gemv(self.half, matrix.shape[1], self._slots)
 
-    def _through_norm(self, make: Callable[[gemv.Gemv, Norm], Kernel], norm: Norm, matrix: Operand, out: Array) -> None:
-        tiles = matrix.shape[0] // gemv.ROWS
-        spec, blocks = self._gemv(matrix).spread(tiles, self.device)
-        self.queue.launch(make(spec, norm), out, self.x, matrix, tiles, grid=blocks)
+    def _cached(self, ahead: Ahead) -> tuple[Array | None, Array | None, int]:
+        return (ahead.cache, self.states, ahead.cache.shape[2]) if ahead.cache is not None else (None, None, 0)
 
     def _normed(self, norm: Norm, matrix: Operand) -> Array:
         out: Array = self.queue.empty((self._slots, matrix.shape[0]), np.dtype(np.float32))
-        self._through_norm(gemv.make_normed_gemv, norm, matrix, out)
+        tiles = matrix.shape[0] // gemv.ROWS
+        spec, blocks = self._gemv(matrix).spread(tiles, self.device)
+        self.queue.launch(gemv.make_normed_gemv(spec, norm), out, self.x, matrix, tiles, grid=blocks)
         return out
 
-    def _add(self, source: Array, matrix: Operand) -> None:
+    def _add(self, source: Array, matrix: Operand, ahead: Ahead) -> None:
         spec, grid = self._gemv(matrix).by_tile(matrix.shape[0] // gemv.ROWS, self.device)
-        self.queue.launch(gemv.make_residual_gemv(spec), self.x, source, matrix, grid=grid)
+        kernel = gemv.make_residual_gemv(spec.with_prefetch(ahead.prefetch, grid[0] * grid[1]))
+        self.queue.launch(kernel, self.x, source, matrix, *self._cached(ahead), grid=grid)

@@ -7,13 +7,13 @@ slots are its operand B. A lane loads 16 neighbouring bytes of both: that only p
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.fragment import QUAD
 from warpsmith.blocks.reduce import dot
 from warpsmith.blocks.vectors import Half
-from warpsmith.builder import F32, U32, Bool, Builder, Kernel, Ptr, kernel
+from warpsmith.builder import F32, U32, Bool, Builder, Kernel, Nullable, Ptr, WriteOnly, kernel
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.isa.chips import WARP_SIZE
@@ -21,6 +21,7 @@ from warpsmith.isa.occupancy import occupancy, registers_for_block
 from warpsmith.kernels.decoder.rows import RUN, Norm, row_of
 from warpsmith.kernels.generation.attention import CachedAttention, merged
 from warpsmith.kernels.generation.layouts import GROUP, STRIP, in_vectors
+from warpsmith.kernels.generation.prefetch import Prefetch
 from warpsmith.pointwise import epilogue as ep
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime.arrays.memory import DeviceMemory
@@ -29,6 +30,7 @@ ROWS = 16
 """Of the matrix, in a tile."""
 _PIECE = 2 * STRIP  # columns of K, which are a line of the cache in each row
 _FEW_REGISTERS = 128  # so that a block of the next launch fits beside one of this
+_FEWER_REGISTERS = 96  # enough for one piece, and two blocks of nine warps then fit
 _MOST_SHARING_BLOCKS = 1.0  # for each SM, where a matrix has so few tiles that blocks share out its slots
 _MOST_WARPS = 12
 _WARPS_IN_ROUNDS = 8  # which can each have all the registers
@@ -63,6 +65,8 @@ class Gemv(NamedTuple):
     """Whether a block has the registers for a whole round of x, which leaves no room for the next launch."""
     is_persistent: bool = False
     """Whether it then keeps x and takes several tiles. Many slots of x outweigh a tile."""
+    prefetch: Prefetch | None = None
+    """Only this uses a kernel's `cache`, `states` and `capacity`."""
 
     @property
     def rounds(self) -> int:
@@ -96,7 +100,7 @@ class Gemv(NamedTuple):
     def registers(self) -> int:
         """The most that a thread may have."""
         needed = self.split[1] * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
-        return needed if self.holds_x else _FEW_REGISTERS
+        return needed if self.holds_x else _FEW_REGISTERS if self.split[1] > 1 else _FEWER_REGISTERS
 
     def by_tile(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", tuple[int, int]]:
         """`residual_gemv` and its grid. After its wait a block only loads x, so SMs that would idle take some slots.
@@ -118,6 +122,10 @@ class Gemv(NamedTuple):
         return persistent, min(
             tiles, device.sm_count * occupancy(device.chip, self.threads, persistent.registers).blocks
         )
+
+    def with_prefetch(self, prefetch: Prefetch | None, blocks: int) -> "Gemv":
+        """Which all the warps of a launch share."""
+        return self._replace(prefetch=prefetch and prefetch.shared_by(blocks * self.split[0]))
 
     def kernel(self, function: Callable[..., None]) -> Kernel:
         """A decorator."""
@@ -142,7 +150,13 @@ class _Product:
     """
 
     def __init__(
-        self, k: Builder, gemv: Gemv, weights: Ptr[Any], rows: Callable[[U32], Sequence[U32]], norm: Norm | None = None
+        self,
+        k: Builder,
+        gemv: Gemv,
+        weights: Ptr[Any],
+        rows: Callable[[U32], Sequence[U32]],
+        norm: Norm | None = None,
+        cached: tuple[Ptr[Any], Ptr[U32], U32] | None = None,
     ) -> None:
         k.let_next_start()
         self.k, self._gemv, (self._warps, self._pieces) = k, gemv, gemv.split
@@ -150,6 +164,7 @@ class _Product:
         self._norm, self._shares = norm, k.shared(F32, (self._warps, gemv.slots, ROWS + 4))
         self._squares = [k.var(F32, 0.0) for _ in range(gemv.groups)] if norm else []
         self._first = self._weights(k.block_id.x, 0)
+        self._prefetch = gemv.prefetch.prepared(k, *cached) if gemv.prefetch and cached else lambda: None
         k.wait_for_previous()
 
     def place(self, vectors: Ptr[Any], slot: U32 | int, column: U32 | int) -> Ptr[Any]:
@@ -217,6 +232,7 @@ class _Product:
         if rounds > 1:
             with k.loop(1, rounds) as round_:
                 self._multiply(sums, self._weights(k.block_id.x, round_), self._operands(round_, vectors))
+        self._prefetch()
         self._share_squares()
         yield from self._results(sums)
 
@@ -299,11 +315,20 @@ def make_swiglu_gemv(gemv: Gemv, norm: Norm) -> Kernel:
     half: Any = gemv.half
 
     @gemv.kernel
-    def swiglu_gemv(k: Builder, hidden: Ptr[half], x: Ptr[half], weights: Ptr[half], tiles: U32) -> None:
+    def swiglu_gemv(
+        k: Builder,
+        hidden: Annotated[Ptr[half], WriteOnly],
+        x: Ptr[half],
+        weights: Ptr[half],
+        tiles: U32,
+        cache: Annotated[Ptr[half], Nullable],
+        states: Annotated[Ptr[U32], Nullable],
+        capacity: U32,
+    ) -> None:
         def rows(tile: U32) -> list[U32]:
             return [each * 8 + k.lane_id // QUAD for each in (tile, tile + tiles)]
 
-        product = _Product(k, gemv, weights, rows, norm)
+        product = _Product(k, gemv, weights, rows, norm, (cache, states, capacity))
         for tile, slot, pair, gate, up in product.tiles(tiles, product.rows_of(x)):
             k.store(product.place(hidden, slot, tile * 8 + pair), (ep.silu(gate) * up).to(half))
 
@@ -326,8 +351,16 @@ def make_residual_gemv(gemv: Gemv) -> Kernel:
     half: Any = gemv.half
 
     @gemv.kernel
-    def residual_gemv(k: Builder, x: Ptr[half], source: Ptr[half], weights: Ptr[half]) -> None:
-        product = _Product(k, gemv, weights, _neighbours(k))
+    def residual_gemv(
+        k: Builder,
+        x: Ptr[half],
+        source: Ptr[half],
+        weights: Ptr[half],
+        cache: Annotated[Ptr[half], Nullable],
+        states: Annotated[Ptr[U32], Nullable],
+        capacity: U32,
+    ) -> None:
+        product = _Product(k, gemv, weights, _neighbours(k), cached=(cache, states, capacity))
         _add_to_residual(product, x, product.rows_of(source))
 
     return residual_gemv

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpsmith.kernels.generation.layouts import vectors_shape
+from warpsmith.kernels.generation.prefetch import prefetches
 from warpsmith.kernels.generation.sampling import RING, Segments
 from warpsmith.kernels.generation.slots import STATE, STATE_WORDS
 from warpsmith.layers import Mask, Workspace, embed
-from warpsmith.layers.generation import Step, fill_cache
+from warpsmith.layers.generation import Ahead, Step, fill_cache
 from warpsmith.models.coppelius.shape import UNIT, Shape
 from warpsmith.models.coppelius.weights import Weights
 from warpsmith.rounding import power_of_two_from, round_up
@@ -52,10 +53,20 @@ class Cache:
         step = Step(plan, plan.device, weights.half, self._states, x)
         step.embed(weights.arrays["embedding"])
         for layer in range(shape.layers):
-            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer))
-            step.feed_forward(feed_forward, weights.feed_forward(layer))
+            first, second = self._ahead_of(layer + 1)
+            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), first)
+            step.feed_forward(feed_forward, weights.feed_forward(layer), second)
         step.draw(head, weights.arrays["head"], self._flags, self._ring)
         return plan
+
+    def _ahead_of(self, layer: int) -> list[Ahead]:
+        """Its first positions, unless a window may have left them behind."""
+        weights, shape = self._weights, self._weights.shape
+        if layer == shape.layers or (shape.window(layer) or self.capacity) < self.capacity:
+            return [Ahead(), Ahead()]
+        layer_bytes = sum(weights.arrays[name][layer].nbytes for name in ("qkv", "out", "gate_up", "down"))
+        parts = prefetches(weights.device.chip, self.slots, shape.key_heads, shape.head_size, layer_bytes)
+        return [Ahead(each, self._rows[layer]) for each in parts]
 
     def prefill_for(self, tokens: int) -> tuple[Plan, Buffer]:
         """Training's forward pass as far as the last layer's keys, and its input: the tokens, and then the slot."""

@@ -1,0 +1,55 @@
+"""Memory idles during a small model's GEMVs, so they bring some of the next layer's cache into the L2 cache."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from warpsmith.builder import U32, U64, Builder, Ptr
+from warpsmith.isa.chips import Chip, Feature
+from warpsmith.kernels.generation.layouts import GROUP
+from warpsmith.kernels.generation.slots import field
+from warpsmith.rounding import ceil_div, round_up
+
+_LAUNCH_BYTES = 4_000_000  # what memory delivers between the end of one launch's loads and the start of the next's
+_MOST_LAYER_BYTES = 2**24  # of weights, above which they keep memory busy
+_COUNTED_BYTES = 16  # the unit of a bulk prefetch
+
+
+class Prefetch(NamedTuple):
+    """One launch's part: the same positions in each head of each slot, as far as its text has them."""
+
+    slots: int
+    key_heads: int
+    head_size: int
+    start: int
+    stop: int
+    each: int = GROUP
+    """The positions that a warp asks for."""
+
+    def shared_by(self, warps: int) -> "Prefetch":
+        """For a launch with so many."""
+        for_a_head = max(warps // (self.slots * self.key_heads), 1)
+        return self._replace(each=round_up(ceil_div(self.stop - self.start, for_a_head), GROUP))
+
+    def prepared(self, k: Builder, cache: Ptr[Any], states: Ptr[U32], capacity: U32) -> Callable[[], None]:
+        """Call this before the wait, and its result once the block's own loads are in, or they would queue behind."""
+        warp = k.warp_id * k.grid.x * k.grid.y + k.block_id.y * k.grid.x + k.block_id.x
+        turn, head = divmod(warp, self.slots * self.key_heads)
+        first, row = self.start + turn * self.each, 2 * self.head_size
+        position = k.uniform(k.load(field(states, head // self.key_heads, "position")))
+        stop = k.minimum(position // GROUP * GROUP, self.stop)
+        start = k.uniform((cache + (head.to(U64) * capacity.to(U64) + first.to(U64)) * row).address)
+        count = k.uniform(k.minimum(stop - first, self.each) * (row * cache.element.dtype.itemsize // _COUNTED_BYTES))
+
+        def start_fetching() -> None:
+            with k.if_(first < stop):
+                k.asm.UBLKPF_L2(start, count)
+
+        return start_fetching
+
+
+def prefetches(chip: Chip, slots: int, key_heads: int, head_size: int, layer_bytes: int) -> list[Prefetch | None]:
+    """For the `out` and the `gate_up` GEMV. With few slots, attention's blocks all start early and load their own."""
+    if not chip.has(Feature.TMA) or slots <= GROUP or layer_bytes > _MOST_LAYER_BYTES:
+        return [None, None]
+    count = _LAUNCH_BYTES // (slots * key_heads * 4 * head_size) // GROUP * GROUP
+    return [Prefetch(slots, key_heads, head_size, at * count, (at + 1) * count) if count else None for at in range(2)]
