@@ -100,7 +100,8 @@ class Step:
         queue.launch(sampling.make_draw_token(segments), ring, self.states, flags, *arrays, grid=count)
 
     def _vectors(self, width: int) -> Array:
-        return self.queue.empty(vectors_shape(self._slots, width), self.half.dtype)
+        vectors: Array = self.queue.empty(vectors_shape(self._slots, width), self.half.dtype)
+        return vectors
 
     def _gemv(self, matrix: Operand) -> gemv.Gemv:
         return gemv.Gemv(self.half, matrix.shape[1], self._slots)

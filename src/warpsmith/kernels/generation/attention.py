@@ -245,7 +245,8 @@ def make_attend(spec: CachedAttention) -> Kernel:
         k.wait_for_previous()
 
         def cached(is_value: U32, column: U32) -> Ptr[Any]:
-            return rows + in_cache(size, position, is_value, column)
+            offset: U32 = in_cache(size, position, is_value, column)
+            return rows + offset
 
         new = k.shared(half, (queries + 2, size), pad=32)
         finished = [each.finished(qkv + slot * ((spec.heads + 2 * spec.key_heads) * size)) for each in new_rows]

@@ -99,8 +99,9 @@ class Gemv(NamedTuple):
     @property
     def registers(self) -> int:
         """The most that a thread may have."""
-        needed = self.split[1] * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
-        return needed if self.holds_x else _FEW_REGISTERS if self.split[1] > 1 else _FEWER_REGISTERS
+        warps, pieces = self.split
+        needed = pieces * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
+        return needed if self.holds_x else _FEWER_REGISTERS if pieces == 1 and warps > 8 else _FEW_REGISTERS
 
     def by_tile(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", tuple[int, int]]:
         """`residual_gemv` and its grid. After its wait a block only loads x, so SMs that would idle take some slots.
@@ -170,7 +171,10 @@ class _Product:
     def place(self, vectors: Ptr[Any], slot: U32 | int, column: U32 | int) -> Ptr[Any]:
         """For one of this block's slots."""
         slots, sharers = self._gemv.slots, self._gemv.sharers
-        return vectors + in_vectors(slots * sharers, slot + self.k.block_id.y * slots if sharers > 1 else slot, column)
+        offset: U32 | int = in_vectors(
+            slots * sharers, slot + self.k.block_id.y * slots if sharers > 1 else slot, column
+        )
+        return vectors + offset
 
     def _strips(self, round_: U32 | int) -> list[Strip]:
         """They are neighbours."""
