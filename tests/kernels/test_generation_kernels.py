@@ -47,7 +47,7 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
             device.allocate((len(rows), 48), np.float32),
         )
         arrays = uploaded_vectors(device, rows), device.upload(weights)
-        gemv.make_normed_gemv(spec, norm).launch(out, *arrays, 3, grid=2 if spec.is_persistent else 3)
+        gemv.make_normed_gemv(spec, norm).launch(out, *arrays, 3, None, None, 0, grid=2 if spec.is_persistent else 3)
         return out.read()
 
     exact, together = x.astype(np.float64), product(x, is_persistent=k_size < 2048)
@@ -57,7 +57,7 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
 
 
 def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device):
-    rng, spec = np.random.default_rng(0), gemv.Gemv(BF16, 64 * 49, 32)
+    rng, spec = np.random.default_rng(0), gemv.Gemv(BF16, 4096, 32)
     source, weights, before = halves(rng, 32, spec.k_size), halves(rng, 32, spec.k_size), halves(rng, 32, 32)
 
     def added(chosen):

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.families import CONFIGS, SMALL, WORDS, arrays_of, model_of, torch
+from warpsmith.kernels.generation import gemv, prefetch
 from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of, tensor_shapes
 
 
@@ -74,7 +76,12 @@ def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device):
     assert results([roomy] * 13 + requests, 32)[13:] == alone
 
 
-def test_a_batch_that_prefetches_the_next_layers_cache_keeps_its_bits_and_its_chain(one_device):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_batch_that_prefetches_the_cache_keeps_its_bits_and_its_chain(one_device, monkeypatch, is_large):
+    if is_large:  # so that `qkv` is persistent, and prefetches in place of the first layer's `out` and `gate_up`
+        monkeypatch.setattr(prefetch, "_MOST_LAYER_BYTES", 0)
+        spread, small = gemv.Gemv.spread, SimpleNamespace(chip=one_device.chip, sm_count=8)
+        monkeypatch.setattr(gemv.Gemv, "spread", lambda spec, tiles, _, *rest: spread(spec, tiles, small, *rest))
     shape, rng = Shape(2, 64, 64, 100, 64), np.random.default_rng(0)
     sampler = Sampler(
         one_device, shape, {name: rng.normal(0, 0.3, each) for name, each in tensor_shapes(shape).items()}

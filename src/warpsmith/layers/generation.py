@@ -32,7 +32,7 @@ def fill_cache(queue: Queue, block: AttentionBlock, cache: Array, qkv: Array, sl
 
 
 class Ahead(NamedTuple):
-    """What a layer's first GEMV after attention, or the next, fetches of a later layer's cache."""
+    """What a GEMV fetches of the next attention's cache."""
 
     prefetch: Prefetch | None = None
     cache: Array | None = None
@@ -59,16 +59,21 @@ class Step:
         self.queue.launch(slots.make_embed_latest(self.half), self.x, self.states, table, grid=grid)
 
     def attend(
-        self, block: AttentionBlock, weights: AttentionWeights, cache: Array, window: int | None, ahead: Ahead
+        self,
+        block: AttentionBlock,
+        weights: AttentionWeights,
+        cache: Array,
+        window: int | None,
+        ahead: tuple[Ahead, Ahead],
     ) -> None:
-        """Also adds the token's key and value to the cache."""
+        """Also adds the token's key and value to the cache. `ahead` is for `qkv` and `out`."""
         queue, (count, _, capacity, *_), out = self.queue, cache.shape, weights.out.operand
         norm = Norm(block.head_size, block.norm.epsilon) if block.has_qk_norms else None
         sizes = block.heads, block.key_heads, block.head_size
         spec = attention.CachedAttention(self.half, *sizes, block.score_scale, block.has_biases, norm)
         window = min(window or capacity, capacity)
         chunks = min(ceil_div(capacity, spec.chunk), ceil_div(window - 1, spec.chunk) + 1)
-        qkv = self._normed(block.norm, weights.qkv.operand)
+        qkv = self._normed(block.norm, weights.qkv.operand, ahead[0])
         parts = queue.empty((count, block.heads, chunks, spec.part_size), np.dtype(np.float32))
         vectors = weights.frequencies, weights.frequencies if weights.vectors is None else weights.vectors
         grid = (chunks, block.heads // spec.queries, count)
@@ -79,7 +84,7 @@ class Step:
             return
         attended, strips = self._vectors(spec.width), spec.width // attention.MERGED_COLUMNS
         queue.launch(attention.make_merge_parts(spec), attended, *sources, grid=(strips, count))
-        self._add(attended, out, ahead)
+        self._add(attended, out, ahead[1])
 
     def feed_forward(self, block: FeedForwardBlock, weights: FeedForwardWeights, ahead: Ahead) -> None:
         """The gate and SwiGLU, and then the way down to the residual."""
@@ -93,7 +98,7 @@ class Step:
     def draw(self, head: Head, table: Array, flags: Array, ring: Array) -> None:
         """Each slot's next token, which ends the step."""
         queue, segments, count = self.queue, sampling.Segments(head.vocabulary), self._slots
-        logits = self._normed(head.norm, table)
+        logits = self._normed(head.norm, table, Ahead())
         surveys, scores = (queue.empty(each, logits.dtype) for each in ((count, segments.number, 4), flags.shape))
         arrays = (surveys, scores, logits)
         queue.launch(sampling.make_survey_logits(segments), *arrays, flags, self.states, grid=(segments.blocks, count))
@@ -109,11 +114,14 @@ class Step:
     def _cached(self, ahead: Ahead) -> tuple[Array | None, Array | None, int]:
         return (ahead.cache, self.states, ahead.cache.shape[2]) if ahead.cache is not None else (None, None, 0)
 
-    def _normed(self, norm: Norm, matrix: Operand) -> Array:
+    def _normed(self, norm: Norm, matrix: Operand, ahead: Ahead) -> Array:
         out: Array = self.queue.empty((self._slots, matrix.shape[0]), np.dtype(np.float32))
         tiles = matrix.shape[0] // gemv.ROWS
-        spec, blocks = self._gemv(matrix).spread(tiles, self.device)
-        self.queue.launch(gemv.make_normed_gemv(spec, norm), out, self.x, matrix, tiles, grid=blocks)
+        spec, blocks = self._gemv(matrix).spread(tiles, self.device, ahead.prefetch is not None)
+        if spec.is_persistent:  # or attention's own blocks start beside it
+            spec = spec.with_prefetch(ahead.prefetch, blocks)
+        kernel = gemv.make_normed_gemv(spec, norm)
+        self.queue.launch(kernel, out, self.x, matrix, tiles, *self._cached(ahead), grid=blocks)
         return out
 
     def _add(self, source: Array, matrix: Operand, ahead: Ahead) -> None:

@@ -4,7 +4,6 @@ A block takes one chunk of the cache, and up to 8 heads of queries that share it
 their parts are merged in order. The kernel also applies any biases or QK norms, and RoPE, and adds to the cache.
 """
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -93,15 +92,17 @@ class _NewRow:
         self._head = k.select(self.row < spec.queries, first + self.row, shared)
         own = k.load_vec(frequencies + k.lane_id * self._count, self._count)
         self._angles = [turned(position.to(F32), frequency) for frequency in own]
+        columns = [k.lane_id * self._count + at for at in (0, spec.head_size // 2)]
+        self._cached: list[U32] = [in_cache(spec.head_size, position, self.row - spec.queries, at) for at in columns]
         if spec.has_biases or spec.qk_norm:
             self._vector = self._load(vectors, self._head if spec.has_biases else (self.row >= spec.queries).to(U32))
 
-    def _columns(self) -> list[U32]:
-        return [self.k.lane_id * self._count + at for at in (0, self._spec.head_size // 2)]
+    def _halves(self, start: Ptr[Any]) -> list[Ptr[Any]]:
+        return [start + self.k.lane_id * self._count + at for at in (0, self._spec.head_size // 2)]
 
     def _load(self, heads: Ptr[F32], head: U32) -> list[F32]:
-        start, size = heads + head * self._spec.head_size + self.k.lane_id * self._count, self._spec.head_size
-        return [value for at in (0, size // 2) for value in self.k.load_vec(start + at, self._count)]
+        halves = self._halves(heads + head * self._spec.head_size)
+        return [value for place in halves for value in self.k.load_vec(place, self._count)]
 
     def finished(self, qkv: Ptr[F32]) -> list[F32]:
         """From the slot's row of the product."""
@@ -118,11 +119,17 @@ class _NewRow:
         rotated += [k.fma(high, cos, low * sin) for low, high, (cos, sin) in pairs]
         return [k.select(self.row > spec.queries, *both) for both in zip(plain, rotated, strict=True)]
 
-    def store(self, place_of: Callable[[U32], Ptr[Any]], values: Sequence[F32]) -> None:
-        """Rounds them, and writes each column in its place."""
-        for at, column in enumerate(self._columns()):
-            own = values[at * self._count :][: self._count]
-            self.k.store_vec(place_of(column), [each.to(self._spec.half) for each in own])
+    def store(self, start: Ptr[Any], values: Sequence[F32]) -> None:
+        """Rounds them, and writes the head here."""
+        self._store(self._halves(start), values)
+
+    def add_to_cache(self, rows: Ptr[Any], values: Sequence[F32]) -> None:
+        """If it is the key or the value."""
+        self._store([rows + each for each in self._cached], values)
+
+    def _store(self, halves: Sequence[Ptr[Any]], values: Sequence[F32]) -> None:
+        for at, place in enumerate(halves):
+            self.k.store_vec(place, [each.to(self._spec.half) for each in values[at * self._count :][: self._count]])
 
 
 class _Held:
@@ -244,17 +251,13 @@ def make_attend(spec: CachedAttention) -> Kernel:
         new_rows = [_NewRow(k, spec, k.warp_id + at, position, frequencies, vectors) for at in rounds]
         k.wait_for_previous()
 
-        def cached(is_value: U32, column: U32) -> Ptr[Any]:
-            offset: U32 = in_cache(size, position, is_value, column)
-            return rows + offset
-
         new = k.shared(half, (queries + 2, size), pad=32)
         finished = [each.finished(qkv + slot * ((spec.heads + 2 * spec.key_heads) * size)) for each in new_rows]
         for at, each, row in zip(rounds, new_rows, finished, strict=True):
             with k.if_(k.warp_id + at < queries + 2):
-                each.store(functools.partial(new.at, each.row), row)
+                each.store(new.at(each.row, 0), row)
                 with k.if_((each.row >= queries) & (among == 0) & (position - start < spec.chunk)):
-                    each.store(functools.partial(cached, each.row - queries), row)
+                    each.add_to_cache(rows, row)
         k.barrier()
         with k.if_(position - first < share):
             for which, holders in enumerate((keys, values), queries):

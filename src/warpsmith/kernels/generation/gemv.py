@@ -33,7 +33,7 @@ _FEW_REGISTERS = 128  # so that a block of the next launch fits beside one of th
 _FEWER_REGISTERS = 96  # enough for one piece, and two blocks of nine warps then fit
 _MOST_SHARING_BLOCKS = 1.0  # for each SM, where a matrix has so few tiles that blocks share out its slots
 _MOST_WARPS = 12
-_WARPS_IN_ROUNDS = 8  # which can each have all the registers
+_ROOMY_WARPS = 8  # which can each have all the registers
 _MOST_PIECES = 4  # in a warp's registers at once, which is 64 of them
 
 Words = list[Any]
@@ -69,17 +69,21 @@ class Gemv(NamedTuple):
     """Only this uses a kernel's `cache`, `states` and `capacity`."""
 
     @property
+    def _most_warps(self) -> int:
+        """One slot gains from more. Many gain more from `holds_x`, so it is fewer if they share K with no waste."""
+        is_even = self.k_size % (_ROOMY_WARPS * _MOST_PIECES * _PIECE) == 0
+        return _ROOMY_WARPS if is_even else _MOST_WARPS
+
+    @property
     def rounds(self) -> int:
         """Of K. A warp loads the weights of the first before it waits."""
-        each = _MOST_PIECES * _PIECE
-        return 1 if self.k_size <= _MOST_WARPS * each else ceil_div(self.k_size, _WARPS_IN_ROUNDS * each)
+        return ceil_div(self.k_size, self._most_warps * _MOST_PIECES * _PIECE)
 
     @property
     def split(self) -> tuple[int, int]:
         """The warps, and the pieces that each takes in a round."""
         ways = [(ceil_div(self.k_size, self.rounds * each * _PIECE), each) for each in range(1, _MOST_PIECES + 1)]
-        most = _MOST_WARPS if self.rounds == 1 else _WARPS_IN_ROUNDS
-        return min([way for way in ways if way[0] <= most], key=math.prod)
+        return min([way for way in ways if way[0] <= self._most_warps], key=math.prod)
 
     @property
     def columns(self) -> int:
@@ -101,7 +105,8 @@ class Gemv(NamedTuple):
         """The most that a thread may have."""
         warps, pieces = self.split
         needed = pieces * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
-        return needed if self.holds_x else _FEWER_REGISTERS if pieces == 1 and warps > 8 else _FEW_REGISTERS
+        is_crowded = self.groups > 1 and pieces == 1 and warps > _ROOMY_WARPS
+        return needed if self.holds_x else _FEWER_REGISTERS if is_crowded else _FEW_REGISTERS
 
     def by_tile(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", tuple[int, int]]:
         """`residual_gemv` and its grid. After its wait a block only loads x, so SMs that would idle take some slots.
@@ -112,13 +117,14 @@ class Gemv(NamedTuple):
         while blocks < self.groups and 2 * blocks * tiles <= _MOST_SHARING_BLOCKS * device.sm_count:
             blocks *= 2
         shared = self._replace(slots=self.slots // blocks, sharers=blocks)
-        return shared._replace(holds_x=self.rounds > 1 and shared.groups > 2), (tiles, blocks)
+        holds_x = self.rounds > 1 and shared.groups > 2 and self.split[0] <= _ROOMY_WARPS
+        return shared._replace(holds_x=holds_x), (tiles, blocks)
 
-    def spread(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", int]:
-        """The kernel and the grid. Persistent blocks leave no room for the next launch, so they need several waves."""
+    def spread(self, tiles: int, device: DeviceMemory, will_prefetch: bool = False) -> tuple["Gemv", int]:
+        """The kernel and the grid. Persistent blocks crowd out the next launch: waves or a prefetch must repay it."""
         persistent = self._replace(holds_x=True, is_persistent=True)
         fits = self.rounds == 1 and persistent.registers <= registers_for_block(device.chip, self.threads)
-        if not fits or self.groups == 1 or tiles <= 2 * device.sm_count:
+        if not fits or self.groups == 1 or tiles <= (1 if will_prefetch else 2) * device.sm_count:
             return self, tiles
         return persistent, min(
             tiles, device.sm_count * occupancy(device.chip, self.threads, persistent.registers).blocks
@@ -167,6 +173,8 @@ class _Product:
         self._first = self._weights(k.block_id.x, 0)
         self._prefetch = gemv.prefetch.prepared(k, *cached) if gemv.prefetch and cached else lambda: None
         k.wait_for_previous()
+        if gemv.is_persistent:  # memory has nothing else to do while x loads
+            self._prefetch()
 
     def place(self, vectors: Ptr[Any], slot: U32 | int, column: U32 | int) -> Ptr[Any]:
         """For one of this block's slots."""
@@ -305,8 +313,17 @@ def make_normed_gemv(gemv: Gemv, norm: Norm) -> Kernel:
     half: Any = gemv.half
 
     @gemv.kernel
-    def normed_gemv(k: Builder, out: Ptr[F32], x: Ptr[half], weights: Ptr[half], tiles: U32) -> None:
-        product = _Product(k, gemv, weights, _neighbours(k), norm)
+    def normed_gemv(
+        k: Builder,
+        out: Annotated[Ptr[F32], WriteOnly],
+        x: Ptr[half],
+        weights: Ptr[half],
+        tiles: U32,
+        cache: Annotated[Ptr[half], Nullable],
+        states: Annotated[Ptr[U32], Nullable],
+        capacity: U32,
+    ) -> None:
+        product = _Product(k, gemv, weights, _neighbours(k), norm, (cache, states, capacity))
         for tile, slot, pair, *values in product.tiles(tiles, product.rows_of(x)):
             k.store_vec(out + ((slot * tiles + tile) * ROWS + pair * 2), values)
 

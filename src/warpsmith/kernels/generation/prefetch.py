@@ -1,5 +1,6 @@
-"""Memory idles during a small model's GEMVs, so they bring some of the next layer's cache into the L2 cache."""
+"""Where memory would idle during a GEMV, that brings some of the next attention's keys and values into the L2 cache."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from warpsmith.kernels.generation.slots import field
 from warpsmith.rounding import ceil_div, round_up
 
 _LAUNCH_BYTES = 4_000_000  # what memory delivers between the end of one launch's loads and the start of the next's
-_MOST_LAYER_BYTES = 2**24  # of weights, above which they keep memory busy
+_MOST_LAYER_BYTES = 2**24  # of weights, above which only `qkv` leaves memory idle before attention
 _COUNTED_BYTES = 16  # the unit of a bulk prefetch
 
 
@@ -31,7 +32,7 @@ class Prefetch(NamedTuple):
         return self._replace(each=round_up(ceil_div(self.stop - self.start, for_a_head), GROUP))
 
     def prepared(self, k: Builder, cache: Ptr[Any], states: Ptr[U32], capacity: U32) -> Callable[[], None]:
-        """Call this before the wait, and its result once the block's own loads are in, or they would queue behind."""
+        """Call this before the wait, and its result when memory is about to idle."""
         warp = k.warp_id * k.grid.x * k.grid.y + k.block_id.y * k.grid.x + k.block_id.x
         turn, head = divmod(warp, self.slots * self.key_heads)
         first, row = self.start + turn * self.each, 2 * self.head_size
@@ -48,8 +49,11 @@ class Prefetch(NamedTuple):
 
 
 def prefetches(chip: Chip, slots: int, key_heads: int, head_size: int, layer_bytes: int) -> list[Prefetch | None]:
-    """For the `out` and the `gate_up` GEMV. With few slots, attention's blocks all start early and load their own."""
-    if not chip.has(Feature.TMA) or slots <= GROUP or layer_bytes > _MOST_LAYER_BYTES:
-        return [None, None]
+    """For the three GEMVs before attention: `out`, `gate_up` and `qkv`. With few slots, attention starts early."""
     count = _LAUNCH_BYTES // (slots * key_heads * 4 * head_size) // GROUP * GROUP
-    return [Prefetch(slots, key_heads, head_size, at * count, (at + 1) * count) if count else None for at in range(2)]
+    if not chip.has(Feature.TMA) or slots <= GROUP or not count:
+        return [None] * 3
+    part = functools.partial(Prefetch, slots, key_heads, head_size)
+    if layer_bytes > _MOST_LAYER_BYTES:
+        return [None, None, part(0, 2 * count)]
+    return [part(0, count), part(count, 2 * count), None]

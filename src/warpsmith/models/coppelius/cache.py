@@ -53,9 +53,9 @@ class Cache:
         step = Step(plan, plan.device, weights.half, self._states, x)
         step.embed(weights.arrays["embedding"])
         for layer in range(shape.layers):
-            first, second = self._ahead_of(layer + 1)
-            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), first)
-            step.feed_forward(feed_forward, weights.feed_forward(layer), second)
+            (*_, qkv), (out, gate_up, _) = self._ahead_of(layer), self._ahead_of(layer + 1)
+            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), (qkv, out))
+            step.feed_forward(feed_forward, weights.feed_forward(layer), gate_up)
         step.draw(head, weights.arrays["head"], self._flags, self._ring)
         return plan
 
@@ -63,10 +63,10 @@ class Cache:
         """Its first positions, unless a window may have left them behind."""
         weights, shape = self._weights, self._weights.shape
         if layer == shape.layers or (shape.window(layer) or self.capacity) < self.capacity:
-            return [Ahead(), Ahead()]
+            return [Ahead()] * 3
         layer_bytes = sum(weights.arrays[name][layer].nbytes for name in ("qkv", "out", "gate_up", "down"))
         parts = prefetches(weights.device.chip, self.slots, shape.key_heads, shape.head_size, layer_bytes)
-        return [Ahead(each, self._rows[layer]) for each in parts]
+        return [Ahead(each, self._rows[layer]) if each else Ahead() for each in parts]
 
     def prefill_for(self, tokens: int) -> tuple[Plan, Buffer]:
         """Training's forward pass as far as the last layer's keys, and its input: the tokens, and then the slot."""
