@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from support.families import CONFIGS, SMALL, WORDS, arrays_of, model_of, torch
-from warpsmith.kernels.generation import split_k
-from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of
+from warpsmith.kernels.generation import gemv, prefetch
+from warpsmith.models.coppelius import Request, Sampler, Shape, sampling, shape_of, tensor_shapes
 
 
 def sampler_for(device, family, context=64, **options):
@@ -56,8 +57,7 @@ def test_a_full_context_drops_its_older_half(one_device):
     assert_likeliest("llama 3", [*kept, second.token], third)
 
 
-def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device, monkeypatch):
-    monkeypatch.setattr(split_k, "_LEAST_REREAD_BYTES", 2**16)  # which all but the feed-forward block reach
+def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device):
     sampler = sampler_for(one_device, "qwen3", context=512)
     settings = [{"top_k": 9}, {"top_p": 0.5, "temperature": 0.7}, {"repetition_penalty": 2.0}, {"temperature": 0}]
     requests = [
@@ -74,6 +74,23 @@ def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device, monkeypat
     assert results(requests[::-1], 2) == alone[::-1]
     roomy = Request([1], 300, until=lambda _: True)
     assert results([roomy] * 13 + requests, 32)[13:] == alone
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_batch_that_prefetches_the_cache_keeps_its_bits_and_its_chain(one_device, monkeypatch, is_large):
+    if is_large:  # so that `qkv` is persistent, and prefetches in place of the first layer's `out` and `gate_up`
+        monkeypatch.setattr(prefetch, "_MOST_LAYER_BYTES", 0)
+        spread, small = gemv.Gemv.spread, SimpleNamespace(chip=one_device.chip, sm_count=8)
+        monkeypatch.setattr(gemv.Gemv, "spread", lambda spec, tiles, _, *rest: spread(spec, tiles, small, *rest))
+    shape, rng = Shape(2, 64, 64, 100, 64), np.random.default_rng(0)
+    sampler = Sampler(
+        one_device, shape, {name: rng.normal(0, 0.3, each) for name, each in tensor_shapes(shape).items()}
+    )
+    request = Request(rng.integers(100, size=20).tolist(), 1)
+    assert list(sampler.run([request])) == list(sampler.run([request, *[Request([1], 1)] * 8]))[:1]
+    step = sampler._spare.step
+    assert sum("UBLKPF" in str(ws.disassemble(call.program.image.code, "sm_90")) for call, _ in step.launches) == 2
+    assert step.dependencies[1:] == [[at] for at in range(len(step.launches) - 1)]
 
 
 def test_a_text_stops_at_an_end_token_but_not_before_the_least(one_device):

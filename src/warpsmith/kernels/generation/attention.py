@@ -19,7 +19,8 @@ from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.decoder.rotation import turned
-from warpsmith.kernels.decoder.rows import Norm
+from warpsmith.kernels.decoder.rows import RUN, Norm
+from warpsmith.kernels.generation.layouts import GROUP, STRIP, in_cache, in_vectors
 from warpsmith.kernels.generation.slots import field
 
 MERGED_COLUMNS = 2 * WARP_SIZE
@@ -91,6 +92,8 @@ class _NewRow:
         self._head = k.select(self.row < spec.queries, first + self.row, shared)
         own = k.load_vec(frequencies + k.lane_id * self._count, self._count)
         self._angles = [turned(position.to(F32), frequency) for frequency in own]
+        columns = [k.lane_id * self._count + at for at in (0, spec.head_size // 2)]
+        self._cached: list[U32] = [in_cache(spec.head_size, position, self.row - spec.queries, at) for at in columns]
         if spec.has_biases or spec.qk_norm:
             self._vector = self._load(vectors, self._head if spec.has_biases else (self.row >= spec.queries).to(U32))
 
@@ -118,26 +121,32 @@ class _NewRow:
 
     def store(self, start: Ptr[Any], values: Sequence[F32]) -> None:
         """Rounds them, and writes the head here."""
-        for at, place in enumerate(self._halves(start)):
+        self._store(self._halves(start), values)
+
+    def add_to_cache(self, rows: Ptr[Any], values: Sequence[F32]) -> None:
+        """If it is the key or the value."""
+        self._store([rows + each for each in self._cached], values)
+
+    def _store(self, halves: Sequence[Ptr[Any]], values: Sequence[F32]) -> None:
+        for at, place in enumerate(halves):
             self.k.store_vec(place, [each.to(self._spec.half) for each in values[at * self._count :][: self._count]])
 
 
 class _Held:
     """16 bytes of the key or the value of one position, for each of `columns`. Later positions are zeros."""
 
-    def __init__(self, k: Builder, rows: Ptr[Any], size: int, key: U32, position: U32, columns: Sequence[U32]) -> None:
-        self._k, self._key, self._columns, self._pair = k, key, columns, PAIRS[rows.element]
-        row, zeros = rows + key * (2 * size), [0.0] * 4 * len(columns)
-        self.words = padded(k, key < position, self._pair, zeros, lambda: self._load(row, cache="stream"))
+    def __init__(self, k: Builder, places: Sequence[Ptr[Any]], key: U32, position: U32, columns: Sequence[U32]) -> None:
+        self._k, self._key, self._columns, self._pair = k, key, columns, PAIRS[places[0].element]
+        zeros = [0.0] * 4 * len(columns)
+        self.words = padded(k, key < position, self._pair, zeros, lambda: self._load(places, cache="stream"))
 
-    def _load(self, row: Ptr[Any], **options: Any) -> list[Any]:
-        places = [(row + column).cast(self._pair) for column in self._columns]
-        return [word for place in places for word in self._k.load_vec(place, 4, **options)]
+    def _load(self, places: Sequence[Ptr[Any]], **options: Any) -> list[Any]:
+        return [word for place in places for word in self._k.load_vec(place.cast(self._pair), 4, **options)]
 
     def take(self, position: U32, row: Ptr[Any]) -> None:
         """The new token's, if this is its position."""
         with self._k.if_(self._key == position):
-            for word, new in zip(self.words, self._load(row), strict=True):
+            for word, new in zip(self.words, self._load([row + each for each in self._columns]), strict=True):
                 word.set(new)
 
 
@@ -228,11 +237,16 @@ def make_attend(spec: CachedAttention) -> Kernel:
         key_head, among = divmod(k.block_id.y, spec.heads // spec.key_heads // queries)
         rows = cache + (slot * spec.key_heads + key_head).to(U64) * capacity.to(U64) * (2 * size)
         first = start + k.warp_id * share
-        own = [first + lane * 2 + (at // 2 * 8 + at % 2) for at in range(share // 4)]
-        columns = [lane * 8 + at for at in range(0, size, 32)]
-        keys = [_Held(k, rows, size, first + eighth + at, position, columns) for at in range(0, share, 8)]
-        columns = [eighth * 8 + at for at in range(0, size, 64)]
-        values = [_Held(k, rows + size, size, key, position, columns) for key in own]
+        loaded = rows + (first * (2 * size) + k.lane_id * RUN)
+
+        def held(is_value: int, at: int, key: U32, run: U32, step: int) -> _Held:
+            """Lane 0 has the warp's key `at`, and this lane the `run`th in every `step` columns of `key`."""
+            places = [loaded + in_cache(size, at, is_value, column) for column in range(0, size, step)]
+            return _Held(k, places, key, position, [run * RUN + column for column in range(0, size, step)])
+
+        own = {at: first + lane * 2 + at for at in range(share) if at % GROUP < 2}
+        keys = [held(0, at, first + eighth + at, lane, STRIP) for at in range(0, share, GROUP)]
+        values = [held(1, at, key, eighth, GROUP * RUN) for at, key in own.items()]
         rounds = range(0, queries + 2, _WARPS)
         new_rows = [_NewRow(k, spec, k.warp_id + at, position, frequencies, vectors) for at in rounds]
         k.wait_for_previous()
@@ -243,15 +257,16 @@ def make_attend(spec: CachedAttention) -> Kernel:
             with k.if_(k.warp_id + at < queries + 2):
                 each.store(new.at(each.row, 0), row)
                 with k.if_((each.row >= queries) & (among == 0) & (position - start < spec.chunk)):
-                    each.store(rows + (position * 2 + each.row - queries) * size, row)
+                    each.add_to_cache(rows, row)
         k.barrier()
         with k.if_(position - first < share):
             for which, holders in enumerate((keys, values), queries):
-                for held in holders:
-                    held.take(position, new.at(which, 0))
+                for holder in holders:
+                    holder.take(position, new.at(which, 0))
 
         query = new.at(k.minimum(eighth, queries - 1), 0)
-        weights, softmax = _weights(k, spec, query, keys, lambda at: own[at] - oldest <= position - oldest)
+        seen = [*own.values()]
+        weights, softmax = _weights(k, spec, query, keys, lambda at: seen[at] - oldest <= position - oldest)
         first_part = ((slot * spec.heads + k.block_id.y * queries) * k.grid.x + k.block_id.x) * spec.part_size
         _store_parts(k, spec, parts + first_part, _weighted_values(k, values, weights), softmax)
 
@@ -286,8 +301,9 @@ def make_merge_parts(spec: CachedAttention) -> Kernel:
     def merge_parts(k: Builder, out: Ptr[half], parts: Ptr[F32], states: Ptr[U32], chunks: U32, window: U32) -> None:
         k.let_next_start()
         count = spec.seen_chunks(k, states, k.block_id.y, window)
+        slot, column = k.block_id.y, k.block_id.x * MERGED_COLUMNS
+        place = out + in_vectors(k.grid.y, slot, column + k.lane_id * 2)
         k.wait_for_previous()
-        start = k.block_id.y * spec.width + k.block_id.x * MERGED_COLUMNS
-        k.store((out + start).cast(PAIRS[half]) + k.lane_id, merged(k, spec, parts, chunks, count, start))
+        k.store(place.cast(PAIRS[half]), merged(k, spec, parts, chunks, count, slot * spec.width + column))
 
     return merge_parts

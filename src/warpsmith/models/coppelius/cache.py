@@ -1,15 +1,17 @@
 """A cache of keys and values with a slot for each text, and the plans that fill it and that take a step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warpsmith.kernels.generation.layouts import vectors_shape
+from warpsmith.kernels.generation.prefetch import prefetches
 from warpsmith.kernels.generation.sampling import RING, Segments
 from warpsmith.kernels.generation.slots import STATE, STATE_WORDS
 from warpsmith.layers import Mask, Workspace, embed
-from warpsmith.layers.generation import Step, fill_cache
+from warpsmith.layers.generation import Ahead, Step, fill_cache
 from warpsmith.models.coppelius.shape import UNIT, Shape
 from warpsmith.models.coppelius.weights import Weights
 from warpsmith.rounding import power_of_two_from, round_up
@@ -35,25 +37,36 @@ class Cache:
     def __init__(self, weights: Weights, slots: int, capacity: int, portable: bool) -> None:
         device, shape, segments = weights.device, weights.shape, Segments(weights.shape.vocabulary)
         self.slots, self.capacity, self._weights, self._portable = slots, capacity, weights, portable
-        sizes = (shape.layers, slots, shape.key_heads, capacity, 2, shape.head_size)
+        sizes = (shape.layers, slots, shape.key_heads, capacity, 2 * shape.head_size)
         self._rows = device.allocate(sizes, weights.half.dtype)
         self._states, self._ring = (device.allocate((slots, *each), np.uint32) for each in ((STATE_WORDS,), (RING, 2)))
         self._flags = device.allocate((slots, segments.number * segments.size), np.uint8)
         self._prefills: dict[int, tuple[Plan, Buffer]] = {}
+        self._started: set[int] = set()
         self.step = self._record_step()
         """Its replay draws a token in each slot."""
 
     def _record_step(self) -> Plan:
         weights, plan, shape = self._weights, Plan(self._weights.device), self._weights.shape
         attention, feed_forward, head = shape.blocks(weights.half)
-        x = plan.empty((self.slots, shape.width), weights.half.dtype)
+        x = plan.empty(vectors_shape(self.slots, shape.width), weights.half.dtype)
         step = Step(plan, plan.device, weights.half, self._states, x)
         step.embed(weights.arrays["embedding"])
         for layer in range(shape.layers):
-            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer))
-            step.feed_forward(feed_forward, weights.feed_forward(layer))
+            (*_, qkv), (out, gate_up, _) = self._ahead_of(layer), self._ahead_of(layer + 1)
+            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), (qkv, out))
+            step.feed_forward(feed_forward, weights.feed_forward(layer), gate_up)
         step.draw(head, weights.arrays["head"], self._flags, self._ring)
         return plan
+
+    def _ahead_of(self, layer: int) -> list[Ahead]:
+        """Its first positions, unless a window may have left them behind."""
+        weights, shape = self._weights, self._weights.shape
+        if layer == shape.layers or (shape.window(layer) or self.capacity) < self.capacity:
+            return [Ahead()] * 3
+        layer_bytes = sum(weights.arrays[name][layer].nbytes for name in ("qkv", "out", "gate_up", "down"))
+        parts = prefetches(weights.device.chip, self.slots, shape.key_heads, shape.head_size, layer_bytes)
+        return [Ahead(each, self._rows[layer]) if each else Ahead() for each in parts]
 
     def prefill_for(self, tokens: int) -> tuple[Plan, Buffer]:
         """Training's forward pass as far as the last layer's keys, and its input: the tokens, and then the slot."""
@@ -92,10 +105,13 @@ class Cache:
             plan.replay()
         self._flags[slot, : len(flags)].write(flags)
         self._write_state(slot, token=text[-1], position=len(earlier), stride=1, **state)
+        self._started.add(slot)
 
-    def stop(self, slot: int) -> None:
-        """Makes it idle."""
-        self._write_state(slot)
+    def stop_all_but(self, slots: Iterable[int]) -> None:
+        """Makes the others idle."""
+        for slot in self._started.difference(slots):
+            self._write_state(slot)
+            self._started.remove(slot)
 
     def _write_state(self, slot: int, **fields: Any) -> None:
         state = np.array([tuple(fields.get(name, 0) for name in STATE.names or ())], STATE)
