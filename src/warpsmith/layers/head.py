@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
-from warpsmith.builder import F16, maths
-from warpsmith.kernels.decoder import loss
+from warpsmith.builder import E4M3, F16, maths
+from warpsmith.kernels.decoder import loss, loss_float8
 from warpsmith.kernels.decoder.rows import GROUP, Norm
-from warpsmith.layers.quantized import Quantized, enqueue_quantize
+from warpsmith.kernels.gemm.block_scales import BLOCK
+from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantize, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
+from warpsmith.rounding import ceil_div
 
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
+_LEAST_PRODUCT = -(2.0**64)
+OPTIONS = {"logits8": True, "tiles": (2, 2), "old": False}
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,39 @@ class Head:
             work.gemm(powers, table, through_head, x, column(factors), column(pulls), out=dx, upward=True)
         return powers, scaled_x
 
+    def learn_quantized(
+        self,
+        work: Workspace,
+        table: Quantized,
+        x: Quantized,
+        targets: Array,
+        losses: Array,
+        dx: Operand,
+        loss_scale: Array,
+        share: Array,
+        du: Quantized | None,
+    ) -> None:
+        """`learn` in FP8, by kernels/decoder/loss_float8.py. It writes the `columns` of any du, and a maximum a token."""
+        assert table.rows is not None and table.columns is not None and x.rows is not None
+        (words, width), queue = table.shape, work.queue
+        scales, slopes, aims, factors, pulls = (work.numbers() for _ in range(5))
+        offsets, sums, moments, block_scales = (work.numbers(ceil_div(words, BLOCK)) for _ in range(4))
+        powers = work.empty((work.tokens, words), E4M3.dtype)
+        a, b = (x.rows, table.rows) if OPTIONS["logits8"] else (x.wide, table.wide)
+        inputs = (x.wide, a, b[: self.vocabulary], targets, x.inverse, table.inverse)
+        work.by_token(loss_float8.make_aim(work.half, self.norm, E4M3 if OPTIONS["logits8"] else work.half), scales, slopes, aims, *inputs)
+        partials, is_fast = (offsets, sums, moments), width <= LONGEST_FAST_SUM and OPTIONS["logits8"]
+        results = (powers, *[each.T for each in partials])
+        enqueue_quantized_gemm(queue, a, b.T, [column(slopes)], self.block_exponentials, results, fast_accumulation=is_fast)
+        results = (losses, factors, pulls, du and du.maxima, block_scales, powers)
+        weighting = (scales, aims, targets, loss_scale, share)
+        work.by_token(loss_float8.make_start_backward(self.norm), *results, *partials, *weighting)
+        operands, by_block = (x.wide, column(factors), column(pulls)), (block_scales.T, table.inverse)
+        enqueue_quantized_gemm(queue, powers, table.columns.T, operands, through_head, [dx], upward=True, block_scales=by_block)
+        if du:
+            arrays, grid = (du.columns, powers, block_scales, factors, du.scale), loss_float8.transposing_grid(*powers.shape, OPTIONS["tiles"])
+            queue.launch(loss_float8.make_transpose(OPTIONS["tiles"]), *arrays, grid=grid)
+
     def _aim(self, work: Workspace, table: Array, x: Array, targets: Array) -> list[Array]:
         """Each token's scale, target's logit and headroom, and what those came from."""
         aim = [work.numbers(), work.numbers(), work.numbers(), x, table[: self.vocabulary], targets]
@@ -87,6 +124,15 @@ class Head:
         exponent = self._exponent(product, scale, aim, headroom)
         power = maths.exp2_approx(exponent)
         return power, ep.row_sums(power), ep.row_sums(power * exponent)
+
+    def block_exponentials(self, product: Expr, slope: Expr) -> tuple[Expr, ...]:
+        """The same for 8 bits, with an offset for each block of a row."""
+        if self.vocabulary % GROUP:
+            product = maths.select(ep.column() < self.vocabulary, product, _LEAST_PRODUCT)
+        lift = maths.fma(ep.row_maxima(product, BLOCK), -slope, loss_float8.TOP)
+        exponent = maths.fma(product, slope, lift)
+        power = maths.exp2_approx(exponent)
+        return power, -lift, ep.row_sums(power, BLOCK), ep.row_sums(power * exponent, BLOCK)
 
 
 def through_head(product: Expr, x: Expr, factor: Expr, pull: Expr) -> Expr:

@@ -12,6 +12,7 @@ The first factor differs from e in one element of each row, and the second is fo
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ _LARGEST_TOTAL = 2.0**64  # the GEMMs that follow need room too
 _FLOAT16_TOTAL_BITS = 8.0
 _SHARES = THREADS // WARPS
 _FLIGHT = 8
+Place = tuple[U32, U32]
 
 
 def reference(logits: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -70,7 +72,7 @@ def make_aim(half: Half, norm: Norm) -> Kernel:
         """A warp for each token gives its inverse RMS, its target's logit, and the usual headroom."""
         k.wait_for_previous()
         at = own_row(k)
-        is_counted, target = _target(k, targets, table)
+        is_counted, target = target_of(k, targets, table)
         scale, logit = normalized_dot(k, x.at(at, 0), table.at(target, 0), norm)
         with k.if_(k.lane_id == 0):
             k.store(scales + at, scale)
@@ -80,7 +82,7 @@ def make_aim(half: Half, norm: Norm) -> Kernel:
     return aim_at_targets
 
 
-def _target(k: Builder, targets: Ptr[I32], table: Matrix[Any]) -> tuple[Any, U32]:
+def target_of(k: Builder, targets: Ptr[I32], table: Matrix[Any]) -> tuple[Any, U32]:
     """Whether this warp's token is counted, as it is unless its target is negative, and a row of the table."""
     target = k.load(targets + own_row(k))
     return target >= 0, k.minimum(target.bitcast(U32), table.rows - 1)
@@ -126,19 +128,36 @@ class _Row(NamedTuple):
             k.sync_warp()
 
 
-def _totals(k: Builder, *partials: Matrix[F32]) -> list[F32]:
-    """Gives each warp the sums of its token's column. Neighbouring threads read neighbouring tokens."""
+def over_column(
+    k: Builder,
+    combine: Callable[[F32, F32], F32],
+    identities: Sequence[float],
+    rows: U32,
+    terms: Callable[[Place], list[F32]],
+    keep: Callable[[Place, list[F32]], None] | None = None,
+) -> list[F32]:
+    """Gives each warp its token's `terms`, combined down a column. Neighbouring threads read neighbouring tokens."""
     share, token = divmod(k.thread_id.x, WARPS)
-    totals = [k.var(F32, 0.0) for _ in partials]
-    with k.loop(share, partials[0].rows, _FLIGHT * _SHARES) as first:
-        places = [(first + at * _SHARES, k.block_id.x * WARPS + token) for at in range(_FLIGHT)]
-        for total, sums in zip(totals, partials, strict=True):
-            total.set(sum((k.load_or(sums, place, 0.0) for place in places), total.get()))
-    offers = k.shared(F32, (len(partials), WARPS, _SHARES), pad=1)
+    totals = [k.var(F32, each) for each in identities]
+    with k.loop(share, rows, _FLIGHT * _SHARES) as first:
+        wanted = [first + at * _SHARES for at in range(_FLIGHT)]
+        places = [(k.minimum(row, rows - 1), k.block_id.x * WARPS + token) for row in wanted]
+        for row, place, values in zip(wanted, places, [*map(terms, places)], strict=True):
+            for total, value, identity in zip(totals, values, identities, strict=False):
+                total.set(combine(total.get(), k.select(row < rows, value, identity)))
+            if keep:
+                with k.if_(row < rows):
+                    keep(place, values)
+    offers = k.shared(F32, (len(totals), WARPS, _SHARES), pad=1)
     for at, total in enumerate(totals):
         k.store(offers.at(at, token, share), total)
     k.barrier()
-    return [reduce_lanes(k, operator.add, k.load(offers.at(at, k.warp_id, k.lane_id))) for at in range(len(partials))]
+    return [reduce_lanes(k, combine, k.load(offers.at(at, k.warp_id, k.lane_id))) for at in range(len(totals))]
+
+
+def _totals(k: Builder, *partials: Matrix[F32]) -> list[F32]:
+    zeros = [0.0] * len(partials)
+    return over_column(k, operator.add, zeros, partials[0].rows, lambda at: [k.load(each.at(*at)) for each in partials])
 
 
 @made_once
@@ -157,7 +176,7 @@ def make_measure_loss(half: Half, width: int) -> Kernel:
     ) -> None:
         """Each token's loss, and the headroom with which a second GEMM's exponentials would suit float16."""
         k.wait_for_previous()
-        at, (is_counted, _) = own_row(k), _target(k, targets, table)
+        at, (is_counted, _) = own_row(k), target_of(k, targets, table)
         room, (total,) = k.var(k.load(headroom + at)), map(k.var, _totals(k, sums))
         _Row(k, x.at(at, 0), table, width, k.load(scales + at), k.load(aims + at)).redo(room, total)
         bits = maths.log2_approx(total) + room
@@ -198,7 +217,7 @@ def make_start_backward(half: Half, norm: Norm) -> Kernel:
             dW = E.T @ scaled_x        dx = factors * (E @ W) - pulls * x
         """
         k.wait_for_previous()
-        at, (is_counted, target) = own_row(k), _target(k, targets, table)
+        at, (is_counted, target) = own_row(k), target_of(k, targets, table)
         scale, aim, room = k.load(scales + at), k.load(aims + at), k.var(k.load(headroom + at))
         weight = k.select(is_counted, k.load(loss_scale).to(F32) * k.load(share), 0.0)
         total, moment = map(k.var, _totals(k, sums, moments))

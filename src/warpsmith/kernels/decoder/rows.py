@@ -69,7 +69,7 @@ def is_own(k: Builder, column: U32) -> Any:
 
 
 def load_run(k: Builder, start: Ptr[Any]) -> list[F32]:
-    step = VECTOR_BYTES // start.element.dtype.itemsize
+    step = min(VECTOR_BYTES // start.element.dtype.itemsize, RUN)
     return [value.to(F32) for at in range(0, RUN, step) for value in k.load_vec(start + at, step)]
 
 

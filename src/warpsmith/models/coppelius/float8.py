@@ -125,13 +125,16 @@ class Float8Network(Network):
         return Stacks(attention, feed_forward)
 
     def _head_input(self, plain: Activation) -> Activation:
-        last = self._quantized("stream", range(self.shape.norms)[-1:], plain.width, self._for_head_gradient)[0]
+        last = self._quantized("stream", range(self.shape.norms)[-1:], plain.width, ("rows", *self._for_head_gradient))[0]
         return Activation(plain.storage, plain.width, dataclasses.replace(last, wide=plain.storage))
 
     def _head(
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
     ) -> tuple[Operand, Operand] | None:
         """The logits stay in 16 bits, and only the two gradients are GEMMs in 8."""
+        from warpsmith.layers.head import OPTIONS
+        if not OPTIONS["old"]:
+            return self._new_head(gradient, x, dx, losses, weighting, adds)
         work, wide = self.work, self.weights.arrays["head"]
         table = self.weights.scales.tensors("head weights", *wide.shape)[0]
         table = dataclasses.replace(table, columns=work.empty(swapped(wide.shape), table.element.dtype))
@@ -140,6 +143,31 @@ class Float8Network(Network):
         for part in head_parts(self.shape, work.tokens, is_quantized=True):
             own = dataclasses.replace(du[part], rows=work.empty(du[part].shape, du.element.dtype))
             self._head_part(part, x, dx, losses, weighting, (table, own))
+        if len(groups_of(self.shape)) == 1:
+            return du, x.values
+        gradient.record_head(work, du, x.values, adds)
+        return None
+
+    def _new_head(self, gradient, x, dx, losses, weighting, adds):
+        from warpsmith.layers.head import OPTIONS
+        work, wide = self.work, self.weights.arrays["head"]
+        table = self.weights.scales.tensors("head weights", *wide.shape)[0]
+        table = dataclasses.replace(table, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
+        if OPTIONS["logits8"]:
+            table = dataclasses.replace(table, rows=work.empty(wide.shape, table.element.dtype))
+        enqueue_quantize(work.queue, table, wide)
+        table = dataclasses.replace(table, rows=wide if table.rows is None else table.rows)
+        du = None
+        if self._for_head_gradient:
+            du = self.weights.scales.tensors("d logits", 16 * work.tokens, 64)[0]
+            du = dataclasses.replace(du, columns=work.empty((wide.shape[0], work.tokens), du.element.dtype))
+        for part in OPTIONS.get("parts", head_parts)(self.shape, work.tokens, True):
+            own = du and dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])
+            of_part = dataclasses.replace(work, batch=1, sequence=part.stop - part.start)
+            arrays = (x.values[part], self.batch.targets[part], losses[part], dx.values[part])
+            self.head.learn_quantized(of_part, table, *arrays, *weighting, own)
+        if du is None:
+            return None
         if len(groups_of(self.shape)) == 1:
             return du, x.values
         gradient.record_head(work, du, x.values, adds)
