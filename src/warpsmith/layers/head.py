@@ -6,7 +6,7 @@ from warpsmith.builder import E4M3, F16, maths
 from warpsmith.kernels.decoder import loss, loss_float8
 from warpsmith.kernels.decoder.rows import GROUP, Norm
 from warpsmith.kernels.gemm.block_scales import BLOCK
-from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantize, enqueue_quantized_gemm
+from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
@@ -41,12 +41,10 @@ class Head:
         dx: Operand,
         loss_scale: Array,
         share: Array,
-        quantized: tuple[Quantized, Quantized] | None = None,
     ) -> tuple[Array, Array]:
         """Each token's loss, and the gradient of their sum times a float64 and a float32 on the device.
 
         Returns the two operands of the table's gradient, as a block leaves du and x.
-        In FP8, `quantized` has the table and room for du. That is cast by a pass of its own, after each row's sum.
         """
         aim, (words, width) = self._aim(work, table, x, targets), table.shape
         if work.half is F16:  # its range is too narrow for an offset that is only a guess
@@ -57,12 +55,7 @@ class Head:
         work.gemm(x, table.T, self.exponentials, *map(column, aim[:3]), out=(powers, sums.T, moments.T))
         results = (losses, factors, pulls, scaled_x, powers)
         work.by_token(loss.make_start_backward(work.half, self.norm), *results, sums, moments, *aim, loss_scale, share)
-        if quantized:
-            narrow_table, du = quantized
-            enqueue_quantize(work.queue, du, powers, factors)
-            work.gemm(du, narrow_table, through_head, x, 1.0, column(pulls), out=dx, upward=True)
-        else:
-            work.gemm(powers, table, through_head, x, column(factors), column(pulls), out=dx, upward=True)
+        work.gemm(powers, table, through_head, x, column(factors), column(pulls), out=dx, upward=True)
         return powers, scaled_x
 
     def learn_quantized(
@@ -78,7 +71,7 @@ class Head:
         du: Quantized | None,
     ) -> None:
         """`learn` in FP8, by kernels/decoder/loss_float8.py. It writes the `columns` of any du, and a maximum a token."""
-        assert table.rows is not None and table.columns is not None and x.rows is not None
+        assert table.columns is not None and x.rows is not None
         (words, width), queue = table.shape, work.queue
         scales, slopes, aims, factors, pulls = (work.numbers() for _ in range(5))
         offsets, sums, moments, block_scales = (work.numbers(ceil_div(words, BLOCK)) for _ in range(4))

@@ -15,6 +15,8 @@ from warpsmith.isa.chips import MAX_THREADS
 
 REFERENCE, SCALE, INVERSE = range(3)
 """The rows of the table of scales."""
+UNKNOWN = 2.0**100
+"""The reference of a tensor that has not yet been seen, which nothing suits."""
 _FADING = 0.99  # of a reference, in each step
 _NEGLIGIBLE = 2.0**-60  # no tensor needs a scale for less, and zeros suit any
 _EXPONENT = 0x7F800000

@@ -17,7 +17,7 @@ from warpsmith.builder.types.narrow import Float8
 from warpsmith.kernels.adamw import AdamW
 from warpsmith.kernels.decoder import quantize
 from warpsmith.kernels.decoder.embedding import look_up
-from warpsmith.kernels.decoder.quantize import Patch, StackStrides
+from warpsmith.kernels.decoder.quantize import Patch, Stack, StackStrides
 from warpsmith.kernels.decoder.rows import THREADS, load_run, row_of
 
 BAND = 64
@@ -105,12 +105,14 @@ def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> K
 
 @made_once
 def make_update_quantized(optimizer: AdamW, narrow: type[Float8], element: Element) -> Kernel:
+    target = Annotated[Ptr[narrow], Nullable]  # type: ignore[valid-type]
+
     @kernel(threads=quantize.THREADS, dependent=True)
     def update_quantized(
         k: Builder,
-        rows: Ptr[narrow],  # type: ignore[valid-type]
+        rows: target,
         rows_strides: StackStrides,
-        columns: Ptr[narrow],  # type: ignore[valid-type]
+        columns: target,
         columns_strides: StackStrides,
         maxima: Ptr[F32],
         maxima_strides: StackStrides,
@@ -123,7 +125,7 @@ def make_update_quantized(optimizer: AdamW, narrow: type[Float8], element: Eleme
         factors: Ptr[F64],
     ) -> None:
         """One matrix's update, with its copies in 8 bits. It makes those even if there is no update to make."""
-        patch = Patch(k, weights.cols, F32)
+        patch = Patch(k, weights.cols)
         k.wait_for_previous()
         *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
         starts = [[each.at(row, patch.left) for each in (weights, means, variances, gradients)] for row in patch.rows]
@@ -135,14 +137,11 @@ def make_update_quantized(optimizer: AdamW, narrow: type[Float8], element: Eleme
             new = list(zip(*stepped, strict=True))
             with k.if_(multiplier != 0):
                 for start, values in zip(own, new, strict=False):
-                    patch.store_row(start, values, "evict_first")
+                    k.store_vec(start, values, cache="evict_first")
             triples = zip(row[0], new[0], own_gains, strict=True)
             folded.append([k.select(multiplier == 0, before, after) * gain for before, after, gain in triples])
-        own_scale = k.load(scale)
-        scaled = [[each * own_scale for each in row] for row in folded]
-        patch.store_rows(scaled, rows, rows_strides)
-        patch.store_columns(scaled, columns, columns_strides)
-        patch.store_largest(folded, maxima, maxima_strides)
+        copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
+        patch.store_copies(folded, k.load(scale), *copies)
 
     return update_quantized
 

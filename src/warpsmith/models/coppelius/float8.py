@@ -7,9 +7,11 @@ from warpsmith.blocks.vectors import ELEMENTS
 from warpsmith.kernels.decoder.quantize import grid_of, with_stack_strides
 from warpsmith.kernels.decoder.update import make_update_quantized
 from warpsmith.layers import Activation, Linear
+from warpsmith.layers.head import OPTIONS
 from warpsmith.layers.quantized import Quantized, enqueue_quantize, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient
+from warpsmith.models.coppelius.idle import IdleBytes, retyped
 from warpsmith.models.coppelius.lora import AdaptedWeights
 from warpsmith.models.coppelius.network import Batch, Network, Stacks, Weighting, groups_of, head_parts
 from warpsmith.models.coppelius.optimizer import FullOptimizer
@@ -17,10 +19,12 @@ from warpsmith.models.coppelius.scales import Scales
 from warpsmith.models.coppelius.weights import MasterWeights, Weights
 from warpsmith.models.trainable import Recipe, Replicas
 from warpsmith.pointwise import Expr
+from warpsmith.pointwise.spread import BAND, CHUNK
 from warpsmith.runtime import Buffer, Plan
-from warpsmith.runtime.arrays.view import dense_strides, swapped
+from warpsmith.runtime.arrays.view import swapped
 
 Copies = tuple[Literal["rows", "columns", "wide"], ...]
+_SAVED = ("stream", "attended", "gate_up", "hidden")
 
 
 class Float8Weights(Weights):
@@ -31,6 +35,9 @@ class Float8Weights(Weights):
         self.source = source
         self.scales = scales = Scales(self.device, self.shape, bool(source.margins), replicas)
         self.matrices = {name: self._stack(name, *sides) for name, sides in self.shape.matrices.items()}
+        self.updates_table = isinstance(source, MasterWeights) and OPTIONS["logits8"]
+        self.table = scales.tensors("head weights", *self.arrays["head"].shape)
+        self.table = (_in_place_of(self.arrays["head"], self.table) if self.updates_table else self.table)[0]
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
         for name, margin in source.margins.items():
             outputs, inputs = self.shape.matrices[name]
@@ -40,17 +47,20 @@ class Float8Weights(Weights):
 
     def _stack(self, name: str, outputs: int, inputs: int) -> Quantized:
         """Trained weights have them in the bytes of their 16-bit copies, which only scoring reads."""
-        stack, shape = self.scales.tensors(f"{name} weights", outputs, inputs), (self.shape.layers, 2, outputs * inputs)
-        if isinstance(self.source, MasterWeights):
-            like = {"shape": shape, "strides": dense_strides(shape), "dtype": stack.element.dtype}
-            rows, columns = (dataclasses.replace(self.arrays[name], **like)[:, at] for at in range(2))  # type: ignore[arg-type]
-        else:
-            rows, columns = (self.device.allocate(stack.shape, stack.element.dtype) for _ in range(2))
-        return dataclasses.replace(stack, rows=rows.reshape(stack.shape), columns=columns.reshape(swapped(stack.shape)))
+        stack = self.scales.tensors(f"{name} weights", outputs, inputs)
+        is_trained = isinstance(self.source, MasterWeights)
+        return _in_place_of(self.arrays[name] if is_trained else self.device.allocate(stack.shape, self.half.dtype), stack)
 
     def linear(self, name: str, layer: int) -> Linear:
         adapter = self._adapters.get(name)
         return Linear(self.matrices[name][layer], merged=adapter and (adapter[0][layer], adapter[1][layer]))
+
+    def idle_stacks(self, gradient: Gradient) -> list[Buffer]:
+        """What a layer has no use for between its two passes: its forward weights, and the gradient it learned from."""
+        stacks = [each.rows for each in self.matrices.values() if isinstance(each.rows, Buffer)]
+        if isinstance(self.source, MasterWeights):
+            stacks += [self.source.layout.view(gradient.values, name) for name in self.matrices]
+        return stacks
 
     def record_merging(self, plan: Plan) -> None:
         """Adds any adapters to their matrices. In the margins they would have to share the matrices' scales."""
@@ -62,6 +72,12 @@ class Float8Weights(Weights):
             enqueue_quantize(plan, b, wide_b)
 
 
+def _in_place_of(wide: Buffer, stack: Quantized) -> Quantized:
+    """With both layouts, in the bytes of a dense 16-bit array."""
+    rows, columns = (retyped(wide, stack.element.dtype).reshape(2, -1)[at] for at in range(2))
+    return dataclasses.replace(stack, rows=rows.reshape(stack.shape), columns=columns.reshape(swapped(stack.shape)))
+
+
 def merged(product: Expr, weight: Expr) -> Expr:
     return product + weight
 
@@ -70,13 +86,21 @@ class Float8Optimizer(FullOptimizer):
     def __init__(self, weights: Float8Weights, gradient: Buffer, recipe: Recipe, tokens: int) -> None:
         assert isinstance(weights.source, MasterWeights)
         super().__init__(weights.source, gradient, recipe, tokens)
-        self._matrices = weights.matrices
+        self._float8 = weights
 
     def _record_matrix(self, plan: Plan, name: str, layer: int) -> None:
-        weights, target = self._weights, self._matrices[name][layer]
-        arrays = (self.master, self.means, self.variances, self.gradient)
-        state = [weights.layout.view(each, name)[layer] for each in arrays]
-        gains = weights.masters["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
+        norm = 2 * layer + NORM_BEFORE[name] if name in NORM_BEFORE else None
+        self._record_quantized(plan, self._float8.matrices[name][layer], name, layer, norm)
+
+    def _record_head(self, plan: Plan) -> None:
+        if not self._float8.updates_table:
+            return super()._record_head(plan)
+        self._record_quantized(plan, self._float8.table, self._weights.head_name, slice(None), -1)
+
+    def _record_quantized(self, plan: Plan, target: Quantized, name: str, at: int | slice, norm: int | None) -> None:
+        weights, arrays = self._weights, (self.master, self.means, self.variances, self.gradient)
+        state = [weights.layout.view(each, name)[at] for each in arrays]
+        gains = None if norm is None else weights.masters["gains"][norm]
         kernel = make_update_quantized(self.adamw, target.element, ELEMENTS[self.gradient.dtype.name])
         copies = (*with_stack_strides(target.rows, target.columns, target.maxima), target.scale)
         plan.launch(kernel, *copies, *state, gains, self.factors, grid=grid_of(target.shape), background=True)
@@ -85,19 +109,24 @@ class Float8Optimizer(FullOptimizer):
 class Float8Network(Network):
     weights: Float8Weights
 
-    def __init__(self, plan: Plan, weights: Float8Weights, rows: int, batch: Batch, portable: bool) -> None:
+    def __init__(
+        self, plan: Plan, weights: Float8Weights, rows: int, batch: Batch, portable: bool, idle: IdleBytes
+    ) -> None:
         super().__init__(plan, weights, rows, batch, portable)
         self.feed_forward = dataclasses.replace(self.feed_forward, is_quantized=True)
-        self._thin_width = max(weights.source.margins.values(), default=0)
-        self._for_head_gradient: Copies = () if self._thin_width else ("columns",)
+        self._thin_width, self._idle = max(weights.source.margins.values(), default=0), idle
+        self._learns_head = not self._thin_width
 
     def _quantized(self, name: str, own: range, width: int, kept: Copies, passing: Copies = ()) -> Quantized:
         """Some tensors of a kind. The `passing` copies are read at once, so all the tensors share one array."""
         stack, copies = self.weights.scales.tensors(name, self.work.tokens, width)[own.start : own.stop], {}
+        writer = (own.start - 1) // 2 if name == "stream" else own.start  # the first layer that writes any
+        lenders = writer if name in _SAVED and own.stop < self.shape.norms else 0
         for copy in (*kept, *passing):
             shape = swapped(stack.shape) if copy == "columns" else stack.shape
             dtype = (self.work.half if copy == "wide" else stack.element).dtype
-            copies[copy] = self.work.empty(shape[1:] if copy in passing else shape, dtype).broadcast_to(shape)
+            array = self.work.empty(shape[1:], dtype) if copy in passing else self._idle.take(shape, dtype, lenders)
+            copies[copy] = (self.work.empty(shape, dtype) if array is None else array).broadcast_to(shape)
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
@@ -125,50 +154,27 @@ class Float8Network(Network):
         return Stacks(attention, feed_forward)
 
     def _head_input(self, plain: Activation) -> Activation:
-        last = self._quantized("stream", range(self.shape.norms)[-1:], plain.width, ("rows", *self._for_head_gradient))[0]
+        last = self._quantized("stream", range(self.shape.norms)[-1:], plain.width, ("rows", "columns")[: 1 + self._learns_head])[0]
         return Activation(plain.storage, plain.width, dataclasses.replace(last, wide=plain.storage))
 
     def _head(
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
     ) -> tuple[Operand, Operand] | None:
-        """The logits stay in 16 bits, and only the two gradients are GEMMs in 8."""
-        from warpsmith.layers.head import OPTIONS
-        if not OPTIONS["old"]:
-            return self._new_head(gradient, x, dx, losses, weighting, adds)
-        work, wide = self.work, self.weights.arrays["head"]
-        table = self.weights.scales.tensors("head weights", *wide.shape)[0]
-        table = dataclasses.replace(table, columns=work.empty(swapped(wide.shape), table.element.dtype))
-        enqueue_quantize(work.queue, table, wide)
-        du = self._quantized("d logits", range(1), wide.shape[0], self._for_head_gradient)[0]
+        work, table, du = self.work, self.weights.table, None
+        if not self.weights.updates_table:
+            wide = self.weights.arrays["head"]
+            rows = work.empty(wide.shape, table.element.dtype) if OPTIONS["logits8"] else None
+            table = dataclasses.replace(table, rows=rows, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
+            enqueue_quantize(work.queue, table, wide)
+        if self._learns_head:
+            du = self.weights.scales.tensors("d logits", BAND * work.tokens, CHUNK)[0]  # a maximum for each token
+            du = dataclasses.replace(du, columns=work.empty((table.shape[0], work.tokens), du.element.dtype))
         for part in head_parts(self.shape, work.tokens, is_quantized=True):
-            own = dataclasses.replace(du[part], rows=work.empty(du[part].shape, du.element.dtype))
-            self._head_part(part, x, dx, losses, weighting, (table, own))
-        if len(groups_of(self.shape)) == 1:
-            return du, x.values
-        gradient.record_head(work, du, x.values, adds)
-        return None
-
-    def _new_head(self, gradient, x, dx, losses, weighting, adds):
-        from warpsmith.layers.head import OPTIONS
-        work, wide = self.work, self.weights.arrays["head"]
-        table = self.weights.scales.tensors("head weights", *wide.shape)[0]
-        table = dataclasses.replace(table, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
-        if OPTIONS["logits8"]:
-            table = dataclasses.replace(table, rows=work.empty(wide.shape, table.element.dtype))
-        enqueue_quantize(work.queue, table, wide)
-        table = dataclasses.replace(table, rows=wide if table.rows is None else table.rows)
-        du = None
-        if self._for_head_gradient:
-            du = self.weights.scales.tensors("d logits", 16 * work.tokens, 64)[0]
-            du = dataclasses.replace(du, columns=work.empty((wide.shape[0], work.tokens), du.element.dtype))
-        for part in OPTIONS.get("parts", head_parts)(self.shape, work.tokens, True):
             own = du and dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])
-            of_part = dataclasses.replace(work, batch=1, sequence=part.stop - part.start)
-            arrays = (x.values[part], self.batch.targets[part], losses[part], dx.values[part])
-            self.head.learn_quantized(of_part, table, *arrays, *weighting, own)
-        if du is None:
-            return None
-        if len(groups_of(self.shape)) == 1:
+            of_part, arrays = self._for_head(part, dx, losses)
+            self.head.learn_quantized(of_part, table, x.values[part], *arrays, *weighting, own)
+        if du and len(groups_of(self.shape)) == 1:
             return du, x.values
-        gradient.record_head(work, du, x.values, adds)
+        if du:
+            gradient.record_head(work, du, x.values, adds)
         return None

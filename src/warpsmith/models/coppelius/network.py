@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from warpsmith.kernels.attention import enqueue_document_bounds
 from warpsmith.layers import Activation, AttentionSaved, FeedForwardSaved, Mask, Residual, Workspace, embed
-from warpsmith.layers.quantized import Quantized
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import Gradient
 from warpsmith.models.coppelius.shape import UNIT, Shape
@@ -36,7 +35,7 @@ def groups_of(shape: Shape) -> list[range]:
 def head_parts(shape: Shape, tokens: int, is_quantized: bool = False) -> list[slice]:
     """In FP8 they are smaller, since the gradient's 8-bit copies need room too, and parts add no GEMM of weights."""
     nbytes = 2 * tokens * shape.padded_vocabulary
-    count = power_of_two_from(ceil_div(4 * nbytes, HEAD_BYTES)) if is_quantized else ceil_div(nbytes, HEAD_BYTES)
+    count = power_of_two_from(ceil_div(2 * nbytes, HEAD_BYTES)) if is_quantized else ceil_div(nbytes, HEAD_BYTES)
     size = ceil_div(tokens // UNIT, count) * UNIT
     return [slice(first, min(first + size, tokens)) for first in range(0, tokens, size)]
 
@@ -171,21 +170,13 @@ class Network:
         """In a model of one group its weight gradient waits to run with the others', and this gives its operands."""
         parts = head_parts(self.shape, self.work.tokens)
         for part in parts:
-            operands = self._head_part(part, x, dx, losses, weighting)
+            work, arrays = self._for_head(part, dx, losses)
+            operands = self.head.learn(work, self.weights.arrays["head"], x.wide[part], *arrays, *weighting)
             if len(parts) == len(groups_of(self.shape)) == 1:
                 return operands
             gradient.record_head(self.work, *operands, adds or part.start > 0)
         return None
 
-    def _head_part(
-        self,
-        part: slice,
-        x: Activation,
-        dx: Activation,
-        losses: Array,
-        weighting: Weighting,
-        quantized: tuple[Quantized, Quantized] | None = None,
-    ) -> tuple[Array, Array]:
+    def _for_head(self, part: slice, dx: Activation, losses: Array) -> tuple[Workspace, tuple[Array, Array, Operand]]:
         work = dataclasses.replace(self.work, batch=1, sequence=part.stop - part.start)
-        arrays = (x.wide[part], self.batch.targets[part], losses[part], dx.values[part])
-        return self.head.learn(work, self.weights.arrays["head"], *arrays, *weighting, quantized)
+        return work, (self.batch.targets[part], losses[part], dx.values[part])

@@ -108,8 +108,12 @@ class FullOptimizer(Optimizer):
         assert isinstance(work.queue, Plan)
         for layer, name in itertools.product(range(shape.layers), _FORWARD_ORDER):
             self._record_matrix(work.queue, name, layer)
-        for rows in filter(None, [layout.rows.get("head"), layout.rows["embedding"]]):
-            self._record_rows(work.queue, self.adamw, rows, background=True)
+        self._record_head(work.queue)
+        if not shape.is_tied:
+            self._record_rows(work.queue, self.adamw, layout.rows["embedding"], background=True)
+
+    def _record_head(self, plan: Plan) -> None:
+        self._record_rows(plan, self.adamw, self._weights.layout.rows[self._weights.head_name], background=True)
 
     def _record_matrix(self, plan: Plan, name: str, layer: int) -> None:
         rows = self._weights.layout.layer_rows(name, range(layer, layer + 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpsmith.builder import E4M3, E5M2
 from warpsmith.builder.types.narrow import Float8
-from warpsmith.kernels.decoder.scales import INVERSE, SCALE, Window, choose_scales, gather_maxima, take_back
+from warpsmith.kernels.decoder.scales import INVERSE, SCALE, UNKNOWN, Window, choose_scales, gather_maxima, take_back
 from warpsmith.layers.quantized import Quantized
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.shape import Shape
@@ -23,10 +23,10 @@ class Format(NamedTuple):
     legroom: float
 
 
-STEADY = Format(E4M3, 2, 16)
+STEADY = Format(E4M3, 2, 256)
 """Weights, and the residual stream, whose few huge values hardly change and leave the others little range."""
-VARYING = Format(E4M3, 4, 16)
-GRADIENT = Format(E5M2, 64, 256)
+VARYING = Format(E4M3, 4, 256)
+GRADIENT = Format(E5M2, 64, 4096)
 
 
 def tensors_of(shape: Shape, is_adapted: bool) -> dict[str, tuple[Format, int]]:
@@ -51,8 +51,7 @@ class Scales:
             self._spans[name] = slice(len(windows), len(windows) + count)
             windows += [Window(element.largest, headroom, legroom)] * count
         self._windows = device.upload(np.array(windows, np.float32))
-        first = np.array([each.largest / each.headroom for each in windows])  # whatever suits a scale of 1
-        self._table = device.upload(np.stack([first, *np.ones((2, len(windows)))]).astype(np.float32))
+        self._table = device.upload(np.repeat(np.float32([[UNKNOWN], [1], [1]]), len(windows), axis=1))
         self.largest = device.allocate((replicas.size, len(windows)), np.float32)
         """Each replica fills its own row, so that their sum tells every replica of all."""
         self._must_repeat = device.allocate(1, np.uint32)

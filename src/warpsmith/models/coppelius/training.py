@@ -12,6 +12,7 @@ from warpsmith.errors import InputError
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.float8 import Float8Network, Float8Optimizer, Float8Weights
 from warpsmith.models.coppelius.gradient import FullGradient, Gradient
+from warpsmith.models.coppelius.idle import IdleBytes
 from warpsmith.models.coppelius.lora import AdaptedWeights, AdapterGradient, AdapterOptimizer
 from warpsmith.models.coppelius.memory import gradient_element, needed_bytes, require_fit
 from warpsmith.models.coppelius.network import Batch, Network
@@ -57,17 +58,20 @@ class Training:
             )
         self.plan, self._settling = Plan(device), Plan(device)
         self._optimizer.record_settling(self._settling)
+        self._is_pending = False
 
     def _record_step(self, batches: Sequence[Batch], share: Array) -> None:
         """`share` is that of one token in the loss of the whole step, over all the replicas."""
         plan, recipe, optimizer, replicas = self.plan, self.recipe, self._optimizer, self._replicas
         losses = self.device.allocate((len(batches), recipe.batch * self.shape.sequence), np.float32)
-        scales = self._float8 and self._float8.scales
-        if self._float8:
-            self._float8.record_merging(plan)
+        float8, scales = self._float8, self._float8 and self._float8.scales
+        has_one_pass = len(batches) == 1 and not self.recomputes
+        idle = IdleBytes(float8.idle_stacks(self.gradient) if float8 and has_one_pass else [])
+        if float8:
+            float8.record_merging(plan)
         for turn, batch in enumerate(batches):
             own = (recipe.batch, batch, recipe.portable)
-            network = Float8Network(plan, self._float8, *own) if self._float8 else Network(plan, self._weights, *own)
+            network = Float8Network(plan, float8, *own, idle) if float8 else Network(plan, self._weights, *own)
             exchange = self._record_exchange if batch is batches[-1] else lambda _: None
             weighting, start = (optimizer.loss_scale, share), None if turn else optimizer.record_start
             network.learn(self.gradient, losses[turn], weighting, turn > 0, self.recomputes, start, exchange)
@@ -96,7 +100,8 @@ class Training:
 
     @property
     def state(self) -> Mapping[str, Buffer]:
-        """All that a checkpoint must hold."""
+        """All that a checkpoint must hold. Ask for it again after any step."""
+        self._settle()
         optimizer = self._optimizer
         moments = {"means": optimizer.means, "variances": optimizer.variances}
         own = {"weights": optimizer.master, **moments, "schedule": optimizer.slots, "step": optimizer.step}
@@ -118,20 +123,27 @@ class Training:
 
     def refresh(self) -> None:
         """Works out the 16-bit weights again, after the host has written `state`."""
+        self._settle()
         self._weights.refresh()
 
     def advance(self, steps: int, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Starts these steps, and calls `meanwhile`. Only in FP8 does it wait for them, to make up for any repeats."""
-        counted = self.repeated_steps
+        counted, self._is_pending = self.repeated_steps, True
         self.plan.replay(steps)
         meanwhile()
         while owed := self.repeated_steps - counted:
             self.plan.replay(owed)
             counted += owed
-        self._settling.replay()
+
+    def _settle(self) -> None:
+        """Makes the update that the last step left to the next."""
+        if self._is_pending:
+            self._settling.replay()
+            self._is_pending = False
 
     def _refresh_for_scoring(self) -> None:
         """In FP8 a step leaves its 8-bit weights where the 16-bit ones were."""
+        self._settle()
         if self._float8:
             self._weights.refresh()
 
@@ -141,12 +153,14 @@ class Training:
 
     def weights(self) -> Arrays:
         """Float32, with any adapter merged. Each is read when it is asked for."""
+        self._settle()
         return self._weights.read()
 
     def set_weights(self, weights: Arrays) -> None:
         """Starts from arrays like those of `weights()`."""
         if not isinstance(self._weights, MasterWeights):
             raise InputError("under LoRA the weights are frozen; give them to a new model")
+        self._settle()
         self._weights.write(weights)
 
 
