@@ -4,6 +4,7 @@
 
 The text's paragraphs become documents, and turns of conversations. It prints a JSON line for each comparison: `eval` on
 both, and full and LoRA runs, each made twice. They all share the GPU, so it measures no speed.
+With another `--dtype`, it also compares each run with ours in bfloat16.
 """
 
 import argparse
@@ -130,10 +131,10 @@ def their_run(args, folder, rank):
     return their_evaluation(model, tokenizer, folder / "held-chats.parquet")
 
 
-def our_run(args, folder, rank, out):
+def our_run(args, folder, rank, dtype, out):
     sizes = ["--steps", args.steps, "--batch", args.batch, "--sequence", args.sequence, "--learning-rate", RATES[rank]]
     data = [folder / "chats.parquet", "--validation", folder / "held-chats.parquet"]
-    options = ["--dtype", args.dtype, *["--lora", rank] * bool(rank)]
+    options = ["--dtype", dtype, *["--lora", rank] * bool(rank)]
     return warpsmith("train", args.model, *data, "--out", folder / out, *sizes, *options)
 
 
@@ -144,19 +145,26 @@ def main():
     for name, default in {"steps": 200, "batch": 2, "sequence": 1024, "processes": 9}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--dtype", default="bfloat16", help="of our runs; `transformers` always takes bfloat16")
+    parser.add_argument("--no-peer", action="store_true", help="leave out `transformers`, which takes the longest")
     args = parser.parse_args()
     pool = ProcessPoolExecutor(args.processes, multiprocessing.get_context("spawn"))
     with tempfile.TemporaryDirectory() as name, pool:
         write_data(args.text, folder := Path(name))
-        evaluations = pool.submit(their_evaluations, args, folder)
-        theirs = {rank: pool.submit(their_run, args, folder, rank) for rank in RATES}
-        ours = {rank: [pool.submit(our_run, args, folder, rank, f"{rank}{at}") for at in "ab"] for rank in RATES}
-        for kind in ("text", "chats"):
+        evaluations = None if args.no_peer else pool.submit(their_evaluations, args, folder)
+        theirs = {} if args.no_peer else {rank: pool.submit(their_run, args, folder, rank) for rank in RATES}
+        dtypes = [args.dtype] * 2 + ["bfloat16"] * (args.dtype != "bfloat16")
+        ours = {
+            rank: [pool.submit(our_run, args, folder, rank, dtype, f"{rank}-{at}") for at, dtype in enumerate(dtypes)]
+            for rank in RATES
+        }
+        for kind in ("text", "chats") if evaluations else ():
             own = warpsmith("eval", args.model, folder / f"held-{kind}.parquet")
             print(json.dumps({"eval": kind, "ours": own, "transformers": evaluations.result()[kind]}), flush=True)
         for rank in RATES:
-            first, second = (each.result() for each in ours[rank])
-            losses = {"ours": first["validation_loss"], "transformers": theirs[rank].result()["loss"]}
+            first, second, *wide = (each.result() for each in ours[rank])
+            losses = {"ours": first["validation_loss"]} | {"ours in bfloat16": each["validation_loss"] for each in wide}
+            if theirs:
+                losses["transformers"] = theirs[rank].result()["loss"]
             one_hash = first["weights_sha256"] == second["weights_sha256"]
             print(json.dumps({"lora": rank, **losses, "one_hash": one_hash, "repeated": first["repeated_steps"]}))
 

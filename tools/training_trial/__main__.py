@@ -2,6 +2,7 @@
 
 warpsmith tokenize novels.txt.xz --out full; warpsmith tokenize novels.txt.xz --vocabulary 512 --out tiny
 python tools/training_trial full tiny --out results
+python tools/training_trial full --parts float8 --out results
 
 It prints a line for each finding, and leaves results.json and curves.svg. The exit status is 1 if any is a miss.
 """
@@ -9,6 +10,7 @@ It prints a line for each finding, and leaves results.json and curves.svg. The e
 import argparse
 import json
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -18,7 +20,6 @@ from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parents[2] / "src"))
 
-import curves
 from runs import Runs
 
 import warpsmith as ws
@@ -27,7 +28,9 @@ from warpsmith.train.data.corpus import Corpus, JoinedText
 from warpsmith.train.distributed import ProcessGroup
 from warpsmith.train.tasks.coppelius import CoppeliusTask
 
-PARTS = ("start", "long", "peer", "portable", "again", "killed", "emulator", "ranks")
+PARTS = ("start", "long", "peer", "portable", "again", "killed", "emulator", "ranks", "float8")
+WITH_FIRST_RUN = {"peer", "portable", "again", "killed"}
+WITH_TINY_TOKENS = {"long", "emulator", "ranks"}
 PROMPT = "It was a dark evening, and"
 
 
@@ -141,7 +144,23 @@ class Trial:
                 0.01,
             )
 
+    def float8(self) -> None:
+        """Its mean validation loss over the seeds, against bfloat16's."""
+        steps, seeds = self.arguments.steps, range(self.arguments.seeds)
+
+        def run(dtype: str, seed: int) -> dict:
+            return self.full.whole(f"{dtype} {seed}", dtype=dtype, seed=seed, validate_every=steps)
+
+        with ThreadPoolExecutor(2 * len(seeds)) as pool:
+            narrow, wide = map(list, [pool.map(run, [dtype] * len(seeds), seeds) for dtype in ("float8", "bfloat16")])
+        ours, theirs = ([each["validation_loss"] for each in runs] for runs in (narrow, wide))
+        excess, repeated = statistics.fmean(ours) / statistics.fmean(theirs) - 1, [each["repeated_steps"] for each in narrow]
+        figures = {"excess": excess, "float8": ours, "bfloat16": theirs, "repeated_steps": repeated}
+        self.find("validation loss in FP8 against bfloat16", abs(excess) <= 0.005, **figures)
+
     def compare_curves(self) -> None:
+        import curves
+
         if len(self.curves) == 3:
             last = {name: records[-1]["validation_loss"] for name, records in self.curves.items()}
             self.close("portable kernels against PyTorch", last["Warpsmith, portable kernels"], last["PyTorch"], 0.01)
@@ -151,22 +170,26 @@ class Trial:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tokens", type=Path, help="a folder from `warpsmith tokenize`, of up to 16 million tokens")
-    parser.add_argument("tiny_tokens", type=Path, help="the same with a vocabulary of 512")
+    parser.add_argument("tiny_tokens", type=Path, nargs="?", help="the same with a vocabulary of 512")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--preset", default="full")
-    for name, default in {"steps": 1000, "long-steps": 100_000, "rank-steps": 20, "sampled": 120}.items():
+    for name, default in {"steps": 1000, "long-steps": 100_000, "rank-steps": 20, "sampled": 120, "seeds": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
+    if not arguments.tiny_tokens and (wanting := WITH_TINY_TOKENS & {*arguments.parts}):
+        parser.error(f"tiny_tokens is needed for {', '.join(sorted(wanting))}")
     arguments.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(arguments, Path(scratch))
         trial.attempt("start")
-        trial.first_run()
+        if not arguments.parts or WITH_FIRST_RUN & {*arguments.parts}:
+            trial.first_run()
         trial.attempt("long")
         with ThreadPoolExecutor(len(PARTS)) as pool:  # nothing from here on is timed
             pool.map(trial.attempt, PARTS[2:])
-        trial.compare_curves()
+        if trial.curves:
+            trial.compare_curves()
     return not all(finding["passed"] for finding in trial.findings.values())
 
 

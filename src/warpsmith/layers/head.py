@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from warpsmith.builder import E4M3, F16, maths
 from warpsmith.kernels.decoder import loss, loss_float8
+from warpsmith.kernels.decoder.quantize import with_stack_strides
 from warpsmith.kernels.decoder.rows import GROUP, Norm
 from warpsmith.kernels.gemm.block_scales import BLOCK
 from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantized_gemm
@@ -88,7 +89,7 @@ class Head:
         operands, by_block = (x.wide, column(factors), column(pulls)), (block_scales.T, table.inverse)
         enqueue_quantized_gemm(queue, powers, table.columns.T, operands, through_head, [dx], upward=True, block_scales=by_block)
         if du:
-            arrays, grid = (du.columns, powers, block_scales, factors, du.scale), loss_float8.transposing_grid(*powers.shape, OPTIONS["tiles"])
+            arrays, grid = (*with_stack_strides(du.columns), powers, block_scales, factors, du.scale), loss_float8.transposing_grid(*powers.shape, OPTIONS["tiles"])
             queue.launch(loss_float8.make_transpose(OPTIONS["tiles"]), *arrays, grid=grid)
 
     def _aim(self, work: Workspace, table: Array, x: Array, targets: Array) -> list[Array]:

@@ -13,10 +13,11 @@ from typing import Annotated, Any
 from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.reduce import dot
 from warpsmith.blocks.vectors import Half
-from warpsmith.builder import E4M3, E5M2, F32, F64, I32, U32, Builder, Kernel, Matrix, Nullable, Ptr, kernel, maths
+from warpsmith.builder import E4M3, E5M2, F32, F64, I32, U32, Builder, Kernel, Matrix, Nullable, Ptr, Strided, kernel, maths
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 from warpsmith.kernels.decoder.loss import LOG2_E, over_column, target_of
+from warpsmith.kernels.decoder.quantize import Stack, StackStrides
 from warpsmith.kernels.decoder.rows import GROUP, RUN, THREADS, WARPS, Norm, dot_rows, own_row
 from warpsmith.kernels.gemm.block_scales import BLOCK
 from warpsmith.rounding import ceil_div
@@ -141,7 +142,8 @@ def make_transpose(tiles: tuple[int, int] = _TILES) -> Kernel:
     @kernel(threads=math.prod(tiles) * WARP_SIZE, dependent=True)
     def transpose_gradient(
         k: Builder,
-        columns: Matrix[E5M2],
+        columns: Annotated[Ptr[E5M2], Strided],
+        columns_strides: StackStrides,
         exponentials: Matrix[E4M3],
         block_scales: Matrix[F32],
         factors: Ptr[F32],
@@ -159,6 +161,6 @@ def make_transpose(tiles: tuple[int, int] = _TILES) -> Kernel:
         by_token = [of_block * (factor * own_scale) for of_block, factor in zip(*pairs, strict=True)]
         for at, values in enumerate(zip(*loaded, strict=True)):
             scaled = [(each.to(F32) * factor).to(E5M2) for each, factor in zip(values, by_token, strict=True)]
-            k.store_vec(columns.at(word + at, first), scaled)
+            k.store_vec(Stack(columns, columns_strides).at(k, word + at, first), scaled)
 
     return transpose_gradient
