@@ -15,7 +15,7 @@ from warpsmith.rounding import ceil_div
 
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
 _LEAST_PRODUCT = -(2.0**64)
-OPTIONS = {"logits8": True, "tiles": (2, 2), "old": False}
+OPTIONS = {"logits8": True, "tiles": (2, 2), "merge": True}
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
 """A step in FP8: the same layers on `Quantized` arrays. docs/float8.md has the recipe, and the reasons for it."""
 
 import dataclasses
+import math
 from typing import Literal
 
+import numpy as np
+
 from warpsmith.blocks.vectors import ELEMENTS
-from warpsmith.kernels.decoder.quantize import grid_of, with_stack_strides
+from warpsmith.builder import E4M3
+from warpsmith.kernels.decoder.quantize import grid_of, make_quantize_merged, with_stack_strides
 from warpsmith.kernels.decoder.update import make_update_quantized
 from warpsmith.layers import Activation, Linear
 from warpsmith.layers.head import OPTIONS
@@ -12,7 +16,7 @@ from warpsmith.layers.quantized import Quantized, enqueue_quantize, enqueue_quan
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient
 from warpsmith.models.coppelius.idle import IdleBytes, retyped
-from warpsmith.models.coppelius.lora import AdaptedWeights
+from warpsmith.models.coppelius.lora import PARTS, AdaptedWeights
 from warpsmith.models.coppelius.network import Batch, Network, Stacks, Weighting, groups_of, head_parts
 from warpsmith.models.coppelius.optimizer import FullOptimizer
 from warpsmith.models.coppelius.scales import Scales
@@ -20,7 +24,7 @@ from warpsmith.models.coppelius.weights import MasterWeights, Weights
 from warpsmith.models.trainable import Recipe, Replicas
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise.spread import BAND, CHUNK
-from warpsmith.runtime import Buffer, Plan
+from warpsmith.runtime import Buffer, Plan, device_of
 from warpsmith.runtime.arrays.view import swapped
 
 Copies = tuple[Literal["rows", "columns", "wide"], ...]
@@ -38,6 +42,8 @@ class Float8Weights(Weights):
         self.updates_table = isinstance(source, MasterWeights) and OPTIONS["logits8"]
         self.table = scales.tensors("head weights", *self.arrays["head"].shape)
         self.table = (_in_place_of(self.arrays["head"], self.table) if self.updates_table else self.table)[0]
+        if source.margins:
+            self.table = _cast_once(self.arrays["head"])
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
         for name, margin in source.margins.items():
             outputs, inputs = self.shape.matrices[name]
@@ -67,7 +73,13 @@ class Float8Weights(Weights):
         for name, (a, b) in self._adapters.items():
             (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name]
             wide_a, wide_b = operand[:, outputs:, :inputs], operand[:, :outputs, inputs:]
-            enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
+            target, rank = self.matrices[name], PARTS[name] * self.source.rank
+            arrays = with_stack_strides(target.rows, target.columns, target.maxima, operand)
+            kernel = make_quantize_merged(self.half, target.element)
+            if OPTIONS["merge"]:
+                plan.launch(kernel, *arrays, target.scale, outputs, inputs, rank, grid=grid_of(target.shape))
+            else:
+              enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
             enqueue_quantize(plan, a, wide_a)
             enqueue_quantize(plan, b, wide_b)
 
@@ -76,6 +88,19 @@ def _in_place_of(wide: Buffer, stack: Quantized) -> Quantized:
     """With both layouts, in the bytes of a dense 16-bit array."""
     rows, columns = (retyped(wide, stack.element.dtype).reshape(2, -1)[at] for at in range(2))
     return dataclasses.replace(stack, rows=rows.reshape(stack.shape), columns=columns.reshape(swapped(stack.shape)))
+
+
+def _cast_once(frozen: Buffer) -> Quantized:
+    """A first pass finds its largest magnitude, so its scale needs no headroom."""
+    device, (rows, columns) = device_of(frozen), frozen.shape
+    numbers, maxima = device.upload(np.ones((2, 1, 1), np.float32)), device.allocate((rows // BAND, columns // CHUNK), np.float32)
+    target = _in_place_of(device.allocate(frozen.shape, frozen.dtype), Quantized(E4M3, numbers[0], numbers[1], maxima, wide=frozen))
+    enqueue_quantize(plan := Plan(device), target, frozen)
+    plan.replay()
+    scale = 2.0 ** (math.frexp(E4M3.largest)[1] - 1 - math.frexp(maxima.read().max())[1])
+    numbers.write(np.float32([[[scale]], [[1 / scale]]]))
+    plan.replay()
+    return target
 
 
 def merged(product: Expr, weight: Expr) -> Expr:
@@ -161,7 +186,7 @@ class Float8Network(Network):
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
     ) -> tuple[Operand, Operand] | None:
         work, table, du = self.work, self.weights.table, None
-        if not self.weights.updates_table:
+        if self._learns_head and not self.weights.updates_table:
             wide = self.weights.arrays["head"]
             rows = work.empty(wide.shape, table.element.dtype) if OPTIONS["logits8"] else None
             table = dataclasses.replace(table, rows=rows, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
