@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from support.families import arrays_of, model_of
+from support.families import WORDS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients
-from warpsmith.models.coppelius import Scorer, Tuner, network, training
+from warpsmith.models.coppelius import Scorer, Shape, Tuner, network, training
+from warpsmith.models.coppelius.idle import IdleBytes
 from warpsmith.models.trainable import Replicas, Rows
 
 torch = pytest.importorskip("torch")
@@ -126,6 +127,18 @@ def test_recomputing_saves_memory_and_changes_no_bit(one_device, monkeypatch):
     tight = tuner_of(one_device, "qwen2")
     assert tight.recomputes and tight.plan.scratch_bytes < roomy.plan.scratch_bytes
     assert bytes_of(stepped(tight, rows_of(1))) == bytes_of(stepped(roomy, rows_of(1)))
+
+
+def test_activations_borrow_idle_memory_and_change_no_bit(one_device, monkeypatch):
+    monkeypatch.setattr(network, "GROUP_PARAMETERS", 1)
+    shape = Shape(layers=3, width=64, hidden=128, vocabulary=WORDS, sequence=SEQUENCE)
+    borrowing = Tuner(one_device, shape, FLOAT8)
+    monkeypatch.setattr(IdleBytes, "take", lambda *_: None)
+    plain = Tuner(one_device, shape, FLOAT8)
+    assert borrowing.plan.scratch_bytes < plain.plan.scratch_bytes
+    for each in (borrowing, plain):
+        stepped(stepped(each, rows_of(1)), rows_of(1))
+    assert bytes_of(borrowing) == bytes_of(plain)
 
 
 def test_what_another_replica_finds_decides_too(one_device):
