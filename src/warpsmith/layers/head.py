@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from warpsmith.builder import E4M3, F16, maths
 from warpsmith.kernels.decoder import loss, loss_float8
 from warpsmith.kernels.decoder.quantize import with_stack_strides
 from warpsmith.kernels.decoder.rows import GROUP, Norm
 from warpsmith.kernels.gemm.block_scales import BLOCK
-from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantized_gemm
+from warpsmith.layers.quantized import LONGEST_FAST_SUM, Factor, Quantized, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
-from warpsmith.rounding import ceil_div
+from warpsmith.rounding import ceil_div, round_up
 
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
 _LEAST_PRODUCT = -(2.0**64)
-OPTIONS = {"logits8": True, "tiles": (2, 2), "merge": True}
+OPTIONS = {"logits8": True, "both": False, "by_token": True, "registers": None, "merge": True}
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Head:
         (words, width), queue = table.shape, work.queue
         scales, slopes, aims, factors, pulls = (work.numbers() for _ in range(5))
         offsets, sums, moments, block_scales = (work.numbers(ceil_div(words, BLOCK)) for _ in range(4))
+        blocks = ceil_div(words, BLOCK)
+        by_token = work.empty((work.tokens, round_up(blocks, 32)), np.float32)
         powers = work.empty((work.tokens, words), E4M3.dtype)
         a, b = (x.rows, table.rows) if OPTIONS["logits8"] else (x.wide, table.wide)
         inputs = (x.wide, a, b[: self.vocabulary], targets, x.inverse, table.inverse)
@@ -83,14 +87,19 @@ class Head:
         partials, is_fast = (offsets, sums, moments), width <= LONGEST_FAST_SUM and OPTIONS["logits8"]
         results = (powers, *[each.T for each in partials])
         enqueue_quantized_gemm(queue, a, b.T, [column(slopes)], self.block_exponentials, results, fast_accumulation=is_fast)
-        results = (losses, factors, pulls, du and du.maxima, block_scales, powers)
+        results = (losses, factors, pulls, du and du.maxima, block_scales, by_token, powers)
         weighting = (scales, aims, targets, loss_scale, share)
         work.by_token(loss_float8.make_start_backward(self.norm), *results, *partials, *weighting)
-        operands, by_block = (x.wide, column(factors), column(pulls)), (block_scales.T, table.inverse)
-        enqueue_quantized_gemm(queue, powers, table.columns.T, operands, through_head, [dx], upward=True, block_scales=by_block)
+        both = bool(du and OPTIONS["both"])
+        rows = work.empty(powers.shape, du.element.dtype) if both else None
+        operands, by_block = (x.wide, column(factors), column(pulls)), (by_token[:, :blocks] if OPTIONS["by_token"] else block_scales.T, table.inverse)
+        if not both:
+            enqueue_quantized_gemm(queue, powers, table.columns.T, operands, through_head, [dx], upward=True, block_scales=by_block)
         if du:
-            arrays, grid = (*with_stack_strides(du.columns), powers, block_scales, factors, du.scale), loss_float8.transposing_grid(*powers.shape, OPTIONS["tiles"])
-            queue.launch(loss_float8.make_transpose(OPTIONS["tiles"]), *arrays, grid=grid)
+            arrays, grid = (*with_stack_strides(du.columns), powers, block_scales, factors, du.scale, rows), loss_float8.transposing_grid(*powers.shape)
+            queue.launch(loss_float8.make_transpose(both=both), *arrays, grid=grid)
+        if both:
+            work.gemm(Factor(rows, None, du.inverse), table, through_head, x.wide, 1.0, column(pulls), out=dx, upward=True)
 
     def _aim(self, work: Workspace, table: Array, x: Array, targets: Array) -> list[Array]:
         """Each token's scale, target's logit and headroom, and what those came from."""

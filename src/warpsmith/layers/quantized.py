@@ -86,7 +86,7 @@ def enqueue_quantize(queue: Queue, target: Quantized, source: Array) -> None:
     """Writes the 8-bit copies of a 16-bit array."""
     arrays = with_stack_strides(target.rows, target.columns, target.maxima, source)
     kernel = make_quantize(HALVES[source.dtype.name], target.element)
-    queue.launch(kernel, *arrays, target.scale, source.shape[-1], grid=grid_of(source.shape))
+    queue.launch(kernel, *arrays, target.scale, grid=grid_of(source.shape))
 
 
 def enqueue_quantized_gemm(

@@ -13,10 +13,10 @@ from typing import Annotated, Any
 from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.reduce import dot
 from warpsmith.blocks.vectors import Half
-from warpsmith.builder import E4M3, E5M2, F32, F64, I32, U32, Builder, Kernel, Matrix, Nullable, Ptr, Strided, kernel, maths
+from warpsmith.builder import E4M3, E5M2, F32, F64, I32, U32, U64, Builder, Kernel, Matrix, Nullable, Ptr, Strided, kernel, maths
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
-from warpsmith.kernels.decoder.loss import LOG2_E, over_column, target_of
+from warpsmith.kernels.decoder.loss import LOG2_E, Place, over_column, target_of
 from warpsmith.kernels.decoder.quantize import Stack, StackStrides
 from warpsmith.kernels.decoder.rows import GROUP, RUN, THREADS, WARPS, Norm, dot_rows, own_row
 from warpsmith.kernels.gemm.block_scales import BLOCK
@@ -25,7 +25,7 @@ from warpsmith.rounding import ceil_div
 TOP = 8
 _NEGLIGIBLE = 2.0**-60
 _LANES_ACROSS = GROUP // RUN
-_TILES = (2, 2)
+_TILES = (2, 4)
 """A block's warps along the words and along the tokens, each with 64 of both."""
 
 
@@ -67,6 +67,7 @@ def make_start_backward(norm: Norm) -> Kernel:
         pulls: Ptr[F32],
         largest: Annotated[Ptr[F32], Nullable],
         block_scales: Matrix[F32],
+        by_token: Matrix[F32],
         exponentials: Matrix[E4M3],
         offsets: Matrix[F32],
         sums: Matrix[F32],
@@ -94,15 +95,16 @@ def make_start_backward(norm: Norm) -> Kernel:
         k.barrier()
         its_top, its_aim, its_block = k.load(tops.at(k.thread_id.x % WARPS)), k.load(aims + token), target_at(token) // BLOCK
 
-        def terms(place: tuple[U32, U32]) -> list[F32]:
+        def terms(place: Place) -> list[F32]:
             offset, total, moment = (k.load(each.at(*place)) for each in (offsets, sums, moments))
             weight = k.select(place[0] == its_block, 0.0, maths.exp2_approx(offset - its_top))
             return [weight * total, weight * k.fma(total, offset - its_aim, moment), weight]
 
-        def store_weight(place: tuple[U32, U32], values: list[F32]) -> None:
-            k.store(block_scales.at(*place), values[2])
+        def store_scale(place: Place, value: F32) -> None:
+            k.store(block_scales.at(*place), value)
+            k.store(by_token.at(*reversed(place)), value)
 
-        others, moment = over_column(k, operator.add, [0.0, 0.0], offsets.rows, terms, store_weight)
+        others, moment = over_column(k, operator.add, [0.0, 0.0], offsets.rows, terms, lambda at, own: store_scale(at, own[2]))
 
         target, aim, run = target_at(at), k.load(aims + at), BLOCK // WARP_SIZE
         first, offset = target // BLOCK * BLOCK + k.lane_id * run, k.load(offsets.at(target // BLOCK, at))
@@ -126,7 +128,7 @@ def make_start_backward(norm: Norm) -> Kernel:
             k.store(losses + at, k.select(is_counted, (maths.log2_approx(total) + (top - aim)) * math.log(2), 0.0))
             k.store(factors + at, factor)
             k.store(pulls + at, moment * factor * scale * (math.log(2) * norm.share))
-            k.store(block_scales.at(target // BLOCK, at), others * 2.0**-TOP)
+            store_scale((target // BLOCK, at), others * 2.0**-TOP)
             with k.if_(~largest.is_null):
                 k.store(largest + at, others * factor)
 
@@ -138,7 +140,7 @@ def transposing_grid(tokens: int, words: int, tiles: tuple[int, int] = _TILES) -
 
 
 @made_once
-def make_transpose(tiles: tuple[int, int] = _TILES) -> Kernel:
+def make_transpose(tiles: tuple[int, int] = _TILES, both=False) -> Kernel:
     @kernel(threads=math.prod(tiles) * WARP_SIZE, dependent=True)
     def transpose_gradient(
         k: Builder,
@@ -148,6 +150,7 @@ def make_transpose(tiles: tuple[int, int] = _TILES) -> Kernel:
         block_scales: Matrix[F32],
         factors: Ptr[F32],
         scale: Ptr[F32],
+        rows: Annotated[Ptr[E5M2], Nullable],
     ) -> None:
         """The logits' gradient, transposed and with one scale. A thread takes 8 words of 16 tokens."""
         (low, right), (down, across) = divmod(k.warp_id, tiles[0]), divmod(k.lane_id, _LANES_ACROSS)
@@ -162,5 +165,7 @@ def make_transpose(tiles: tuple[int, int] = _TILES) -> Kernel:
         for at, values in enumerate(zip(*loaded, strict=True)):
             scaled = [(each.to(F32) * factor).to(E5M2) for each, factor in zip(values, by_token, strict=True)]
             k.store_vec(Stack(columns, columns_strides).at(k, word + at, first), scaled)
+        for at, (values, factor) in enumerate(zip(loaded, by_token)) if both else ():
+            k.store_vec(rows + ((first + at).to(U64) * exponentials.cols.to(U64) + word.to(U64)), [(each.to(F32) * factor).to(E5M2) for each in values])
 
     return transpose_gradient

@@ -5,6 +5,7 @@ Like an epilogue's `block_maxima`, it leaves the largest magnitude among every 1
 """
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -42,6 +43,10 @@ class Stack(NamedTuple):
         matrix, strides = k.block_id.z.to(I64), self.strides
         return self.pointer + (matrix * strides.matrix + row.to(I64) * strides.row + column.to(I64))
 
+    def down_from(self, k: Builder, row: U32, column: U32) -> list[Ptr[Any]]:
+        """That element and those below it, one for each row of a patch."""
+        return [*itertools.accumulate([self.strides.row] * (_SIDE - 1), operator.add, initial=self.at(k, row, column))]
+
 
 _STRIDES = Record(StackStrides)
 
@@ -54,19 +59,19 @@ def with_stack_strides(*arrays: Any) -> list[Any]:
 
 def grid_of(shape: Sequence[int]) -> tuple[int, int, int]:
     matrices, rows, columns = (1, *shape)[-3:]
-    return columns // _SQUARE * (rows // _SQUARE), 1, matrices
+    return columns // _SQUARE, rows // _SQUARE, matrices
 
 
 class Patch:
-    """A thread's part of a matrix that is `width` wide: 4 rows of `run` columns, with so many `lanes` side by side."""
+    """A thread's part of a matrix: 4 rows of `run` columns, with so many `lanes` side by side."""
 
-    def __init__(self, k: Builder, width: U32, run: int = _SIDE, lanes: int = _SQUARE // _SIDE) -> None:
+    def __init__(self, k: Builder, run: int = _SIDE, lanes: int = _SQUARE // _SIDE) -> None:
         self.k, self._run, self._threads = k, run, _SQUARE**2 // (_SIDE * run)
-        self._down, self._across = divmod(k.block_id.x, width // _SQUARE)
+        self._down, self._across = k.block_id.y, k.block_id.x
         (low, right), (row, column) = divmod(k.warp_id, _SQUARE // (run * lanes)), divmod(k.lane_id, lanes)
         self._word, self._column = low * (WARP_SIZE // lanes) + row, (right * lanes + column) * run
-        self.rows = [self._down * _SQUARE + self._word * _SIDE + at for at in range(_SIDE)]
-        self.left = self._across * _SQUARE + self._column
+        self.top, self.left = self._down * _SQUARE + self._word * _SIDE, self._across * _SQUARE + self._column
+        self.rows = [self.top + at for at in range(_SIDE)]
 
     def load_row(self, start: Ptr[Any], cache: Cache = "normal") -> list[F32]:
         """`start` is at the column `left`."""
@@ -77,8 +82,8 @@ class Patch:
         k, element, top = self.k, rows.pointer.element, self._down * _SQUARE
         scaled = [[each * scale for each in row] for row in values]
         with k.if_(~rows.pointer.is_null):
-            for row, own in zip(self.rows, scaled, strict=True):
-                k.store_vec(rows.at(k, row, self.left), [each.to(element) for each in own])
+            for start, own in zip(rows.down_from(k, self.top, self.left), scaled, strict=True):
+                k.store_vec(start, [each.to(element) for each in own])
         words = k.shared(element, (_SQUARE // _SIDE, _SQUARE * _SIDE), pad=VECTOR_BYTES)
         turned = [each.to(element) for column in zip(*scaled, strict=True) for each in column]
         for at in range(0, len(turned), VECTOR_BYTES):
@@ -116,23 +121,23 @@ def make_quantize(half: Half, element: type[Float8]) -> Kernel:
         source: Annotated[Ptr[half], Strided],  # type: ignore[valid-type]
         source_strides: StackStrides,
         scales: Ptr[F32],
-        width: U32,
     ) -> None:
         """Each matrix has its own scale."""
-        patch = Patch(k, width)
+        patch = Patch(k)
         k.wait_for_previous()
-        loaded = [patch.load_row(Stack(source, source_strides).at(k, row, patch.left)) for row in patch.rows]
+        scale = k.load(scales + k.block_id.z)
+        loaded = [*map(patch.load_row, Stack(source, source_strides).down_from(k, patch.top, patch.left))]
         copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
-        patch.store_copies(loaded, k.load(scales + k.block_id.z), *copies)
+        patch.store_copies(loaded, scale, *copies)
 
     return quantize
 
 
 @made_once
-def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
+def make_quantize_merged(half: Half, element: type[Float8], registers=None, starts=False) -> Kernel:
     target, run = Annotated[Ptr[element], Strided, Nullable], 2 * QUAD  # type: ignore[valid-type]
 
-    @kernel(threads=THREADS * _SIDE // run, dependent=True)
+    @kernel(threads=THREADS * _SIDE // run, dependent=True, **({'registers': registers} if registers else {}))
     def quantize_merged(
         k: Builder,
         rows: target,
@@ -152,15 +157,16 @@ def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
 
         The operands' rows, columns and K are dealt to the lanes so that each one's sums are its own patch.
         """
-        patch, operand = Patch(k, width, run, QUAD), Stack(source, source_strides)
+        patch, operand = Patch(k, run, QUAD), Stack(source, source_strides)
         (group, member), pair = divmod(k.lane_id, QUAD), PAIRS[half]
         k.wait_for_previous()
-        frozen = [k.load_vec(operand.at(k, row, patch.left), run, cache="evict_first") for row in patch.rows]
-        sums = [[k.var(F32, 0.0) for _ in row] for row in frozen]
+        scale, tops = k.load(scales + k.block_id.z), operand.down_from(k, patch.top, patch.left)
+        frozen = [k.load_vec(start, run, cache="evict_first") for start in tops]
+        sums = [[k.var(F32, w.to(F32) if starts else 0.0) for w in row] for row in frozen]
         with k.loop(k.const(U32, 0), rank, _MMA_K) as first:
             own, left = first + member * _SIDE, patch.left - member * run + group * _SIDE
-            of_b = [k.load_vec(operand.at(k, row, width + own), _SIDE) for row in patch.rows]
-            of_a = [k.load_vec(operand.at(k, height + own + at, left), _SIDE) for at in range(_SIDE)]
+            of_b = [k.load_vec(start, _SIDE) for start in operand.down_from(k, patch.top, width + own)]
+            of_a = [k.load_vec(start, _SIDE) for start in operand.down_from(k, height + own, left)]
             b_pairs, a_pairs = (
                 [[pair(k.trace, half.packed(line[at : at + 2])) for at in (0, 2)] for line in lines]
                 for lines in (of_b, zip(*of_a, strict=True))
@@ -169,7 +175,7 @@ def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
                 tile = [sums[top + row][column + at] for row in range(2) for at in (0, _SIDE)]
                 k.mma(tile, [b_pairs[top + row][at] for at in range(2) for row in range(2)], a_pairs[column])
         copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
-        merged = [[w.to(F32) + each for w, each in zip(*own, strict=True)] for own in zip(frozen, sums, strict=True)]
-        patch.store_copies(merged, k.load(scales + k.block_id.z), *copies)
+        merged = [[each.get() if starts else w.to(F32) + each for w, each in zip(*own, strict=True)] for own in zip(frozen, sums, strict=True)]
+        patch.store_copies(merged, scale, *copies)
 
     return quantize_merged

@@ -17,7 +17,7 @@ REFERENCE, SCALE, INVERSE = range(3)
 """The rows of the table of scales."""
 UNKNOWN = 2.0**100
 """The reference of a tensor that has not yet been seen, which nothing suits."""
-_FADING = 0.99  # of a reference, in each step
+_FADING, _FALLING = 0.99, 0.75  # of a reference in each step: usually, and once half its legroom's bits are used
 _NEGLIGIBLE = 2.0**-60  # no tensor needs a scale for less, and zeros suit any
 _EXPONENT = 0x7F800000
 _FLIGHT = 8
@@ -35,14 +35,14 @@ class Window(NamedTuple):
 
 
 @kernel(threads=MAX_THREADS, dependent=True)
-def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Matrix[F32]) -> None:
-    """A block for each tensor raises its `largest` to the greatest of its row of `maxima`."""
+def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Ptr[F32], edges: Ptr[U32]) -> None:
+    """A block for each tensor raises its `largest` to the greatest of its `maxima`, which lie between two `edges`."""
     k.wait_for_previous()
     tensor = k.block_id.x
-    found = k.var(k.load(largest + tensor))
-    with k.loop(k.thread_id.x * 4, maxima.cols, _FLIGHT * 4 * MAX_THREADS) as first:
-        places = [k.minimum(first + at * 4 * MAX_THREADS, maxima.cols - 4) for at in range(_FLIGHT)]
-        values = [each for place in places for each in k.load_vec(maxima.at(tensor, place), 4)]
+    found, start, stop = k.var(k.load(largest + tensor)), k.load(edges + tensor), k.load(edges + tensor + 1)
+    with k.loop(start + k.thread_id.x * 4, stop, _FLIGHT * 4 * MAX_THREADS) as first:
+        places = [k.minimum(first + at * 4 * MAX_THREADS, stop - 4) for at in range(_FLIGHT)]
+        values = [each for place in places for each in k.load_vec(maxima + place, 4)]
         found.set(maths.maximum(found, tree(maths.maximum, values)))
     greatest = reduce_block(k, maths.maximum, found.get())
     with k.if_(k.thread_id.x == 0):
@@ -79,7 +79,9 @@ def choose_scales(
     with k.loop(k.thread_id.x, table.cols, MAX_THREADS) as tensor:
         (found, is_misfit), before = judged(tensor), k.load(table.at(REFERENCE, tensor))
         with k.if_(is_misfit | (~repeats & (found > _NEGLIGIBLE) & (found < math.inf))):
-            reference = k.select(repeats, found, k.maximum(found, before * _FADING))
+            has_fallen = found * maths.sqrt_approx(k.load(windows.at(tensor, 2))) < before
+            faded = before * k.select(has_fallen, k.const(F32, _FALLING), _FADING)
+            reference = k.select(repeats, found, k.maximum(found, faded))
             most = k.load(windows.at(tensor, 0)) / k.load(windows.at(tensor, 1)) / reference
             scale = (most.bitcast(U32) & _EXPONENT).bitcast(F32)  # a power of two adds no rounding of its own
             for row, value in ((REFERENCE, reference), (SCALE, scale), (INVERSE, maths.reciprocal(scale))):

@@ -125,13 +125,13 @@ def make_update_quantized(optimizer: AdamW, narrow: type[Float8], element: Eleme
         factors: Ptr[F64],
     ) -> None:
         """One matrix's update, with its copies in 8 bits. It makes those even if there is no update to make."""
-        patch = Patch(k, weights.cols)
+        patch = Patch(k)
         k.wait_for_previous()
         *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
         starts = [[each.at(row, patch.left) for each in (weights, means, variances, gradients)] for row in patch.rows]
         old = [[patch.load_row(start, "evict_first") for start in own] for own in starts]
         own_gains = padded(k, ~gains.is_null, F32, [1.0] * len(old[0][0]), lambda: patch.load_row(gains + patch.left))
-        folded = []
+        folded, own_scale = [], k.load(scale)
         for own, row in zip(starts, old, strict=True):
             stepped = [optimizer.stepped(w, m, v, g * multiplier, *common) for w, m, v, g in zip(*row, strict=True)]
             new = list(zip(*stepped, strict=True))
@@ -141,7 +141,7 @@ def make_update_quantized(optimizer: AdamW, narrow: type[Float8], element: Eleme
             triples = zip(row[0], new[0], own_gains, strict=True)
             folded.append([k.select(multiplier == 0, before, after) * gain for before, after, gain in triples])
         copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
-        patch.store_copies(folded, k.load(scale), *copies)
+        patch.store_copies(folded, own_scale, *copies)
 
     return update_quantized
 

@@ -12,17 +12,16 @@ from warpsmith.kernels.decoder.quantize import grid_of, make_quantize_merged, wi
 from warpsmith.kernels.decoder.update import make_update_quantized
 from warpsmith.layers import Activation, Linear
 from warpsmith.layers.head import OPTIONS
-from warpsmith.layers.quantized import Quantized, enqueue_quantize, enqueue_quantized_gemm
+from warpsmith.layers.quantized import Quantized, enqueue_quantize
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient
 from warpsmith.models.coppelius.idle import IdleBytes, retyped
 from warpsmith.models.coppelius.lora import PARTS, AdaptedWeights
 from warpsmith.models.coppelius.network import Batch, Network, Stacks, Weighting, groups_of, head_parts
 from warpsmith.models.coppelius.optimizer import FullOptimizer
-from warpsmith.models.coppelius.scales import Scales
+from warpsmith.models.coppelius.scales import Scales, tensors_of
 from warpsmith.models.coppelius.weights import MasterWeights, Weights
 from warpsmith.models.trainable import Recipe, Replicas
-from warpsmith.pointwise import Expr
 from warpsmith.pointwise.spread import BAND, CHUNK
 from warpsmith.runtime import Buffer, Plan, device_of
 from warpsmith.runtime.arrays.view import swapped
@@ -34,26 +33,25 @@ _SAVED = ("stream", "attended", "gate_up", "hidden")
 class Float8Weights(Weights):
     """The blocks' matrices in both 8-bit layouts, which each step casts afresh."""
 
-    def __init__(self, source: MasterWeights | AdaptedWeights, replicas: Replicas) -> None:
+    def __init__(self, source: MasterWeights | AdaptedWeights, tokens: int, replicas: Replicas) -> None:
         super().__init__(source.device, source.shape, source.half, source.arrays, {})
         self.source = source
-        self.scales = scales = Scales(self.device, self.shape, bool(source.margins), replicas)
-        self.matrices = {name: self._stack(name, *sides) for name, sides in self.shape.matrices.items()}
+        self.scales = scales = Scales(self.device, tensors_of(self.shape, tokens, source.margins), replicas)
+        self.matrices = {name: self._stack(name) for name in self.shape.matrices}
         self.updates_table = isinstance(source, MasterWeights) and OPTIONS["logits8"]
-        self.table = scales.tensors("head weights", *self.arrays["head"].shape)
+        self.table = scales.tensors("head weights")
         self.table = (_in_place_of(self.arrays["head"], self.table) if self.updates_table else self.table)[0]
         if source.margins:
             self.table = _cast_once(self.arrays["head"])
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
-        for name, margin in source.margins.items():
-            outputs, inputs = self.shape.matrices[name]
-            a, b = scales.tensors(f"{name} A", margin, inputs), scales.tensors(f"{name} B", outputs, margin)
+        for name in source.margins:
+            a, b = scales.tensors(f"{name} A"), scales.tensors(f"{name} B")
             rows, columns = (self.device.allocate(shape, a.element.dtype) for shape in (a.shape, swapped(b.shape)))
             self._adapters[name] = dataclasses.replace(a, rows=rows), dataclasses.replace(b, columns=columns)
 
-    def _stack(self, name: str, outputs: int, inputs: int) -> Quantized:
+    def _stack(self, name: str) -> Quantized:
         """Trained weights have them in the bytes of their 16-bit copies, which only scoring reads."""
-        stack = self.scales.tensors(f"{name} weights", outputs, inputs)
+        stack = self.scales.tensors(f"{name} weights")
         is_trained = isinstance(self.source, MasterWeights)
         return _in_place_of(self.arrays[name] if is_trained else self.device.allocate(stack.shape, self.half.dtype), stack)
 
@@ -76,10 +74,7 @@ class Float8Weights(Weights):
             target, rank = self.matrices[name], PARTS[name] * self.source.rank
             arrays = with_stack_strides(target.rows, target.columns, target.maxima, operand)
             kernel = make_quantize_merged(self.half, target.element)
-            if OPTIONS["merge"]:
-                plan.launch(kernel, *arrays, target.scale, outputs, inputs, rank, grid=grid_of(target.shape))
-            else:
-              enqueue_quantized_gemm(plan, wide_b, wide_a, [operand[:, :outputs, :inputs]], merged, [self.matrices[name]])
+            plan.launch(kernel, *arrays, target.scale, outputs, inputs, rank, grid=grid_of(target.shape))
             enqueue_quantize(plan, a, wide_a)
             enqueue_quantize(plan, b, wide_b)
 
@@ -101,10 +96,6 @@ def _cast_once(frozen: Buffer) -> Quantized:
     numbers.write(np.float32([[[scale]], [[1 / scale]]]))
     plan.replay()
     return target
-
-
-def merged(product: Expr, weight: Expr) -> Expr:
-    return product + weight
 
 
 class Float8Optimizer(FullOptimizer):
@@ -142,9 +133,9 @@ class Float8Network(Network):
         self._thin_width, self._idle = max(weights.source.margins.values(), default=0), idle
         self._learns_head = not self._thin_width
 
-    def _quantized(self, name: str, own: range, width: int, kept: Copies, passing: Copies = ()) -> Quantized:
+    def _quantized(self, name: str, own: range, kept: Copies, passing: Copies = ()) -> Quantized:
         """Some tensors of a kind. The `passing` copies are read at once, so all the tensors share one array."""
-        stack, copies = self.weights.scales.tensors(name, self.work.tokens, width)[own.start : own.stop], {}
+        stack, copies = self.weights.scales.tensors(name)[own.start : own.stop], {}
         writer = (own.start - 1) // 2 if name == "stream" else own.start  # the first layer that writes any
         lenders = writer if name in _SAVED and own.stop < self.shape.norms else 0
         for copy in (*kept, *passing):
@@ -155,8 +146,8 @@ class Float8Network(Network):
         return dataclasses.replace(stack, **copies)  # type: ignore[arg-type]
 
     def _activation(self, name: str, own: range, like: Activation, kept: Copies, passing: Copies) -> Activation:
-        stack = self._quantized(name, own, like.width, kept, passing)
-        thin = self._quantized(f"thin {name}", own, self._thin_width, ("columns",)) if self._thin_width else None
+        stack = self._quantized(name, own, kept, passing)
+        thin = self._quantized(f"thin {name}", own, ("columns",)) if self._thin_width else None
         return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, thin)
 
     def _stream_stack(self, norms: range, is_gradient: bool) -> Activation:
@@ -172,14 +163,14 @@ class Float8Network(Network):
             du=self._activation("d qkv", group, attention.du, ("columns",), ("rows",)),
         )
         feed_forward = feed_forward._replace(
-            gate=self._quantized("gate_up", group, 2 * self.shape.hidden, ("rows",)),
+            gate=self._quantized("gate_up", group, ("rows",)),
             hidden=self._activation("hidden", group, feed_forward.hidden, ("columns",), ("rows",)),
             du=self._activation("d gate_up", group, feed_forward.du, ("columns",), ("rows",)),
         )
         return Stacks(attention, feed_forward)
 
     def _head_input(self, plain: Activation) -> Activation:
-        last = self._quantized("stream", range(self.shape.norms)[-1:], plain.width, ("rows", "columns")[: 1 + self._learns_head])[0]
+        last = self._quantized("stream", range(self.shape.norms)[-1:], ("rows", "columns")[: 1 + self._learns_head])[0]
         return Activation(plain.storage, plain.width, dataclasses.replace(last, wide=plain.storage))
 
     def _head(
@@ -192,7 +183,7 @@ class Float8Network(Network):
             table = dataclasses.replace(table, rows=rows, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
             enqueue_quantize(work.queue, table, wide)
         if self._learns_head:
-            du = self.weights.scales.tensors("d logits", BAND * work.tokens, CHUNK)[0]  # a maximum for each token
+            du = self.weights.scales.tensors("d logits")[0]
             du = dataclasses.replace(du, columns=work.empty((table.shape[0], work.tokens), du.element.dtype))
         for part in head_parts(self.shape, work.tokens, is_quantized=True):
             own = du and dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])

@@ -1,7 +1,7 @@
 """Every tensor that a step in FP8 keeps in 8 bits, with its scale. kernels/decoder/scales.py has the method."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,27 +29,51 @@ VARYING = Format(E4M3, 4, 256)
 GRADIENT = Format(E5M2, 64, 4096)
 
 
-def tensors_of(shape: Shape, is_adapted: bool) -> dict[str, tuple[Format, int]]:
-    """Each kind of tensor, and how many the model has, in the order in which checkpoints store their scales."""
-    layers, norms = shape.layers, shape.norms
-    sources = {"stream": (STEADY, norms), "attended": (VARYING, layers), "hidden": (VARYING, layers)}
-    sources |= {"d stream": (GRADIENT, norms), "d qkv": (GRADIENT, layers), "d gate_up": (GRADIENT, layers)}
-    tensors = sources | {"gate_up": (VARYING, layers), "d logits": (GRADIENT, 1), "head weights": (STEADY, 1)}
-    tensors |= {f"{name} weights": (STEADY, layers) for name in shape.matrices}
-    if is_adapted:
-        tensors |= {f"{name} {side}": (VARYING, layers) for name in shape.matrices for side in "AB"}
-        for name, (form, count) in sources.items():
-            tensors[f"thin {name}"] = (form if form is GRADIENT else VARYING, count)
+class Kind(NamedTuple):
+    form: Format
+    number: int
+    """How many the model has."""
+    rows: int
+    columns: int
+
+
+def tensors_of(shape: Shape, tokens: int, margins: Mapping[str, int]) -> dict[str, Kind]:
+    """Each kind of tensor, in the order in which checkpoints store their scales."""
+    layers, norms, width, hidden = shape.layers, shape.norms, shape.width, shape.hidden
+    (qkv, _), (_, attended) = shape.matrices["qkv"], shape.matrices["out"]
+    sources = {
+        "stream": Kind(STEADY, norms, tokens, width),
+        "attended": Kind(VARYING, layers, tokens, attended),
+        "hidden": Kind(VARYING, layers, tokens, hidden),
+        "d stream": Kind(GRADIENT, norms, tokens, width),
+        "d qkv": Kind(GRADIENT, layers, tokens, qkv),
+        "d gate_up": Kind(GRADIENT, layers, tokens, 2 * hidden),
+    }
+    tensors = sources | {
+        "gate_up": Kind(VARYING, layers, tokens, 2 * hidden),
+        "d logits": Kind(GRADIENT, 1, BAND * tokens, CHUNK),  # these sides give each token one maximum
+        "head weights": Kind(STEADY, 1, shape.padded_vocabulary, width),
+    }
+    tensors |= {f"{name} weights": Kind(STEADY, layers, *sides) for name, sides in shape.matrices.items()}
+    if margins:
+        for name, (outputs, inputs) in shape.matrices.items():
+            tensors[f"{name} A"] = Kind(VARYING, layers, margins[name], inputs)
+            tensors[f"{name} B"] = Kind(VARYING, layers, outputs, margins[name])
+        for name, (form, count, *_) in sources.items():
+            tensors[f"thin {name}"] = Kind(form if form is GRADIENT else VARYING, count, tokens, max(margins.values()))
     return tensors
 
 
 class Scales:
-    def __init__(self, device: Device, shape: Shape, is_adapted: bool, replicas: Replicas) -> None:
-        self._device, self._rank, self._tensors = device, replicas.rank, tensors_of(shape, is_adapted)
-        self._spans, self._maxima, windows = dict[str, slice](), dict[str, Buffer](), list[Window]()
-        for name, ((element, headroom, legroom), count) in self._tensors.items():
+    def __init__(self, device: Device, tensors: Mapping[str, Kind], replicas: Replicas) -> None:
+        self._rank, self._tensors = replicas.rank, tensors
+        self._spans, windows, self._edges = dict[str, slice](), list[Window](), [0]
+        for name, ((element, headroom, legroom), count, rows, columns) in tensors.items():
             self._spans[name] = slice(len(windows), len(windows) + count)
             windows += [Window(element.largest, headroom, legroom)] * count
+            self._edges += [self._edges[-1] + rows * columns // (BAND * CHUNK) * (at + 1) for at in range(count)]
+        self._maxima = device.allocate(self._edges[-1], np.float32)
+        self._edges_on_device = device.upload(np.array(self._edges, np.uint32))
         self._windows = device.upload(np.array(windows, np.float32))
         self._table = device.upload(np.repeat(np.float32([[UNKNOWN], [1], [1]]), len(windows), axis=1))
         self.largest = device.allocate((replicas.size, len(windows)), np.float32)
@@ -57,19 +81,17 @@ class Scales:
         self._must_repeat = device.allocate(1, np.uint32)
         self.state = {"scales": self._table, "repeated": device.allocate(1, np.uint32)}
 
-    def tensors(self, name: str, rows: int, columns: int) -> Quantized:
+    def tensors(self, name: str) -> Quantized:
         """All those of a kind, as a stack that has no copies yet."""
-        (form, count), span = self._tensors[name], self._spans[name]
-        if name not in self._maxima:
-            self._maxima[name] = self._device.allocate((count, rows // BAND, columns // CHUNK), np.float32)
+        (form, count, rows, _), span = self._tensors[name], self._spans[name]
+        maxima = self._maxima[self._edges[span.start] : self._edges[span.stop]].reshape(count, rows // BAND, -1)
         scale, inverse = (self._table[row, span, None, None] for row in (SCALE, INVERSE))
-        return Quantized(form.element, scale, inverse, self._maxima[name])
+        return Quantized(form.element, scale, inverse, maxima)
 
     def record_gathering(self, plan: Plan) -> None:
         """After each batch."""
-        for name, maxima in self._maxima.items():
-            own, count = self.largest[self._rank, self._spans[name]], maxima.shape[0]
-            plan.launch(gather_maxima, own, maxima.reshape(count, -1), grid=count)
+        own = self.largest[self._rank]
+        plan.launch(gather_maxima, own, self._maxima, self._edges_on_device, grid=own.size)
 
     @contextlib.contextmanager
     def judging(self, plan: Plan, losses: Array, step: Buffer, taken: Buffer) -> Iterator[None]:

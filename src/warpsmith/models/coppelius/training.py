@@ -45,7 +45,8 @@ class Training:
         else:
             self._weights = MasterWeights(device, shape, recipe.wide_dtype)
             self._weights.draw(recipe.seed) if weights is None else self._weights.write(weights)
-        self._float8 = Float8Weights(self._weights, replicas) if recipe.is_float8 else None
+        each = recipe.batch * shape.sequence
+        self._float8 = Float8Weights(self._weights, each, replicas) if recipe.is_float8 else None
         if isinstance(self._weights, AdaptedWeights):
             self.gradient = AdapterGradient(self._weights)
             self._optimizer = AdapterOptimizer(self._weights, self.gradient.values, recipe, tokens)
