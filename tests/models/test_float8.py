@@ -12,7 +12,8 @@ from support.families import WORDS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients
 from warpsmith.models.coppelius import Scorer, Shape, Tuner, network, training
 from warpsmith.models.coppelius.idle import IdleBytes
-from warpsmith.models.trainable import Replicas, Rows
+from warpsmith.models.coppelius.scales import GRADIENT, Kind, Scales
+from warpsmith.models.trainable import ALONE, Replicas, Rows
 
 torch = pytest.importorskip("torch")
 
@@ -103,6 +104,26 @@ def test_an_outlier_repeats_its_step_and_spoils_nothing(one_device):
     rows.tokens[0, 30] = RARE
     assert stepped(tuner, rows).repeated_steps > settled and tuner.state["step"].read() == 3
     assert_as_close_as_tensorwise(tuner, model, rows, step=2)
+
+
+def test_a_scale_follows_a_falling_tensor_with_no_repeat(one_device):
+    scales = Scales(one_device, {"gradient": Kind(GRADIENT, 1, 64, 64)}, ALONE)
+    tensor, plan = scales.tensors("gradient"), ws.Plan(one_device)
+    scales.record_gathering(plan)
+    with scales.judging(plan, *[one_device.allocate(1, each) for each in (np.float32, np.uint32, np.float64)]):
+        pass
+
+    def repeats(largest):
+        tensor.maxima.write(np.full((1, 4, 1), largest, np.float32))
+        before = scales.state["repeated"].read()[0]
+        plan.replay()
+        return scales.state["repeated"].read()[0] > before
+
+    assert repeats(1.0) and not any(repeats(0.75**step) for step in range(40))
+    scale = tensor.scale.read().item()
+    assert 1 < 0.75**39 * scale < 1024
+    assert not repeats(57344 / scale) and repeats(1.01 * 57344 / tensor.scale.read().item())
+    assert repeats(1e-9)
 
 
 def test_a_resumed_model_gets_the_same_bits_and_scores_in_16(one_device):

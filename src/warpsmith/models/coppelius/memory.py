@@ -69,8 +69,8 @@ def _float8_bytes(shape: Shape, recipe: Recipe) -> int:
     """What only such a step has: the copies that are read at once, the head's 8-bit arrays, and all the maxima."""
     tokens, words = recipe.batch * shape.sequence, shape.padded_vocabulary
     sides = sum(map(sum, shape.matrices.values()))
-    head: int = words * (shape.width + head_parts(shape, tokens, True)[0].stop + tokens * (not recipe.lora_rank))
-    return 3 * tokens * sides + head + (2 * tokens * (shape.layers * sides + words) + shape.parameters) // 256
+    head = words * (2 * shape.width if recipe.lora_rank else tokens)
+    return 3 * tokens * sides + head + (2 * tokens * shape.layers * sides + shape.parameters) // 256
 
 
 def scoring_bytes(shape: Shape, recipe: Recipe) -> int:
@@ -87,7 +87,8 @@ def needed_bytes(shape: Shape, recipe: Recipe, replicas: int = 1, recomputes: bo
     else:
         layers = shape.layers * stream + (group if recomputes else shape.layers) * saved + group * (gradients + stream)
     passing = 10 * shape.width + shape.hidden // 8 + 64 + (16 + 12 * FED_STEPS) * recipe.accumulate
-    head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary * 17 // 8
+    head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary
+    head = head * (10 if recipe.is_float8 else 17) // 8  # the exponentials, with their sums and any scales
     step = tokens * (layers + passing) + head + _float8_bytes(shape, recipe) * recipe.is_float8
     return _state_bytes(shape, recipe, replicas) + step + 2 * scoring_bytes(shape, recipe) + _SPARE_BYTES
 
