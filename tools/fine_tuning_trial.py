@@ -162,7 +162,9 @@ def main():
             print(json.dumps({"eval": kind, "ours": own, "transformers": evaluations.result()[kind]}), flush=True)
         for rank in RATES:
             first, second, *wide = (each.result() for each in ours[rank])
-            losses = {"ours": first["validation_loss"]} | {"ours in bfloat16": each["validation_loss"] for each in wide}
+            losses = {"ours": first["validation_loss"]}
+            if wide:
+                losses["ours in bfloat16"] = wide[0]["validation_loss"]
             if theirs:
                 losses["transformers"] = theirs[rank].result()["loss"]
             one_hash = first["weights_sha256"] == second["weights_sha256"]

@@ -48,7 +48,8 @@ def test_the_head_gives_every_tokens_gradient_however_sure_or_wrong_it_is(one_de
 
 
 @pytest.mark.parametrize("rank", [5, 48])
-def test_an_adapter_is_merged_into_both_layouts(device, rank):
+def test_an_adapter_is_merged_into_both_layouts(one_device, rank):
+    device = one_device
     source, scales = np.random.default_rng(0).integers(-2, 3, (2, 192, 128)), np.float32([1, 2])
     source[:, :, 64 + rank :] = 0
     rows, columns = (device.allocate(shape, E4M3.dtype) for shape in ((2, 128, 64), (2, 64, 128)))

@@ -12,7 +12,7 @@ from support.families import WORDS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients
 from warpsmith.models.coppelius import Scorer, Shape, Tuner, network, training
 from warpsmith.models.coppelius.idle import IdleBytes
-from warpsmith.models.coppelius.scales import GRADIENT, Kind, Scales
+from warpsmith.models.coppelius.scales import GRADIENT, WEIGHTS, Kind, Scales
 from warpsmith.models.trainable import ALONE, Replicas, Rows
 
 torch = pytest.importorskip("torch")
@@ -106,24 +106,39 @@ def test_an_outlier_repeats_its_step_and_spoils_nothing(one_device):
     assert_as_close_as_tensorwise(tuner, model, rows, step=2)
 
 
-def test_a_scale_follows_a_falling_tensor_with_no_repeat(one_device):
-    scales = Scales(one_device, {"gradient": Kind(GRADIENT, 1, 64, 64)}, ALONE)
-    tensor, plan = scales.tensors("gradient"), ws.Plan(one_device)
+def judge_of(device, form):
+    """A lone tensor's scale, and a function that ends a step with its largest magnitude and says if that repeats."""
+    scales, plan = Scales(device, {"lone": Kind(form, 1, 64, 64)}, ALONE), ws.Plan(device)
+    tensor, (loss, step, taken) = scales.tensors("lone"), (device.allocate(1, each) for each in ("f4", "u4", "f8"))
     scales.record_gathering(plan)
-    with scales.judging(plan, *[one_device.allocate(1, each) for each in (np.float32, np.uint32, np.float64)]):
+    with scales.judging(plan, loss, step, taken):
         pass
 
     def repeats(largest):
         tensor.maxima.write(np.full((1, 4, 1), largest, np.float32))
-        before = scales.state["repeated"].read()[0]
+        step.write(after := step.read() + 1)
         plan.replay()
-        return scales.state["repeated"].read()[0] > before
+        return step.read()[0] < after[0]
 
-    assert repeats(1.0) and not any(repeats(0.75**step) for step in range(40))
-    scale = tensor.scale.read().item()
-    assert 1 < 0.75**39 * scale < 1024
-    assert not repeats(57344 / scale) and repeats(1.01 * 57344 / tensor.scale.read().item())
+    return tensor.scale, repeats
+
+
+def test_a_scale_follows_a_falling_tensor_with_no_repeat(one_device):
+    scale, repeats = judge_of(one_device, GRADIENT)
+    assert repeats(1.0) and not any(repeats(0.5**step) for step in range(20))
+    assert 1 < 0.5**19 * scale.read().item() < 1024
+    assert not repeats(57344 / scale.read().item()) and repeats(1.01 * 57344 / scale.read().item())
     assert repeats(1e-9)
+
+
+def test_the_rounding_errors_of_weights_average_out(one_device):
+    (scale, repeats), weights, seen = judge_of(one_device, WEIGHTS), np.linspace(0.1, 1, 100), []
+    assert repeats(1.0)
+    for _ in range(21):
+        own = scale.read().item()
+        assert 112 < own <= 224 and not repeats(1.0)
+        seen.append((weights * own).astype(WEIGHTS.element.dtype).astype(float) / own)
+    assert error(np.mean(seen, 0), weights) < error(seen[0], weights) / 3
 
 
 def test_a_resumed_model_gets_the_same_bits_and_scores_in_16(one_device):

@@ -154,7 +154,10 @@ class Trial:
         with ThreadPoolExecutor(2 * len(seeds)) as pool:
             narrow, wide = map(list, [pool.map(run, [dtype] * len(seeds), seeds) for dtype in ("float8", "bfloat16")])
         ours, theirs = ([each["validation_loss"] for each in runs] for runs in (narrow, wide))
-        excess, repeated = statistics.fmean(ours) / statistics.fmean(theirs) - 1, [each["repeated_steps"] for each in narrow]
+        excess, repeated = (
+            statistics.fmean(ours) / statistics.fmean(theirs) - 1,
+            [each["repeated_steps"] for each in narrow],
+        )
         figures = {"excess": excess, "float8": ours, "bfloat16": theirs, "repeated_steps": repeated}
         self.find("validation loss in FP8 against bfloat16", abs(excess) <= 0.005, **figures)
 

@@ -9,7 +9,7 @@ from warpsmith.kernels.decoder import loss, loss_float8
 from warpsmith.kernels.decoder.quantize import with_stack_strides
 from warpsmith.kernels.decoder.rows import GROUP, Norm
 from warpsmith.kernels.gemm.block_scales import BLOCK
-from warpsmith.layers.quantized import LONGEST_FAST_SUM, Factor, Quantized, enqueue_quantized_gemm
+from warpsmith.layers.quantized import LONGEST_FAST_SUM, Quantized, enqueue_quantized_gemm
 from warpsmith.layers.workspace import Array, Operand, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
@@ -17,7 +17,7 @@ from warpsmith.rounding import ceil_div, round_up
 
 _MASKED = -1024.0  # its power of two is zero, and so is that power times it
 _LEAST_PRODUCT = -(2.0**64)
-OPTIONS = {"logits8": True, "both": False, "by_token": True, "registers": None, "merge": True}
+_SCALES_A_LINE = 32  # of the cache, so that all the rows of a tile miss it in the same step
 
 
 @dataclass(frozen=True)
@@ -73,33 +73,29 @@ class Head:
         share: Array,
         du: Quantized | None,
     ) -> None:
-        """`learn` in FP8, by kernels/decoder/loss_float8.py. It writes the `columns` of any du, and a maximum a token."""
-        assert table.columns is not None and x.rows is not None
+        """`learn` in FP8. If there is a `du`, it writes its `columns`, and in its `maxima` one for each token."""
+        assert table.rows is not None and table.columns is not None and x.rows is not None
         (words, width), queue = table.shape, work.queue
         scales, slopes, aims, factors, pulls = (work.numbers() for _ in range(5))
-        offsets, sums, moments, block_scales = (work.numbers(ceil_div(words, BLOCK)) for _ in range(4))
-        blocks = ceil_div(words, BLOCK)
-        by_token = work.empty((work.tokens, round_up(blocks, 32)), np.float32)
-        powers = work.empty((work.tokens, words), E4M3.dtype)
-        a, b = (x.rows, table.rows) if OPTIONS["logits8"] else (x.wide, table.wide)
-        inputs = (x.wide, a, b[: self.vocabulary], targets, x.inverse, table.inverse)
-        work.by_token(loss_float8.make_aim(work.half, self.norm, E4M3 if OPTIONS["logits8"] else work.half), scales, slopes, aims, *inputs)
-        partials, is_fast = (offsets, sums, moments), width <= LONGEST_FAST_SUM and OPTIONS["logits8"]
-        results = (powers, *[each.T for each in partials])
-        enqueue_quantized_gemm(queue, a, b.T, [column(slopes)], self.block_exponentials, results, fast_accumulation=is_fast)
+        inputs = (x.wide, x.rows, table.rows[: self.vocabulary], targets, x.inverse, table.inverse)
+        work.by_token(loss_float8.make_aim(work.half, self.norm), scales, slopes, aims, *inputs)
+
+        blocks, powers = ceil_div(words, BLOCK), work.empty((work.tokens, words), E4M3.dtype)
+        block_scales, *partials = (work.numbers(blocks) for _ in range(4))
+        logits = (x.rows, table.rows.T, [column(slopes)], self.block_exponentials)
+        outs = (powers, *[each.T for each in partials])
+        enqueue_quantized_gemm(queue, *logits, outs, fast_accumulation=width <= LONGEST_FAST_SUM)
+
+        by_token = work.empty((work.tokens, round_up(blocks, _SCALES_A_LINE)), np.float32)
         results = (losses, factors, pulls, du and du.maxima, block_scales, by_token, powers)
         weighting = (scales, aims, targets, loss_scale, share)
         work.by_token(loss_float8.make_start_backward(self.norm), *results, *partials, *weighting)
-        both = bool(du and OPTIONS["both"])
-        rows = work.empty(powers.shape, du.element.dtype) if both else None
-        operands, by_block = (x.wide, column(factors), column(pulls)), (by_token[:, :blocks] if OPTIONS["by_token"] else block_scales.T, table.inverse)
-        if not both:
-            enqueue_quantized_gemm(queue, powers, table.columns.T, operands, through_head, [dx], upward=True, block_scales=by_block)
+
+        back = (powers, table.columns.T, (x.wide, column(factors), column(pulls)), through_head)
+        enqueue_quantized_gemm(queue, *back, [dx], upward=True, block_scales=(by_token[:, :blocks], table.inverse))
         if du:
-            arrays, grid = (*with_stack_strides(du.columns), powers, block_scales, factors, du.scale, rows), loss_float8.transposing_grid(*powers.shape)
-            queue.launch(loss_float8.make_transpose(both=both), *arrays, grid=grid)
-        if both:
-            work.gemm(Factor(rows, None, du.inverse), table, through_head, x.wide, 1.0, column(pulls), out=dx, upward=True)
+            arrays = (*with_stack_strides(du.columns), powers, block_scales, factors, du.scale)
+            queue.launch(loss_float8.transpose_gradient, *arrays, grid=loss_float8.transposing_grid(work.tokens, words))
 
     def _aim(self, work: Workspace, table: Array, x: Array, targets: Array) -> list[Array]:
         """Each token's scale, target's logit and headroom, and what those came from."""

@@ -8,12 +8,27 @@ The table's gradient sums over tokens, along which those scales vary, so its ope
 
 import math
 import operator
-from typing import Annotated, Any
+from typing import Annotated
 
 from warpsmith.blocks import reduce_lanes, tree
 from warpsmith.blocks.reduce import dot
 from warpsmith.blocks.vectors import Half
-from warpsmith.builder import E4M3, E5M2, F32, F64, I32, U32, U64, Builder, Kernel, Matrix, Nullable, Ptr, Strided, kernel, maths
+from warpsmith.builder import (
+    E4M3,
+    E5M2,
+    F32,
+    F64,
+    I32,
+    U32,
+    Builder,
+    Kernel,
+    Matrix,
+    Nullable,
+    Ptr,
+    Strided,
+    kernel,
+    maths,
+)
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
 from warpsmith.kernels.decoder.loss import LOG2_E, Place, over_column, target_of
@@ -30,7 +45,7 @@ _TILES = (2, 4)
 
 
 @made_once
-def make_aim(half: Half, norm: Norm, element: Any) -> Kernel:
+def make_aim(half: Half, norm: Norm) -> Kernel:
     @kernel(threads=THREADS, dependent=True)
     def aim_at_targets(
         k: Builder,
@@ -38,8 +53,8 @@ def make_aim(half: Half, norm: Norm, element: Any) -> Kernel:
         slopes: Ptr[F32],
         aims: Ptr[F32],
         x: Matrix[half],  # type: ignore[valid-type]
-        rows: Matrix[element],
-        table: Matrix[element],
+        rows: Matrix[E4M3],
+        table: Matrix[E4M3],
         targets: Ptr[I32],
         x_inverse: Ptr[F32],
         table_inverse: Ptr[F32],
@@ -48,7 +63,7 @@ def make_aim(half: Half, norm: Norm, element: Any) -> Kernel:
         k.wait_for_previous()
         at, (_, target) = own_row(k), target_of(k, targets, table)
         scale = norm.inverse_rms(dot_rows(k, x.at(at, 0), x.at(at, 0), norm.width))
-        slope = scale * (k.load(x_inverse) * k.load(table_inverse) * LOG2_E if element is E4M3 else LOG2_E)
+        slope = scale * (k.load(x_inverse) * k.load(table_inverse) * LOG2_E)
         aim = slope * dot_rows(k, rows.at(at, 0), table.at(target, 0), norm.width)
         with k.if_(k.lane_id == 0):
             for array, value in ((scales, scale), (slopes, slope), (aims, aim)):
@@ -80,6 +95,7 @@ def make_start_backward(norm: Norm) -> Kernel:
     ) -> None:
         """Each token's loss, and the logits' gradient as exponentials * block_scales * factors, with its `largest`.
 
+        `by_token` is the transpose of `block_scales`, in which a GEMM finds its next ones in the L1 cache.
         A target's own gradient is minus the sum of the others', so its block is written again with a scale for that.
         """
         k.wait_for_previous()
@@ -93,7 +109,11 @@ def make_start_backward(norm: Norm) -> Kernel:
         with k.if_(k.lane_id == 0):
             k.store(tops.at(k.warp_id), top)
         k.barrier()
-        its_top, its_aim, its_block = k.load(tops.at(k.thread_id.x % WARPS)), k.load(aims + token), target_at(token) // BLOCK
+        its_top, its_aim, its_block = (
+            k.load(tops.at(k.thread_id.x % WARPS)),
+            k.load(aims + token),
+            target_at(token) // BLOCK,
+        )
 
         def terms(place: Place) -> list[F32]:
             offset, total, moment = (k.load(each.at(*place)) for each in (offsets, sums, moments))
@@ -104,7 +124,9 @@ def make_start_backward(norm: Norm) -> Kernel:
             k.store(block_scales.at(*place), value)
             k.store(by_token.at(*reversed(place)), value)
 
-        others, moment = over_column(k, operator.add, [0.0, 0.0], offsets.rows, terms, lambda at, own: store_scale(at, own[2]))
+        others, moment = over_column(
+            k, operator.add, [0.0, 0.0], offsets.rows, terms, lambda at, own: store_scale(at, own[2])
+        )
 
         target, aim, run = target_at(at), k.load(aims + at), BLOCK // WARP_SIZE
         first, offset = target // BLOCK * BLOCK + k.lane_id * run, k.load(offsets.at(target // BLOCK, at))
@@ -135,37 +157,30 @@ def make_start_backward(norm: Norm) -> Kernel:
     return start_backward
 
 
-def transposing_grid(tokens: int, words: int, tiles: tuple[int, int] = _TILES) -> tuple[int, int]:
-    return ceil_div(words, GROUP * tiles[0]), ceil_div(tokens, GROUP * tiles[1])
+def transposing_grid(tokens: int, words: int) -> tuple[int, int]:
+    return ceil_div(words, GROUP * _TILES[0]), ceil_div(tokens, GROUP * _TILES[1])
 
 
-@made_once
-def make_transpose(tiles: tuple[int, int] = _TILES, both=False) -> Kernel:
-    @kernel(threads=math.prod(tiles) * WARP_SIZE, dependent=True)
-    def transpose_gradient(
-        k: Builder,
-        columns: Annotated[Ptr[E5M2], Strided],
-        columns_strides: StackStrides,
-        exponentials: Matrix[E4M3],
-        block_scales: Matrix[F32],
-        factors: Ptr[F32],
-        scale: Ptr[F32],
-        rows: Annotated[Ptr[E5M2], Nullable],
-    ) -> None:
-        """The logits' gradient, transposed and with one scale. A thread takes 8 words of 16 tokens."""
-        (low, right), (down, across) = divmod(k.warp_id, tiles[0]), divmod(k.lane_id, _LANES_ACROSS)
-        word = (k.block_id.x * tiles[0] + right) * GROUP + across * RUN
-        first = (k.block_id.y * tiles[1] + low) * GROUP + down * VECTOR_BYTES
-        k.wait_for_previous()
-        k.exit_if((word >= exponentials.cols) | (first >= exponentials.rows))
-        loaded = [k.load_vec(exponentials.at(first + at, word), RUN, cache="evict_first") for at in range(VECTOR_BYTES)]
-        starts, own_scale = (block_scales.at(word // BLOCK, first), factors + first), k.load(scale)
-        pairs = [[each for at in range(0, VECTOR_BYTES, 4) for each in k.load_vec(start + at, 4)] for start in starts]
-        by_token = [of_block * (factor * own_scale) for of_block, factor in zip(*pairs, strict=True)]
-        for at, values in enumerate(zip(*loaded, strict=True)):
-            scaled = [(each.to(F32) * factor).to(E5M2) for each, factor in zip(values, by_token, strict=True)]
-            k.store_vec(Stack(columns, columns_strides).at(k, word + at, first), scaled)
-        for at, (values, factor) in enumerate(zip(loaded, by_token)) if both else ():
-            k.store_vec(rows + ((first + at).to(U64) * exponentials.cols.to(U64) + word.to(U64)), [(each.to(F32) * factor).to(E5M2) for each in values])
-
-    return transpose_gradient
+@kernel(threads=math.prod(_TILES) * WARP_SIZE, dependent=True)
+def transpose_gradient(
+    k: Builder,
+    columns: Annotated[Ptr[E5M2], Strided],
+    columns_strides: StackStrides,
+    exponentials: Matrix[E4M3],
+    block_scales: Matrix[F32],
+    factors: Ptr[F32],
+    scale: Ptr[F32],
+) -> None:
+    """The logits' gradient, transposed and with one scale. A thread takes 8 words of 16 tokens."""
+    (low, right), (down, across) = divmod(k.warp_id, _TILES[0]), divmod(k.lane_id, _LANES_ACROSS)
+    word = (k.block_id.x * _TILES[0] + right) * GROUP + across * RUN
+    first = (k.block_id.y * _TILES[1] + low) * GROUP + down * VECTOR_BYTES
+    k.wait_for_previous()
+    k.exit_if((word >= exponentials.cols) | (first >= exponentials.rows))
+    loaded = [k.load_vec(exponentials.at(first + at, word), RUN, cache="evict_first") for at in range(VECTOR_BYTES)]
+    starts, own_scale = (block_scales.at(word // BLOCK, first), factors + first), k.load(scale)
+    pairs = [[each for at in range(0, VECTOR_BYTES, 4) for each in k.load_vec(start + at, 4)] for start in starts]
+    multipliers = [of_block * (factor * own_scale) for of_block, factor in zip(*pairs, strict=True)]
+    for at, values in enumerate(zip(*loaded, strict=True)):
+        scaled = [(each.to(F32) * factor).to(E5M2) for each, factor in zip(values, multipliers, strict=True)]
+        k.store_vec(Stack(columns, columns_strides).at(k, word + at, first), scaled)

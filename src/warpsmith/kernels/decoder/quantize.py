@@ -77,7 +77,9 @@ class Patch:
         """`start` is at the column `left`."""
         return [each.to(F32) for each in self.k.load_vec(start, self._run, cache=cache)]
 
-    def store_copies(self, values: Sequence[Sequence[F32]], scale: F32, rows: Stack, columns: Stack, maxima: Stack) -> None:
+    def store_copies(
+        self, values: Sequence[Sequence[F32]], scale: F32, rows: Stack, columns: Stack, maxima: Stack
+    ) -> None:
         """`values` has each of its rows. The transpose goes through shared memory, to be stored in whole sectors."""
         k, element, top = self.k, rows.pointer.element, self._down * _SQUARE
         scaled = [[each * scale for each in row] for row in values]
@@ -134,10 +136,10 @@ def make_quantize(half: Half, element: type[Float8]) -> Kernel:
 
 
 @made_once
-def make_quantize_merged(half: Half, element: type[Float8], registers=None, starts=False) -> Kernel:
+def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
     target, run = Annotated[Ptr[element], Strided, Nullable], 2 * QUAD  # type: ignore[valid-type]
 
-    @kernel(threads=THREADS * _SIDE // run, dependent=True, **({'registers': registers} if registers else {}))
+    @kernel(threads=THREADS * _SIDE // run, dependent=True)
     def quantize_merged(
         k: Builder,
         rows: target,
@@ -162,7 +164,7 @@ def make_quantize_merged(half: Half, element: type[Float8], registers=None, star
         k.wait_for_previous()
         scale, tops = k.load(scales + k.block_id.z), operand.down_from(k, patch.top, patch.left)
         frozen = [k.load_vec(start, run, cache="evict_first") for start in tops]
-        sums = [[k.var(F32, w.to(F32) if starts else 0.0) for w in row] for row in frozen]
+        sums = [[k.var(F32, 0.0) for _ in row] for row in frozen]
         with k.loop(k.const(U32, 0), rank, _MMA_K) as first:
             own, left = first + member * _SIDE, patch.left - member * run + group * _SIDE
             of_b = [k.load_vec(start, _SIDE) for start in operand.down_from(k, patch.top, width + own)]
@@ -175,7 +177,7 @@ def make_quantize_merged(half: Half, element: type[Float8], registers=None, star
                 tile = [sums[top + row][column + at] for row in range(2) for at in (0, _SIDE)]
                 k.mma(tile, [b_pairs[top + row][at] for at in range(2) for row in range(2)], a_pairs[column])
         copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
-        merged = [[each.get() if starts else w.to(F32) + each for w, each in zip(*own, strict=True)] for own in zip(frozen, sums, strict=True)]
+        merged = [[w.to(F32) + each for w, each in zip(*own, strict=True)] for own in zip(frozen, sums, strict=True)]
         patch.store_copies(merged, scale, *copies)
 
     return quantize_merged

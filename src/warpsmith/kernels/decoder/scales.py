@@ -17,9 +17,10 @@ REFERENCE, SCALE, INVERSE = range(3)
 """The rows of the table of scales."""
 UNKNOWN = 2.0**100
 """The reference of a tensor that has not yet been seen, which nothing suits."""
-_FADING, _FALLING = 0.99, 0.75  # of a reference in each step: usually, and once half its legroom's bits are used
+_FADING, _FALLING = 0.99, 0.5  # of a reference in each step: usually, and once half its legroom's bits are used
 _NEGLIGIBLE = 2.0**-60  # no tensor needs a scale for less, and zeros suit any
-_EXPONENT = 0x7F800000
+_FRACTION_BITS = 23
+_GOLDEN = 0x9E3779B9  # whose multiples spread the most evenly
 _FLIGHT = 8
 
 
@@ -32,6 +33,8 @@ class Window(NamedTuple):
     """How many times its reference it may be, at least."""
     legroom: float
     """How many times smaller."""
+    is_dithered: bool
+    """Whether its scale has new fraction bits in each step. Otherwise it is a power of two."""
 
 
 @kernel(threads=MAX_THREADS, dependent=True)
@@ -51,7 +54,13 @@ def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Ptr[F32], edges: Ptr[U3
 
 @kernel(threads=MAX_THREADS, dependent=True)
 def choose_scales(
-    k: Builder, table: Matrix[F32], must_repeat: Ptr[U32], loss: Ptr[F32], largest: Matrix[F32], windows: Matrix[F32]
+    k: Builder,
+    table: Matrix[F32],
+    must_repeat: Ptr[U32],
+    loss: Ptr[F32],
+    largest: Matrix[F32],
+    windows: Matrix[F32],
+    step: Ptr[U32],
 ) -> None:
     """Ends a step, and clears `largest`, which has a row for each replica. Launch one block.
 
@@ -64,7 +73,7 @@ def choose_scales(
         found = k.var(F32, 0.0)
         with k.loop(0, largest.rows) as replica:
             found.set(maths.maximum(found, k.load(largest.at(replica, tensor))))
-        top, _, legroom = (k.load(windows.at(tensor, at)) for at in range(3))
+        top, _, legroom, _ = k.load_vec(windows.at(tensor, 0), 4)
         reference, scale = (k.load(table.at(row, tensor)) for row in (REFERENCE, SCALE))
         is_outside = (found * scale > top) | (found * legroom < reference)
         return found.get(), is_outside & (found > _NEGLIGIBLE) & (found < math.inf)
@@ -79,11 +88,14 @@ def choose_scales(
     with k.loop(k.thread_id.x, table.cols, MAX_THREADS) as tensor:
         (found, is_misfit), before = judged(tensor), k.load(table.at(REFERENCE, tensor))
         with k.if_(is_misfit | (~repeats & (found > _NEGLIGIBLE) & (found < math.inf))):
-            has_fallen = found * maths.sqrt_approx(k.load(windows.at(tensor, 2))) < before
-            faded = before * k.select(has_fallen, k.const(F32, _FALLING), _FADING)
+            top, headroom, legroom, is_dithered = k.load_vec(windows.at(tensor, 0), 4)
+            faded = before * k.select(found * maths.sqrt_approx(legroom) < before, k.const(F32, _FALLING), _FADING)
             reference = k.select(repeats, found, k.maximum(found, faded))
-            most = k.load(windows.at(tensor, 0)) / k.load(windows.at(tensor, 1)) / reference
-            scale = (most.bitcast(U32) & _EXPONENT).bitcast(F32)  # a power of two adds no rounding of its own
+            fraction = k.select(is_dithered != 0, (k.load(step) + tensor) * _GOLDEN >> 32 - _FRACTION_BITS, 0)
+            most = (top / headroom / reference).bitcast(U32)
+            scale = ((most - fraction >> _FRACTION_BITS << _FRACTION_BITS) + fraction).bitcast(
+                F32
+            )  # the greatest under it
             for row, value in ((REFERENCE, reference), (SCALE, scale), (INVERSE, maths.reciprocal(scale))):
                 k.store(table.at(row, tensor), value)
         with k.loop(0, largest.rows) as replica:

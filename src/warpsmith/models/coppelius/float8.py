@@ -1,17 +1,12 @@
 """A step in FP8: the same layers on `Quantized` arrays. docs/float8.md has the recipe, and the reasons for it."""
 
 import dataclasses
-import math
 from typing import Literal
 
-import numpy as np
-
 from warpsmith.blocks.vectors import ELEMENTS
-from warpsmith.builder import E4M3
 from warpsmith.kernels.decoder.quantize import grid_of, make_quantize_merged, with_stack_strides
 from warpsmith.kernels.decoder.update import make_update_quantized
 from warpsmith.layers import Activation, Linear
-from warpsmith.layers.head import OPTIONS
 from warpsmith.layers.quantized import Quantized, enqueue_quantize
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient
@@ -22,8 +17,7 @@ from warpsmith.models.coppelius.optimizer import FullOptimizer
 from warpsmith.models.coppelius.scales import Scales, tensors_of
 from warpsmith.models.coppelius.weights import MasterWeights, Weights
 from warpsmith.models.trainable import Recipe, Replicas
-from warpsmith.pointwise.spread import BAND, CHUNK
-from warpsmith.runtime import Buffer, Plan, device_of
+from warpsmith.runtime import Buffer, Plan
 from warpsmith.runtime.arrays.view import swapped
 
 Copies = tuple[Literal["rows", "columns", "wide"], ...]
@@ -31,18 +25,14 @@ _SAVED = ("stream", "attended", "gate_up", "hidden")
 
 
 class Float8Weights(Weights):
-    """The blocks' matrices in both 8-bit layouts, which each step casts afresh."""
+    """The matrices in both 8-bit layouts, which each step casts afresh."""
 
     def __init__(self, source: MasterWeights | AdaptedWeights, tokens: int, replicas: Replicas) -> None:
         super().__init__(source.device, source.shape, source.half, source.arrays, {})
         self.source = source
         self.scales = scales = Scales(self.device, tensors_of(self.shape, tokens, source.margins), replicas)
         self.matrices = {name: self._stack(name) for name in self.shape.matrices}
-        self.updates_table = isinstance(source, MasterWeights) and OPTIONS["logits8"]
-        self.table = scales.tensors("head weights")
-        self.table = (_in_place_of(self.arrays["head"], self.table) if self.updates_table else self.table)[0]
-        if source.margins:
-            self.table = _cast_once(self.arrays["head"])
+        self.table = self._stack("head")[0]
         self._adapters: dict[str, tuple[Quantized, Quantized]] = {}
         for name in source.margins:
             a, b = scales.tensors(f"{name} A"), scales.tensors(f"{name} B")
@@ -52,8 +42,13 @@ class Float8Weights(Weights):
     def _stack(self, name: str) -> Quantized:
         """Trained weights have them in the bytes of their 16-bit copies, which only scoring reads."""
         stack = self.scales.tensors(f"{name} weights")
-        is_trained = isinstance(self.source, MasterWeights)
-        return _in_place_of(self.arrays[name] if is_trained else self.device.allocate(stack.shape, self.half.dtype), stack)
+        both = (
+            self.arrays[name]
+            if isinstance(self.source, MasterWeights)
+            else self.device.allocate(stack.shape, self.half.dtype)
+        )
+        rows, columns = (retyped(both, stack.element.dtype).reshape(2, -1)[at] for at in range(2))
+        return dataclasses.replace(stack, rows=rows.reshape(stack.shape), columns=columns.reshape(swapped(stack.shape)))
 
     def linear(self, name: str, layer: int) -> Linear:
         adapter = self._adapters.get(name)
@@ -67,7 +62,10 @@ class Float8Weights(Weights):
         return stacks
 
     def record_merging(self, plan: Plan) -> None:
-        """Adds any adapters to their matrices. In the margins they would have to share the matrices' scales."""
+        """Casts frozen weights, with their adapters added: in the margins those would have to share their scales."""
+        if isinstance(self.source, MasterWeights):
+            return
+        enqueue_quantize(plan, self.table, self.arrays["head"])
         for name, (a, b) in self._adapters.items():
             (outputs, inputs), operand = self.shape.matrices[name], self.arrays[name]
             wide_a, wide_b = operand[:, outputs:, :inputs], operand[:, :outputs, inputs:]
@@ -77,25 +75,6 @@ class Float8Weights(Weights):
             plan.launch(kernel, *arrays, target.scale, outputs, inputs, rank, grid=grid_of(target.shape))
             enqueue_quantize(plan, a, wide_a)
             enqueue_quantize(plan, b, wide_b)
-
-
-def _in_place_of(wide: Buffer, stack: Quantized) -> Quantized:
-    """With both layouts, in the bytes of a dense 16-bit array."""
-    rows, columns = (retyped(wide, stack.element.dtype).reshape(2, -1)[at] for at in range(2))
-    return dataclasses.replace(stack, rows=rows.reshape(stack.shape), columns=columns.reshape(swapped(stack.shape)))
-
-
-def _cast_once(frozen: Buffer) -> Quantized:
-    """A first pass finds its largest magnitude, so its scale needs no headroom."""
-    device, (rows, columns) = device_of(frozen), frozen.shape
-    numbers, maxima = device.upload(np.ones((2, 1, 1), np.float32)), device.allocate((rows // BAND, columns // CHUNK), np.float32)
-    target = _in_place_of(device.allocate(frozen.shape, frozen.dtype), Quantized(E4M3, numbers[0], numbers[1], maxima, wide=frozen))
-    enqueue_quantize(plan := Plan(device), target, frozen)
-    plan.replay()
-    scale = 2.0 ** (math.frexp(E4M3.largest)[1] - 1 - math.frexp(maxima.read().max())[1])
-    numbers.write(np.float32([[[scale]], [[1 / scale]]]))
-    plan.replay()
-    return target
 
 
 class Float8Optimizer(FullOptimizer):
@@ -109,8 +88,6 @@ class Float8Optimizer(FullOptimizer):
         self._record_quantized(plan, self._float8.matrices[name][layer], name, layer, norm)
 
     def _record_head(self, plan: Plan) -> None:
-        if not self._float8.updates_table:
-            return super()._record_head(plan)
         self._record_quantized(plan, self._float8.table, self._weights.head_name, slice(None), -1)
 
     def _record_quantized(self, plan: Plan, target: Quantized, name: str, at: int | slice, norm: int | None) -> None:
@@ -177,11 +154,6 @@ class Float8Network(Network):
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
     ) -> tuple[Operand, Operand] | None:
         work, table, du = self.work, self.weights.table, None
-        if self._learns_head and not self.weights.updates_table:
-            wide = self.weights.arrays["head"]
-            rows = work.empty(wide.shape, table.element.dtype) if OPTIONS["logits8"] else None
-            table = dataclasses.replace(table, rows=rows, columns=work.empty(swapped(wide.shape), table.element.dtype), wide=wide)
-            enqueue_quantize(work.queue, table, wide)
         if self._learns_head:
             du = self.weights.scales.tensors("d logits")[0]
             du = dataclasses.replace(du, columns=work.empty((table.shape[0], work.tokens), du.element.dtype))

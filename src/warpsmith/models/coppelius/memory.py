@@ -20,6 +20,7 @@ from warpsmith.runtime import Device
 
 MOST_TOKENS = 2**24
 """In one batch."""
+_MOST_FLOAT8_TOKENS = UNIT * (2**16 - 1)  # whose cast has a row of its grid for each `UNIT`
 FED_STEPS = 32
 """The most steps whose rows the device holds at once."""
 _SPARE_BYTES = 2**26  # for code, graphs, and the partial results of split-K
@@ -102,11 +103,11 @@ def require_fit(device: Device, shape: Shape, recipe: Recipe, replicas: int = 1)
         raise InputError(f"{subject} cannot multiply 8-bit floats, so it cannot train in float8; use bfloat16")
     if min(recipe.batch, recipe.accumulate) < 1:
         raise InputError(f"batch and accumulate must be at least 1, got {recipe.batch} and {recipe.accumulate}")
-    free = device.free_bytes()
+    free, most = device.free_bytes(), _MOST_FLOAT8_TOKENS if recipe.is_float8 else MOST_TOKENS
 
     def fits(shape: Shape, batch: int, rank: int = recipe.lora_rank) -> bool:
         changed = dataclasses.replace(recipe, batch=batch, lora_rank=rank)
-        return batch * shape.sequence <= MOST_TOKENS and needed_bytes(shape, changed, replicas) <= free
+        return batch * shape.sequence <= most and needed_bytes(shape, changed, replicas) <= free
 
     if fits(shape, recipe.batch):
         return

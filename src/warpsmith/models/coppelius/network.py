@@ -33,7 +33,7 @@ def groups_of(shape: Shape) -> list[range]:
 
 
 def head_parts(shape: Shape, tokens: int, is_quantized: bool = False) -> list[slice]:
-    """In FP8 they are smaller, since the whole gradient's transpose needs room too, and parts add no GEMM of weights."""
+    """In FP8 they are smaller, since their gradient's transpose needs room too, and parts add no GEMM of weights."""
     nbytes = 2 * tokens * shape.padded_vocabulary
     count = power_of_two_from(ceil_div(4 * nbytes, HEAD_BYTES)) if is_quantized else ceil_div(nbytes, HEAD_BYTES)
     size = ceil_div(tokens // UNIT, count) * UNIT

@@ -21,10 +21,13 @@ class Format(NamedTuple):
     element: type[Float8]
     headroom: float
     legroom: float
+    is_dithered: bool = False
 
 
 STEADY = Format(E4M3, 2, 256)
-"""Weights, and the residual stream, whose few huge values hardly change and leave the others little range."""
+"""The residual stream, whose few huge values hardly change and leave the others little range."""
+WEIGHTS = STEADY._replace(is_dithered=True)
+"""A model would learn to offset rounding errors that stayed the same, and then miss them in 16 bits."""
 VARYING = Format(E4M3, 4, 256)
 GRADIENT = Format(E5M2, 64, 4096)
 
@@ -52,9 +55,9 @@ def tensors_of(shape: Shape, tokens: int, margins: Mapping[str, int]) -> dict[st
     tensors = sources | {
         "gate_up": Kind(VARYING, layers, tokens, 2 * hidden),
         "d logits": Kind(GRADIENT, 1, BAND * tokens, CHUNK),  # these sides give each token one maximum
-        "head weights": Kind(STEADY, 1, shape.padded_vocabulary, width),
+        "head weights": Kind(WEIGHTS, 1, shape.padded_vocabulary, width),
     }
-    tensors |= {f"{name} weights": Kind(STEADY, layers, *sides) for name, sides in shape.matrices.items()}
+    tensors |= {f"{name} weights": Kind(WEIGHTS, layers, *sides) for name, sides in shape.matrices.items()}
     if margins:
         for name, (outputs, inputs) in shape.matrices.items():
             tensors[f"{name} A"] = Kind(VARYING, layers, margins[name], inputs)
@@ -68,9 +71,9 @@ class Scales:
     def __init__(self, device: Device, tensors: Mapping[str, Kind], replicas: Replicas) -> None:
         self._rank, self._tensors = replicas.rank, tensors
         self._spans, windows, self._edges = dict[str, slice](), list[Window](), [0]
-        for name, ((element, headroom, legroom), count, rows, columns) in tensors.items():
+        for name, ((element, *rest), count, rows, columns) in tensors.items():
             self._spans[name] = slice(len(windows), len(windows) + count)
-            windows += [Window(element.largest, headroom, legroom)] * count
+            windows += [Window(element.largest, *rest)] * count
             self._edges += [self._edges[-1] + rows * columns // (BAND * CHUNK) * (at + 1) for at in range(count)]
         self._maxima = device.allocate(self._edges[-1], np.float32)
         self._edges_on_device = device.upload(np.array(self._edges, np.uint32))
@@ -96,6 +99,6 @@ class Scales:
     @contextlib.contextmanager
     def judging(self, plan: Plan, losses: Array, step: Buffer, taken: Buffer) -> Iterator[None]:
         """Record the optimiser's decision within. A step that does not stand is then skipped, and counted back."""
-        plan.launch(choose_scales, self._table, self._must_repeat, losses, self.largest, self._windows, grid=1)
+        plan.launch(choose_scales, self._table, self._must_repeat, losses, self.largest, self._windows, step, grid=1)
         yield
         plan.launch(take_back, step, taken, self.state["repeated"], self._must_repeat, grid=1)
