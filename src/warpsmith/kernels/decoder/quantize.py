@@ -137,7 +137,8 @@ def make_quantize(half: Half, element: type[Float8]) -> Kernel:
 
 @made_once
 def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
-    target, run = Annotated[Ptr[element], Strided, Nullable], 2 * QUAD  # type: ignore[valid-type]
+    target = Annotated[Ptr[element], Strided, Nullable]  # type: ignore[valid-type]
+    run = 2 * QUAD
 
     @kernel(threads=THREADS * _SIDE // run, dependent=True)
     def quantize_merged(

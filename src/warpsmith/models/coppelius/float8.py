@@ -147,20 +147,24 @@ class Float8Network(Network):
         return Stacks(attention, feed_forward)
 
     def _head_input(self, plain: Activation) -> Activation:
-        last = self._quantized("stream", range(self.shape.norms)[-1:], ("rows", "columns")[: 1 + self._learns_head])[0]
+        copies: Copies = ("rows", "columns") if self._learns_head else ("rows",)
+        last = self._quantized("stream", range(self.shape.norms)[-1:], copies)[0]
         return Activation(plain.storage, plain.width, dataclasses.replace(last, wide=plain.storage))
 
     def _head(
         self, gradient: Gradient, x: Activation, dx: Activation, losses: Array, weighting: Weighting, adds: bool
     ) -> tuple[Operand, Operand] | None:
+        assert x.quantized
         work, table, du = self.work, self.weights.table, None
         if self._learns_head:
             du = self.weights.scales.tensors("d logits")[0]
             du = dataclasses.replace(du, columns=work.empty((table.shape[0], work.tokens), du.element.dtype))
         for part in head_parts(self.shape, work.tokens, is_quantized=True):
-            own = du and dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])
+            own = None
+            if du and du.columns is not None:
+                own = dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])
             of_part, arrays = self._for_head(part, dx, losses)
-            self.head.learn_quantized(of_part, table, x.values[part], *arrays, *weighting, own)
+            self.head.learn_quantized(of_part, table, x.quantized[part], *arrays, *weighting, own)
         if du and len(groups_of(self.shape)) == 1:
             return du, x.values
         if du:

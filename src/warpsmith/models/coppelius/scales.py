@@ -71,14 +71,14 @@ class Scales:
     def __init__(self, device: Device, tensors: Mapping[str, Kind], replicas: Replicas) -> None:
         self._rank, self._tensors = replicas.rank, tensors
         self._spans, windows, self._edges = dict[str, slice](), list[Window](), [0]
-        for name, ((element, *rest), count, rows, columns) in tensors.items():
+        for name, (form, count, rows, columns) in tensors.items():
             self._spans[name] = slice(len(windows), len(windows) + count)
-            windows += [Window(element.largest, *rest)] * count
+            windows += [Window(form.element.largest, *form[1:])] * count
             self._edges += [self._edges[-1] + rows * columns // (BAND * CHUNK) * (at + 1) for at in range(count)]
         self._maxima = device.allocate(self._edges[-1], np.float32)
         self._edges_on_device = device.upload(np.array(self._edges, np.uint32))
         self._windows = device.upload(np.array(windows, np.float32))
-        self._table = device.upload(np.repeat(np.float32([[UNKNOWN], [1], [1]]), len(windows), axis=1))
+        self._table = device.upload(np.repeat(np.array([[UNKNOWN], [1], [1]], np.float32), len(windows), axis=1))
         self.largest = device.allocate((replicas.size, len(windows)), np.float32)
         """Each replica fills its own row, so that their sum tells every replica of all."""
         self._must_repeat = device.allocate(1, np.uint32)
