@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
 from warpsmith.kernels.decoder.rows import Norm
+from warpsmith.layers.adapter import FusedAdapter
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
 from warpsmith.pointwise import epilogue as ep
@@ -27,6 +28,8 @@ class Linear(NamedTuple):
     margin: int = 0
     merged: tuple[Operand, Operand] | None = None
     """A and sB of an adapter that has been added to the matrix instead. Only its gradients need t and dt."""
+    fused: FusedAdapter | None = None
+    """The adapter again, if it has kernels of its own."""
 
     @property
     def adapter(self) -> tuple[Operand, Operand] | None:
@@ -36,8 +39,18 @@ class Linear(NamedTuple):
 
     def adapt(self, work: Workspace, x: Activation) -> None:
         """Fills the spare columns of x, as `forward` does."""
-        if adapter := self.adapter:
+        if self.fused:
+            self.fused.forward(work.queue, x)
+        elif adapter := self.adapter:
             work.gemm(x.values, adapter[0].T, None, out=x.spare(adapter[0].shape[0]))
+
+    def adapt_backward(self, work: Workspace, dy: Activation) -> None:
+        """Fills the spare columns of dy, as `backward` does. A fused adapter that is merged leaves that for later."""
+        if self.fused:
+            if self.margin:
+                self.fused.backward(work.queue, dy, dy.spare(self.margin))
+        elif adapter := self.adapter:
+            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
 
     def forward(
         self,
@@ -56,8 +69,7 @@ class Linear(NamedTuple):
     def backward(self, work: Workspace, dy: Activation, epilogue: Epilogue, *operands: Any, **options: Any) -> None:
         """The epilogue gets the gradient of x."""
         inputs = self.operand.shape[1] - self.margin
-        if adapter := self.adapter:
-            work.gemm(dy.values, adapter[1], None, out=dy.spare(adapter[1].shape[1]))
+        self.adapt_backward(work, dy)
         work.gemm(dy.with_spare(self.margin), self.operand[:, :inputs], epilogue, *operands, **options)
 
     def add_to_residual(self, work: Workspace, source: Activation, x: Residual, y: Residual) -> None:
@@ -73,12 +85,15 @@ class Linear(NamedTuple):
         x: Activation,
         scale: Array,
         dy: Activation,
-        dx: Activation,
+        dx: Activation | None,
         upward: bool,
     ) -> None:
         """How a block's backward pass ends: dx = dy + the gradient through its first matrix and its norm."""
-        operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
-        self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
+        if dx is None:
+            self.adapt_backward(work, du)
+        else:
+            operands = (x.values, dy.wide, column(scale), dots.T, -norm.share)
+            self.backward(work, du, through_norm, *operands, out=dx.values, upward=upward)
 
 
 def residual(product: Expr, x: Expr) -> tuple[Expr, ...]:

@@ -28,8 +28,8 @@ class Activation:
     width: int
     quantized: Quantized | None = None
     """In FP8, what GEMMs take and give in its place."""
-    thin: Quantized | None = None
-    """In FP8 the spare columns, which need a scale of their own."""
+    thin: Operand | None = None
+    """In FP8 the spare columns, which need a scale of their own, or 16 bits."""
 
     @property
     def wide(self) -> Array:
@@ -43,7 +43,7 @@ class Activation:
 
     def spare(self, columns: int) -> Operand:
         """The first so many spare columns."""
-        return self.thin[..., :columns] if self.thin else self.storage[..., self.width : self.width + columns]
+        return self.storage[..., self.width : self.width + columns] if self.thin is None else self.thin[..., :columns]
 
     def with_spare(self, columns: int) -> Operand:
         """The values, and so many spare columns after them."""
@@ -51,7 +51,7 @@ class Activation:
 
     def __getitem__(self, index: int | slice) -> Self:
         """Along its first axis: of a stack, layers, and otherwise tokens."""
-        quantized, thin = (each and each[index] for each in (self.quantized, self.thin))
+        quantized, thin = self.quantized and self.quantized[index], self.thin and self.thin[index]
         return type(self)(self.storage[index], self.width, quantized, thin)
 
 
@@ -129,7 +129,7 @@ class Workspace:
         if any(isinstance(each, Quantized | Factor) for each in (a, *outs)):
             enqueue_quantized_gemm(self.queue, a, b, operands, epilogue, outs, **options)
         else:
-            enqueue_gemm(self.queue, a, b, *operands, epilogue=epilogue, out=out, **options)
+            enqueue_gemm(self.queue, a, b, *operands, epilogue=epilogue, out=out, ends_short=True, **options)
 
     def by_token(self, kernel: Kernel, *args: object) -> None:
         """Launches a kernel that has a warp for each token."""
