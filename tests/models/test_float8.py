@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from support.families import CONFIGS, arrays_of, model_of
+from support.families import CONFIGS, WORDS, arrays_of, model_of
 from support.steps import RECIPE, SEQUENCE, counted, error, rows_of, shape_for, stepped, their_gradients
-from warpsmith.models.coppelius import Scorer, Tuner, lora, network, training
-from warpsmith.models.trainable import Replicas, Rows
+from warpsmith.models.coppelius import Scorer, Shape, Tuner, lora, network, training
+from warpsmith.models.coppelius.idle import IdleBytes
+from warpsmith.models.coppelius.scales import GRADIENT, WEIGHTS, Kind, Scales
+from warpsmith.models.trainable import ALONE, Replicas, Rows
 
 torch = pytest.importorskip("torch")
 
@@ -108,6 +110,41 @@ def test_an_outlier_repeats_its_step_and_spoils_nothing(one_device):
     assert_as_close_as_tensorwise(tuner, model, rows, step=2)
 
 
+def judge_of(device, form):
+    """A lone tensor's scale, and a function that ends a step with its largest magnitude and says if that repeats."""
+    scales, plan = Scales(device, {"lone": Kind(form, 1, 64, 64)}, ALONE), ws.Plan(device)
+    tensor, (loss, step, taken) = scales.tensors("lone"), (device.allocate(1, each) for each in ("f4", "u4", "f8"))
+    scales.record_gathering(plan)
+    with scales.judging(plan, loss, step, taken):
+        pass
+
+    def repeats(largest):
+        tensor.maxima.write(np.full((1, 4, 1), largest, np.float32))
+        step.write(after := step.read() + 1)
+        plan.replay()
+        return step.read()[0] < after[0]
+
+    return tensor.scale, repeats
+
+
+def test_a_scale_follows_a_falling_tensor_with_no_repeat(one_device):
+    scale, repeats = judge_of(one_device, GRADIENT)
+    assert repeats(1.0) and not any(repeats(0.5**step) for step in range(20))
+    assert 1 < 0.5**19 * scale.read().item() < 1024
+    assert not repeats(57344 / scale.read().item()) and repeats(1.01 * 57344 / scale.read().item())
+    assert repeats(1e-9)
+
+
+def test_the_rounding_errors_of_weights_average_out(one_device):
+    (scale, repeats), weights, seen = judge_of(one_device, WEIGHTS), np.linspace(0.1, 1, 100), []
+    assert repeats(1.0)
+    for _ in range(21):
+        own = scale.read().item()
+        assert 112 < own <= 224 and not repeats(1.0)
+        seen.append((weights * own).astype(WEIGHTS.element.dtype).astype(float) / own)
+    assert error(np.mean(seen, 0), weights) < error(seen[0], weights) / 3
+
+
 def test_a_resumed_model_gets_the_same_bits_and_scores_in_16(one_device):
     rows, shape = rows_of(2), shape_for("llama 3")
     first, second = (Rows(*[each[at : at + 1] for each in rows]) for at in range(2))
@@ -130,6 +167,18 @@ def test_recomputing_saves_memory_and_changes_no_bit(one_device, monkeypatch):
     tight = tuner_of(one_device, "qwen2")
     assert tight.recomputes and tight.plan.scratch_bytes < roomy.plan.scratch_bytes
     assert bytes_of(stepped(tight, rows_of(1))) == bytes_of(stepped(roomy, rows_of(1)))
+
+
+def test_activations_borrow_idle_memory_and_change_no_bit(one_device, monkeypatch):
+    monkeypatch.setattr(network, "GROUP_PARAMETERS", 1)
+    shape = Shape(layers=3, width=64, hidden=128, vocabulary=WORDS, sequence=SEQUENCE)
+    borrowing = Tuner(one_device, shape, FLOAT8)
+    monkeypatch.setattr(IdleBytes, "take", lambda *_: None)
+    plain = Tuner(one_device, shape, FLOAT8)
+    assert borrowing.plan.scratch_bytes < plain.plan.scratch_bytes
+    for each in (borrowing, plain):
+        stepped(stepped(each, rows_of(1)), rows_of(1))
+    assert bytes_of(borrowing) == bytes_of(plain)
 
 
 def test_what_another_replica_finds_decides_too(one_device):

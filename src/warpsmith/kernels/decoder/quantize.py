@@ -1,24 +1,30 @@
 """Writes a stack of matrices in 8 bits, as they lie and transposed, for the values that no GEMM's epilogue makes.
 
-A thread takes a patch of 4 rows by 8 columns, which is whole words in either layout, and a warp 32 by 32.
-Like an epilogue's `block_maxima`, each warp leaves the largest magnitude among its 1,024 elements.
+A block takes a square of 64, and a thread a patch of 4 rows, which is whole words in either layout.
+Like an epilogue's `block_maxima`, it leaves the largest magnitude among every 1,024 elements.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from warpsmith.blocks import reduce_lanes, tree
-from warpsmith.blocks.vectors import Element, Half
+from warpsmith.blocks.fragment import QUAD
+from warpsmith.blocks.vectors import Half
 from warpsmith.builder import F32, I64, U32, Builder, Kernel, Nullable, Ptr, Record, Strided, kernel, maths
 from warpsmith.builder.compilation.kernel import made_once
+from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.builder.statements.memory import Cache
 from warpsmith.builder.types.narrow import Float8
 from warpsmith.isa.chips import VECTOR_BYTES, WARP_SIZE
+from warpsmith.pointwise.spread import BAND, CHUNK
 from warpsmith.runtime import view_of
 
-THREADS = 4 * WARP_SIZE
-_SIDE = 64  # of a block's square
-_ROWS = _LANES_ACROSS = 4
+_SQUARE, _SIDE = CHUNK, 4
+_BANDS = _SQUARE // BAND
+THREADS = (_SQUARE // _SIDE) ** 2
+_MMA_K = 16
 
 
 class StackStrides(NamedTuple):
@@ -27,9 +33,19 @@ class StackStrides(NamedTuple):
     matrix: I64
     row: I64
 
-    def at(self, k: Builder, pointer: Ptr[Any], row: U32, column: U32) -> Ptr[Any]:
+
+class Stack(NamedTuple):
+    pointer: Ptr[Any]
+    strides: StackStrides
+
+    def at(self, k: Builder, row: U32, column: U32) -> Ptr[Any]:
         """An element of this block's matrix."""
-        return pointer + (k.block_id.z.to(I64) * self.matrix + row.to(I64) * self.row + column.to(I64))
+        matrix, strides = k.block_id.z.to(I64), self.strides
+        return self.pointer + (matrix * strides.matrix + row.to(I64) * strides.row + column.to(I64))
+
+    def down_from(self, k: Builder, row: U32, column: U32) -> list[Ptr[Any]]:
+        """That element and those below it, one for each row of a patch."""
+        return [*itertools.accumulate([self.strides.row] * (_SIDE - 1), operator.add, initial=self.at(k, row, column))]
 
 
 _STRIDES = Record(StackStrides)
@@ -43,47 +59,52 @@ def with_stack_strides(*arrays: Any) -> list[Any]:
 
 def grid_of(shape: Sequence[int]) -> tuple[int, int, int]:
     matrices, rows, columns = (1, *shape)[-3:]
-    return columns // _SIDE * (rows // _SIDE), 1, matrices
+    return columns // _SQUARE, rows // _SQUARE, matrices
 
 
 class Patch:
-    """A thread's part of a matrix that is `width` wide. Each run of its columns fills an access to `source`."""
+    """A thread's part of a matrix: 4 rows of `run` columns, with so many `lanes` side by side."""
 
-    def __init__(self, k: Builder, width: U32, source: Element) -> None:
-        self.k, self.run = k, VECTOR_BYTES // source.dtype.itemsize
-        self._down, self._across = divmod(k.block_id.x, width // _SIDE)
-        (low, right), (row, column) = divmod(k.warp_id, 2), divmod(k.lane_id, _LANES_ACROSS)
-        self.rows = [self._down * _SIDE + low * WARP_SIZE + row * _ROWS + at for at in range(_ROWS)]
-        self.left = self._across * _SIDE + right * WARP_SIZE + column * self.run
-        self._offsets = range(0, WARP_SIZE, _LANES_ACROSS * self.run)
+    def __init__(self, k: Builder, run: int = _SIDE, lanes: int = _SQUARE // _SIDE) -> None:
+        self.k, self._run, self._threads = k, run, _SQUARE**2 // (_SIDE * run)
+        self._down, self._across = k.block_id.y, k.block_id.x
+        (low, right), (row, column) = divmod(k.warp_id, _SQUARE // (run * lanes)), divmod(k.lane_id, lanes)
+        self._word, self._column = low * (WARP_SIZE // lanes) + row, (right * lanes + column) * run
+        self.top, self.left = self._down * _SQUARE + self._word * _SIDE, self._across * _SQUARE + self._column
+        self.rows = [self.top + at for at in range(_SIDE)]
 
     def load_row(self, start: Ptr[Any], cache: Cache = "normal") -> list[F32]:
         """`start` is at the column `left`."""
-        return [each.to(F32) for at in self._offsets for each in self.k.load_vec(start + at, self.run, cache=cache)]
+        return [each.to(F32) for each in self.k.load_vec(start, self._run, cache=cache)]
 
-    def store_row(self, start: Ptr[Any], values: Sequence[F32], cache: Cache = "normal") -> None:
-        """Rounded to the pointer's type."""
-        for first, at in zip(range(0, len(values), self.run), self._offsets, strict=True):
-            self.k.store_vec(start + at, [each.to(start.element) for each in values[first:][: self.run]], cache=cache)
-
-    def store_rows(self, scaled: Sequence[Sequence[F32]], rows: Ptr[Any], strides: StackStrides) -> None:
-        """`scaled` has the values of each of its rows."""
-        for row, values in zip(self.rows, scaled, strict=True):
-            self.store_row(strides.at(self.k, rows, row, self.left), values)
-
-    def store_columns(self, scaled: Sequence[Sequence[F32]], columns: Ptr[Any], strides: StackStrides) -> None:
-        """The same, into the transpose."""
-        corner = strides.at(self.k, columns, self.left, self.rows[0])
-        offsets = [first + at for first in self._offsets for at in range(self.run)]
-        for offset, values in zip(offsets, zip(*scaled, strict=True), strict=True):
-            self.k.store_vec(corner + strides.row * offset, [each.to(columns.element) for each in values])
-
-    def store_largest(self, values: Sequence[Sequence[F32]], maxima: Ptr[F32], strides: StackStrides) -> None:
-        """NaN if any is."""
-        k = self.k
+    def store_copies(
+        self, values: Sequence[Sequence[F32]], scale: F32, rows: Stack, columns: Stack, maxima: Stack
+    ) -> None:
+        """`values` has each of its rows. The transpose goes through shared memory, to be stored in whole sectors."""
+        k, element, top = self.k, rows.pointer.element, self._down * _SQUARE
+        scaled = [[each * scale for each in row] for row in values]
+        with k.if_(~rows.pointer.is_null):
+            for start, own in zip(rows.down_from(k, self.top, self.left), scaled, strict=True):
+                k.store_vec(start, [each.to(element) for each in own])
+        words = k.shared(element, (_SQUARE // _SIDE, _SQUARE * _SIDE), pad=VECTOR_BYTES)
+        turned = [each.to(element) for column in zip(*scaled, strict=True) for each in column]
+        for at in range(0, len(turned), VECTOR_BYTES):
+            k.store_vec(words.at(self._word, self._column * _SIDE + at), turned[at : at + VECTOR_BYTES])
+        warps = self._threads // WARP_SIZE
+        by_warp = k.shared(F32, (warps,))
         largest = reduce_lanes(k, maths.maximum, tree(maths.maximum, [abs(each) for row in values for each in row]))
         with k.if_(k.lane_id == 0):
-            k.store(strides.at(k, maxima, self._down * (THREADS // WARP_SIZE) + k.warp_id, self._across), largest)
+            k.store(by_warp.at(k.warp_id), largest)
+        k.barrier()
+        with k.if_(~columns.pointer.is_null):
+            for first in range(0, _SQUARE**2 // VECTOR_BYTES, self._threads):
+                column, part = divmod(k.thread_id.x + first, _SQUARE // VECTOR_BYTES)
+                run = [k.load_vec(words.at(part * _SIDE + at, column * _SIDE), _SIDE) for at in range(_SIDE)]
+                place = columns.at(k, self._across * _SQUARE + column, top + part * VECTOR_BYTES)
+                k.store_vec(place, [each for word in run for each in word])
+        with k.if_(k.thread_id.x < _BANDS):
+            own = [k.load(by_warp.at(k.thread_id.x * (warps // _BANDS) + at)) for at in range(warps // _BANDS)]
+            k.store(maxima.at(k, top // BAND + k.thread_id.x, self._across), tree(maths.maximum, own))
 
 
 @made_once
@@ -102,21 +123,62 @@ def make_quantize(half: Half, element: type[Float8]) -> Kernel:
         source: Annotated[Ptr[half], Strided],  # type: ignore[valid-type]
         source_strides: StackStrides,
         scales: Ptr[F32],
-        factors: Annotated[Ptr[F32], Nullable],
-        width: U32,
     ) -> None:
-        """Each matrix has its own scale. With `factors`, each row is first multiplied by its own."""
-        patch = Patch(k, width, half)
+        """Each matrix has its own scale."""
+        patch = Patch(k)
         k.wait_for_previous()
-        loaded = [patch.load_row(source_strides.at(k, source, row, patch.left)) for row in patch.rows]
-        by_row = [k.load_if(~factors.is_null, factors + row, 1.0) for row in patch.rows]
-        values = [[each * factor for each in row] for row, factor in zip(loaded, by_row, strict=True)]
         scale = k.load(scales + k.block_id.z)
-        scaled = [[each * scale for each in row] for row in values]
-        with k.if_(~rows.is_null):
-            patch.store_rows(scaled, rows, rows_strides)
-        with k.if_(~columns.is_null):
-            patch.store_columns(scaled, columns, columns_strides)
-        patch.store_largest(values, maxima, maxima_strides)
+        loaded = [*map(patch.load_row, Stack(source, source_strides).down_from(k, patch.top, patch.left))]
+        copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
+        patch.store_copies(loaded, scale, *copies)
 
     return quantize
+
+
+@made_once
+def make_quantize_merged(half: Half, element: type[Float8]) -> Kernel:
+    target = Annotated[Ptr[element], Strided, Nullable]  # type: ignore[valid-type]
+    run = 2 * QUAD
+
+    @kernel(threads=THREADS * _SIDE // run, dependent=True)
+    def quantize_merged(
+        k: Builder,
+        rows: target,
+        rows_strides: StackStrides,
+        columns: target,
+        columns_strides: StackStrides,
+        maxima: Annotated[Ptr[F32], Strided],
+        maxima_strides: StackStrides,
+        source: Annotated[Ptr[half], Strided],  # type: ignore[valid-type]
+        source_strides: StackStrides,
+        scales: Ptr[F32],
+        height: U32,
+        width: U32,
+        rank: U32,
+    ) -> None:
+        """Of W + B @ A, where `source` has B to the right of W and A below it, with zeros after the first `rank`.
+
+        The operands' rows, columns and K are dealt to the lanes so that each one's sums are its own patch.
+        """
+        patch, operand = Patch(k, run, QUAD), Stack(source, source_strides)
+        (group, member), pair = divmod(k.lane_id, QUAD), PAIRS[half]
+        k.wait_for_previous()
+        scale, tops = k.load(scales + k.block_id.z), operand.down_from(k, patch.top, patch.left)
+        frozen = [k.load_vec(start, run, cache="evict_first") for start in tops]
+        sums = [[k.var(F32, 0.0) for _ in row] for row in frozen]
+        with k.loop(k.const(U32, 0), rank, _MMA_K) as first:
+            own, left = first + member * _SIDE, patch.left - member * run + group * _SIDE
+            of_b = [k.load_vec(start, _SIDE) for start in operand.down_from(k, patch.top, width + own)]
+            of_a = [k.load_vec(start, _SIDE) for start in operand.down_from(k, height + own, left)]
+            b_pairs, a_pairs = (
+                [[pair(k.trace, half.packed(line[at : at + 2])) for at in (0, 2)] for line in lines]
+                for lines in (of_b, zip(*of_a, strict=True))
+            )
+            for top, column in itertools.product((0, 2), range(_SIDE)):
+                tile = [sums[top + row][column + at] for row in range(2) for at in (0, _SIDE)]
+                k.mma(tile, [b_pairs[top + row][at] for at in range(2) for row in range(2)], a_pairs[column])
+        copies = Stack(rows, rows_strides), Stack(columns, columns_strides), Stack(maxima, maxima_strides)
+        merged = [[w.to(F32) + each for w, each in zip(*own, strict=True)] for own in zip(frozen, sums, strict=True)]
+        patch.store_copies(merged, scale, *copies)
+
+    return quantize_merged

@@ -15,9 +15,12 @@ from warpsmith.isa.chips import MAX_THREADS
 
 REFERENCE, SCALE, INVERSE = range(3)
 """The rows of the table of scales."""
-_FADING = 0.99  # of a reference, in each step
+UNKNOWN = 2.0**100
+"""The reference of a tensor that has not yet been seen, which nothing suits."""
+_FADING, _FALLING = 0.99, 0.5  # of a reference in each step: usually, and once half its legroom's bits are used
 _NEGLIGIBLE = 2.0**-60  # no tensor needs a scale for less, and zeros suit any
-_EXPONENT = 0x7F800000
+_FRACTION_BITS = 23
+_GOLDEN = 0x9E3779B9  # whose multiples spread the most evenly
 _FLIGHT = 8
 
 
@@ -30,17 +33,19 @@ class Window(NamedTuple):
     """How many times its reference it may be, at least."""
     legroom: float
     """How many times smaller."""
+    is_dithered: bool
+    """Whether its scale has new fraction bits in each step. Otherwise it is a power of two."""
 
 
 @kernel(threads=MAX_THREADS, dependent=True)
-def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Matrix[F32]) -> None:
-    """A block for each tensor raises its `largest` to the greatest of its row of `maxima`."""
+def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Ptr[F32], edges: Ptr[U32]) -> None:
+    """A block for each tensor raises its `largest` to the greatest of its `maxima`, which lie between two `edges`."""
     k.wait_for_previous()
     tensor = k.block_id.x
-    found = k.var(k.load(largest + tensor))
-    with k.loop(k.thread_id.x * 4, maxima.cols, _FLIGHT * 4 * MAX_THREADS) as first:
-        places = [k.minimum(first + at * 4 * MAX_THREADS, maxima.cols - 4) for at in range(_FLIGHT)]
-        values = [each for place in places for each in k.load_vec(maxima.at(tensor, place), 4)]
+    found, start, stop = k.var(k.load(largest + tensor)), k.load(edges + tensor), k.load(edges + tensor + 1)
+    with k.loop(start + k.thread_id.x * 4, stop, _FLIGHT * 4 * MAX_THREADS) as first:
+        places = [k.minimum(first + at * 4 * MAX_THREADS, stop - 4) for at in range(_FLIGHT)]
+        values = [each for place in places for each in k.load_vec(maxima + place, 4)]
         found.set(maths.maximum(found, tree(maths.maximum, values)))
     greatest = reduce_block(k, maths.maximum, found.get())
     with k.if_(k.thread_id.x == 0):
@@ -49,7 +54,13 @@ def gather_maxima(k: Builder, largest: Ptr[F32], maxima: Matrix[F32]) -> None:
 
 @kernel(threads=MAX_THREADS, dependent=True)
 def choose_scales(
-    k: Builder, table: Matrix[F32], must_repeat: Ptr[U32], loss: Ptr[F32], largest: Matrix[F32], windows: Matrix[F32]
+    k: Builder,
+    table: Matrix[F32],
+    must_repeat: Ptr[U32],
+    loss: Ptr[F32],
+    largest: Matrix[F32],
+    windows: Matrix[F32],
+    step: Ptr[U32],
 ) -> None:
     """Ends a step, and clears `largest`, which has a row for each replica. Launch one block.
 
@@ -62,7 +73,7 @@ def choose_scales(
         found = k.var(F32, 0.0)
         with k.loop(0, largest.rows) as replica:
             found.set(maths.maximum(found, k.load(largest.at(replica, tensor))))
-        top, _, legroom = (k.load(windows.at(tensor, at)) for at in range(3))
+        top, _, legroom, _ = k.load_vec(windows.at(tensor, 0), 4)
         reference, scale = (k.load(table.at(row, tensor)) for row in (REFERENCE, SCALE))
         is_outside = (found * scale > top) | (found * legroom < reference)
         return found.get(), is_outside & (found > _NEGLIGIBLE) & (found < math.inf)
@@ -77,9 +88,14 @@ def choose_scales(
     with k.loop(k.thread_id.x, table.cols, MAX_THREADS) as tensor:
         (found, is_misfit), before = judged(tensor), k.load(table.at(REFERENCE, tensor))
         with k.if_(is_misfit | (~repeats & (found > _NEGLIGIBLE) & (found < math.inf))):
-            reference = k.select(repeats, found, k.maximum(found, before * _FADING))
-            most = k.load(windows.at(tensor, 0)) / k.load(windows.at(tensor, 1)) / reference
-            scale = (most.bitcast(U32) & _EXPONENT).bitcast(F32)  # a power of two adds no rounding of its own
+            top, headroom, legroom, is_dithered = k.load_vec(windows.at(tensor, 0), 4)
+            faded = before * k.select(found * maths.sqrt_approx(legroom) < before, k.const(F32, _FALLING), _FADING)
+            reference = k.select(repeats, found, k.maximum(found, faded))
+            fraction = k.select(is_dithered != 0, (k.load(step) + tensor) * _GOLDEN >> 32 - _FRACTION_BITS, 0)
+            most = (top / headroom / reference).bitcast(U32)
+            scale = ((most - fraction >> _FRACTION_BITS << _FRACTION_BITS) + fraction).bitcast(
+                F32
+            )  # the greatest under it
             for row, value in ((REFERENCE, reference), (SCALE, scale), (INVERSE, maths.reciprocal(scale))):
                 k.store(table.at(row, tensor), value)
         with k.loop(0, largest.rows) as replica:

@@ -20,6 +20,7 @@ from warpsmith.runtime import Device
 
 MOST_TOKENS = 2**24
 """In one batch."""
+_MOST_FLOAT8_TOKENS = UNIT * (2**16 - 1)  # whose cast has a row of its grid for each `UNIT`
 FED_STEPS = 32
 """The most steps whose rows the device holds at once."""
 _SPARE_BYTES = 2**26  # for code, graphs, and the partial results of split-K
@@ -69,8 +70,8 @@ def _float8_bytes(shape: Shape, recipe: Recipe) -> int:
     """What only such a step has: the copies that are read at once, the head's 8-bit arrays, and all the maxima."""
     tokens, words = recipe.batch * shape.sequence, shape.padded_vocabulary
     sides = sum(map(sum, shape.matrices.values()))
-    head: int = words * (shape.width + head_parts(shape, tokens, True)[0].stop + tokens * (not recipe.lora_rank))
-    return 3 * tokens * sides + head + (2 * tokens * (shape.layers * sides + words) + shape.parameters) // 256
+    head = words * (2 * shape.width if recipe.lora_rank else tokens)
+    return 3 * tokens * sides + head + (2 * tokens * shape.layers * sides + shape.parameters) // 256
 
 
 def _share_bytes(shape: Shape, recipe: Recipe) -> int:
@@ -93,7 +94,8 @@ def needed_bytes(shape: Shape, recipe: Recipe, replicas: int = 1, recomputes: bo
     else:
         layers = shape.layers * stream + (group if recomputes else shape.layers) * saved + group * (gradients + stream)
     passing = 10 * shape.width + shape.hidden // 8 + 64 + (16 + 12 * FED_STEPS) * recipe.accumulate
-    head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary * 17 // 8
+    head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary
+    head = head * (10 if recipe.is_float8 else 17) // 8  # the exponentials, with their sums and any scales
     step = tokens * (layers + passing) + head + _float8_bytes(shape, recipe) * recipe.is_float8
     step += _share_bytes(shape, recipe) * is_fused(shape, recipe)
     return _state_bytes(shape, recipe, replicas) + step + 2 * scoring_bytes(shape, recipe) + _SPARE_BYTES
@@ -108,11 +110,11 @@ def require_fit(device: Device, shape: Shape, recipe: Recipe, replicas: int = 1)
         raise InputError(f"{subject} cannot multiply 8-bit floats, so it cannot train in float8; use bfloat16")
     if min(recipe.batch, recipe.accumulate) < 1:
         raise InputError(f"batch and accumulate must be at least 1, got {recipe.batch} and {recipe.accumulate}")
-    free = device.free_bytes()
+    free, most = device.free_bytes(), _MOST_FLOAT8_TOKENS if recipe.is_float8 else MOST_TOKENS
 
     def fits(shape: Shape, batch: int, rank: int = recipe.lora_rank) -> bool:
         changed = dataclasses.replace(recipe, batch=batch, lora_rank=rank)
-        return batch * shape.sequence <= MOST_TOKENS and needed_bytes(shape, changed, replicas) <= free
+        return batch * shape.sequence <= most and needed_bytes(shape, changed, replicas) <= free
 
     if fits(shape, recipe.batch):
         return
