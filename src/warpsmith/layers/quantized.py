@@ -153,10 +153,10 @@ def _converting(
 
     def converting(product: Expr, *arguments: Expr) -> tuple[Expr, ...]:
         numbers = arguments[len(reads) :]
-        powers = [each.node for each in numbers]
+        scales = [each.node for each in numbers]
         if inverses:
             product = product * (inverse := numbers[inverses[0]] * numbers[inverses[1]])
-            powers.append(inverse.node)
+            scales.append(inverse.node)
         operands = [
             each if at is None else each.to(F32) * numbers[at] for each, at in zip(arguments, reads, strict=False)
         ]
@@ -171,7 +171,7 @@ def _converting(
             results += [value] * copies.wide + [narrow] * copies.rows + [ep.transposed(narrow)] * copies.columns
             largest[at] = maths.maximum(largest[at], abs(value)) if at in largest else abs(value)
         results += map(ep.block_maxima, largest.values())
-        return tuple(folded(results, powers, [each.node for each in itertools.compress(arguments, by_row)]))
+        return tuple(folded(results, scales, [each.node for each in itertools.compress(arguments, by_row)]))
 
     converting.__name__ = f"{name_of(epilogue)}_float8"
     return converting

@@ -1,4 +1,4 @@
-"""Folds multiplications by powers of two into their neighbours. Short of an overflow or underflow, no bit changes."""
+"""Folds multiplications by scales into their neighbours. With powers of two no bit changes, short of an overflow."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,13 +8,13 @@ from warpsmith.pointwise.graph import CONSTANT, ExprNode, ordered
 from warpsmith.pointwise.spread import Move
 
 
-def folded(results: Sequence[Expr], powers: Collection[ExprNode], by_row: Collection[ExprNode]) -> list[Expr]:
+def folded(results: Sequence[Expr], scales: Collection[ExprNode], by_row: Collection[ExprNode]) -> list[Expr]:
     """An epilogue's results, with fewer instructions for each element.
 
-    `powers` are the nodes that hold powers of two, and `by_row` the inputs that are the same all along a row.
+    `scales` are the nodes that hold one number, and `by_row` the inputs that are the same all along a row.
     """
-    cheap, copies = {*powers, *by_row}, dict[ExprNode, Expr]()
-    scaled: dict[ExprNode, tuple[Expr, Expr]] = {}  # those that are some value times a power of two
+    cheap, copies = {*scales, *by_row}, dict[ExprNode, Expr]()
+    scaled: dict[ExprNode, tuple[Expr, Expr]] = {}  # those that are some value times a scale
 
     def copy(node: ExprNode) -> Expr:
         operands = [copies[each] for each in node.operands]
@@ -25,9 +25,9 @@ def folded(results: Sequence[Expr], powers: Collection[ExprNode], by_row: Collec
                 if own in scaled and node.name == "add":
                     return maths.fma(*scaled[own], copies[other])
                 if own in scaled and other in cheap:
-                    value, power = scaled[own]
-                    operands[:2] = value, power * copies[other]
-                elif other in powers and node.name == "multiply":
+                    value, scale = scaled[own]
+                    operands[:2] = value, scale * copies[other]
+                elif other in scales and node.name == "multiply":
                     scaled[node] = copies[own], copies[other]
         return Expr(node.applied_to([each.node for each in operands]) if operands else node)
 

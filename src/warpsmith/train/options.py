@@ -73,7 +73,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "validate_every": (1, 10**9),
     "epochs": (1, 10**6),
     "keep_last": (1, 10**4),
-    "lora": (1, 1024),
+    "lora": (1, 512),
     "lora_alpha": (1e-6, 1e6),
     "betas": (0.0, 0.999999),
     "vocabulary": (2, 2**24),

@@ -94,6 +94,7 @@ def needed_bytes(shape: Shape, recipe: Recipe, replicas: int = 1, recomputes: bo
     else:
         layers = shape.layers * stream + (group if recomputes else shape.layers) * saved + group * (gradients + stream)
     passing = 10 * shape.width + shape.hidden // 8 + 64 + (16 + 12 * FED_STEPS) * recipe.accumulate
+    passing += 4 * shape.heads * shape.head_size  # dq in float32, where attention takes five GEMMs
     head: int = head_parts(shape, tokens, recipe.is_float8)[0].stop * shape.padded_vocabulary
     head = head * (10 if recipe.is_float8 else 17) // 8  # the exponentials, with their sums and any scales
     step = tokens * (layers + passing) + head + _float8_bytes(shape, recipe) * recipe.is_float8
