@@ -207,7 +207,7 @@ def test_a_tile_that_runs_out_of_registers_is_passed_over_by_a_worker_and_for_go
     with building_together():
         hidden = enqueue_gemm(plan, device.upload(a), device.upload(b).T, device.upload(squares), epilogue=normed)
         plan.join()
-        ws.ops.pointwise(lambda x: x + 1)(hidden, plan=plan)
+        ws.ops.pointwise(lambda unshared: unshared + 0.375)(hidden, plan=plan)  # which no other test has built
     assert [(call.program.name, call.joins) for call, _ in plan.launches] == [
         ("matmul_normed_hopper", 0),
         ("pointwise", 1),
