@@ -51,8 +51,10 @@ def preferences(work: Work, splits: int | None = None) -> list[Config]:
 
 def ranking(work: Work, splits: int | None = None) -> list[tuple[Config, float]]:
     """Every config with its microseconds by the model, the fastest first."""
+    if splits == 1:  # these were ranked when the splits were chosen
+        return [each for each in ranking(work) if each[0].splits == 1]
     has_one_b = work.batch == 1 or not view_of(work.bs[0]).strides[0]
-    may_stay = has_one_b and splits in (None, 1) and not work.typical.k_size
+    may_stay = has_one_b and not splits and not work.typical.k_size
     may_fit = is_plain(work.spec) and not work.spec.is_promoted and not any(work.typical)
     return _ranking(work.spec, _sizes(work), splits, may_stay, may_fit)
 
@@ -86,7 +88,7 @@ def _ranking(
     configs = list(_standard(spec, sizes, splits, may_stay))
     if may_fit:
         configs += _fitted(spec, sizes, splits, is_swapped=False)
-    if may_fit and can_swap(spec) and splits in (None, 1):
+    if may_fit and can_swap(spec) and not splits:
         configs += _fitted(spec.swapped, sizes.swapped, 1, is_swapped=True)
     timed = [(config, microseconds(spec, sizes, *config)) for config in dict.fromkeys(configs)]
     return sorted(timed, key=operator.itemgetter(1))

@@ -314,9 +314,9 @@ def staged(tiling: HopperTiling, spec: GemmSpec) -> list[HopperTiling]:
 
 def _with_stages(tiling: HopperTiling, spec: GemmSpec, fewest: int) -> list[HopperTiling]:
     epilogue = spec.epilogue
-    every = [tiling._replace(stages=each) for each in range(_MOST_STAGES, fewest - 1, -1)]
+    every = (tiling._replace(stages=each) for each in range(_MOST_STAGES, fewest - 1, -1))
     needed = epilogue.span // CHUNK if tiling.fetched(epilogue) else 1
-    fitting = [each for each in every if each.slots(spec) >= needed]
+    fitting = [*itertools.islice((each for each in every if each.slots(spec) >= needed), 2)]
     is_cramped = fitting and tiling.fetched(epilogue) and fitting[0].slots(spec) < tiling.pieces(epilogue)
     return fitting[: 2 if is_cramped else 1]
 
