@@ -97,8 +97,9 @@ def _contest(device: Device, case: TuningCase) -> Iterator[Result]:
     rivals = {"ours": advance, **peers}
     times = step_ms(device, rivals, dict.fromkeys(rivals, steps_in_turn(case)))
     fault = None if np.isfinite(tuner.logs["gradient_norm"].read()).all() else "a step was skipped"
-    yield Result("fine-tuning", f"step, {case}", "ms", times.pop("ours"), times, fault=fault)
-    yield Result("fine-tuning", f"memory, {case}", "GiB", allocated.peak / 2**30, peer_gib)
+    label = f"{case}{', recomputing for want of memory' * tuner.recomputes}"
+    yield Result("fine-tuning", f"step, {label}", "ms", times.pop("ours"), times, fault=fault)
+    yield Result("fine-tuning", f"memory, {label}", "GiB", allocated.peak / 2**30, peer_gib)
 
 
 def compile_peer(case: TuningCase) -> None:
