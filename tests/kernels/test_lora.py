@@ -61,7 +61,7 @@ def test_projection(hopper, element, weight, half, columns, rank):
     ],
 )
 def test_one_read_gives_both_products(hopper, monkeypatch, element, weight, half, shape, firsts, rank, sms):
-    monkeypatch.setattr(gradient, "_SMS", sms)
+    monkeypatch.setattr(gradient, "USUAL_SM_COUNT", sms)
     (tokens, columns), ranks, plan = shape, rank * len(firsts), Plan(hopper)
     x, thin, weights = integers(0, *shape), integers(1, tokens, ranks), integers(2, columns, ranks)
     own = np.searchsorted(firsts, np.arange(columns), "right")[:, None] - 1 == np.arange(ranks) // rank

@@ -7,6 +7,9 @@ from warpsmith.isa.operands import R
 from warpsmith.rounding import ceil_div, round_up
 from warpsmith.wording import counted
 
+USUAL_SM_COUNT = 132
+"""An H100's, which stands for the card's own in any choice that changes the order of sums."""
+
 
 @dataclass(frozen=True, slots=True)
 class Occupancy:

@@ -93,9 +93,8 @@ def choose_scales(
             reference = k.select(repeats, found, k.maximum(found, faded))
             fraction = k.select(is_dithered != 0, (k.load(step) + tensor) * _GOLDEN >> 32 - _FRACTION_BITS, 0)
             most = (top / headroom / reference).bitcast(U32)
-            scale = ((most - fraction >> _FRACTION_BITS << _FRACTION_BITS) + fraction).bitcast(
-                F32
-            )  # the greatest under it
+            exponent = most - fraction >> _FRACTION_BITS  # the greatest that keeps the scale under it
+            scale = ((exponent << _FRACTION_BITS) + fraction).bitcast(F32)
             for row, value in ((REFERENCE, reference), (SCALE, scale), (INVERSE, maths.reciprocal(scale))):
                 k.store(table.at(row, tensor), value)
         with k.loop(0, largest.rows) as replica:

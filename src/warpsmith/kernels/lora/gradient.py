@@ -17,14 +17,13 @@ from warpsmith.builder import BF16, E4M3, E5M2, F32, U32, U64, BF16x2, Builder, 
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.types.narrow import picked_bytes
 from warpsmith.isa.chips import SM90A, VECTOR_BYTES, WARPGROUP_SIZE
+from warpsmith.isa.occupancy import USUAL_SM_COUNT
 from warpsmith.kernels.lora.finish import Shares
 from warpsmith.kernels.lora.operands import BAND, Parts, Scaled, padded_rank, stages_of
 from warpsmith.pointwise import Element
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import Queue
 
-_SMS = 132
-"""A constant, and not the card's own count, because it decides the order of the sums."""
 _PANEL_BYTES, _MOST_STEP, _MOST_CONSUMERS = 128, 256, 2
 _MOST_RANK = 32  # beyond it, the shares would be about as many bytes as a second read of x
 _LONE_STRIP, _LONE_BLOCKS = 128, 2  # with no projection; the blocks for each SM are short, to fit into gaps
@@ -158,7 +157,10 @@ def _store_share(shares: Ptr[F32], top: U32, sums: Fragment[F32], is_interleaved
 def _tiling(x: Scaled, firsts: Sequence[int], rank: int, projects: bool) -> _Tiling:
     """A wider strip leaves fewer shares of the projection, and more of the gradient."""
     (tokens, columns), unit = x.values.shape, _PANEL_BYTES // x.values.dtype.itemsize
-    wanted, whole = math.sqrt(tokens * columns / _SMS) if projects else _LONE_STRIP, math.gcd(columns, *firsts)
+    wanted, whole = (
+        math.sqrt(tokens * columns / USUAL_SM_COUNT) if projects else _LONE_STRIP,
+        math.gcd(columns, *firsts),
+    )
     strips = [each for each in range(unit, _MOST_SUMS // rank + 1, unit) if whole % each == 0]
     strip = min(strips, key=lambda each: each / wanted + wanted / each)
     step = max(each for each in range(unit, _MOST_STEP + 1, unit) if strip % each == 0)
@@ -176,7 +178,7 @@ def enqueue_gradient(
     (tokens, columns), rank = x.values.shape, thin.shape[1] // len(firsts)
     tiling = _tiling(x, firsts, padded_rank(rank), weights is not None)
     strips, bands = columns // tiling.strip, tokens // BAND
-    turns = ceil_div(bands, ceil_div(bands, max(_SMS * (1 if weights else _LONE_BLOCKS) // strips, 1)))
+    turns = ceil_div(bands, ceil_div(bands, max(USUAL_SM_COUNT * (1 if weights else _LONE_BLOCKS) // strips, 1)))
     gradients = queue.empty((turns, columns, tiling.rank), F32.dtype)
     found = [Shares(gradients, (x.inverse, None), rank, tuple(firsts), by_rows=True)]
     projections = weights and queue.empty((strips, tokens, tiling.rank), F32.dtype)

@@ -129,8 +129,11 @@ class Float8Network(Network):
             kept = ("rows", *[each for each in kept if each == "wide"])
             passing = ("columns",) if name in ("attended", "d qkv") else tuple({*passing} - {"rows"})
         stack = self._quantized(name, own, kept, passing)
-        thin = self._quantized(f"thin {name}", own, ("columns",)) if self._thin_width else None
-        spare = self.work.rows(len(own), self._thin_width) if is_fused else thin
+        spare: Operand | None = None
+        if is_fused:
+            spare = self.work.rows(len(own), self._thin_width)
+        elif self._thin_width:
+            spare = self._quantized(f"thin {name}", own, ("columns",))
         return Activation(like.storage if stack.wide is None else stack.wide, like.width, stack, spare)
 
     def _stream_stack(self, norms: range, is_gradient: bool) -> Activation:
@@ -171,8 +174,9 @@ class Float8Network(Network):
                 own = dataclasses.replace(du, columns=du.columns[:, part], maxima=du.maxima[part])
             of_part, arrays = self._for_head(part, dx, losses)
             self.head.learn_quantized(of_part, table, x.quantized[part], *arrays, *weighting, own)
-        if du and len(groups_of(self.shape)) == 1:
+        if du is None:
+            return None
+        if len(groups_of(self.shape)) == 1:
             return du, x.values
-        if du:
-            gradient.record_head(work, du, x.values, adds)
+        gradient.record_head(work, du, x.values, adds)
         return None

@@ -20,12 +20,11 @@ from typing import NamedTuple
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.tile import Index
 from warpsmith.builder import U32, Builder, Record
+from warpsmith.isa.occupancy import USUAL_SM_COUNT
 from warpsmith.kernels.attention.backward.task import Side, Steps, TileStart
 from warpsmith.kernels.attention.problem import TILE, Problem
 from warpsmith.rounding import ceil_div
 
-USUAL_SM_COUNT = 132
-"""Stands for the card's own in a choice that changes the order of sums."""
 _MOST_SPLIT_COLUMNS = 4096  # of a group's heads together, which one thread's code adds up
 _STEP_COSTS = {(True, False): 1.0, (True, True): 0.8, (False, False): 0.8, (False, True): 0.65}
 """By whether the task owns keys, and whether it is folded and so mostly has its SM to itself."""

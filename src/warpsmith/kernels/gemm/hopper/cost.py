@@ -7,12 +7,12 @@ import math
 from typing import NamedTuple
 
 from warpsmith.blocks import wgmma
+from warpsmith.isa.occupancy import USUAL_SM_COUNT
 from warpsmith.kernels.gemm.hopper.tiling import HopperTiling
 from warpsmith.kernels.gemm.spec import GemmSpec
 from warpsmith.rounding import ceil_div
 
-_SMS, _SMS_IN_FOURS = 132, 120
-"""Constants, and not the card's own counts, because split-K changes the order of the sums."""
+_SMS_IN_FOURS = 120
 _LINE_BYTES, _SECTOR_BYTES = 128, 32  # of the L2 cache
 _CACHED_MEGABYTES = 40
 _READ_AGAIN = 0.4  # A from memory, beside multiplying it by one column of tiles
@@ -70,8 +70,8 @@ def stationary_group(across: int, clusters: int) -> int:
 def capacity(tiling: HopperTiling, sizes: Sizes) -> int:
     """How many blocks run at once. A cluster lies within one GPC, and those do not all divide by four."""
     if tiling.is_b_stationary:
-        return _SMS - _SMS % (_stationary(tiling, sizes)[0] * tiling.blocks)
-    return _SMS if tiling.blocks < 4 else _SMS_IN_FOURS
+        return USUAL_SM_COUNT - USUAL_SM_COUNT % (_stationary(tiling, sizes)[0] * tiling.blocks)
+    return USUAL_SM_COUNT if tiling.blocks < 4 else _SMS_IN_FOURS
 
 
 def tile_count(tiling: HopperTiling, sizes: Sizes) -> int:
@@ -86,7 +86,7 @@ def microseconds(spec: GemmSpec, sizes: Sizes, tiling: HopperTiling, splits: int
         spec, sizes, storing = spec.swapped, sizes.swapped, storing * _SWAPPED
     tiles = tile_count(tiling, sizes) * splits
     waves = ceil_div(tiles, capacity(tiling, sizes))
-    busy = tiles / (waves * _SMS)
+    busy = tiles / (waves * USUAL_SM_COUNT)
     main_loop, first_reads = _main_loop(spec, sizes, tiling, splits, waves, busy)
     results = 2e-6 * sizes.batch * sizes.rows * sizes.columns  # in megabytes
     moved = results + 1e-6 * spec.element_bytes * sizes.batch * sizes.k_size * (sizes.rows + sizes.columns)
@@ -171,7 +171,7 @@ def _epilogue(spec: GemmSpec, tiling: HopperTiling, move: float) -> float:
 def _stationary(tiling: HopperTiling, sizes: Sizes) -> tuple[int, int]:
     """The columns of tiles in a group, and how many groups there are."""
     across = tiling.counts(sizes.rows, sizes.columns)[1]
-    group = stationary_group(across, _SMS // tiling.blocks)
+    group = stationary_group(across, USUAL_SM_COUNT // tiling.blocks)
     return group, across // group
 
 

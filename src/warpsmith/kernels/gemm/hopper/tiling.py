@@ -188,8 +188,7 @@ class HopperTiling(NamedTuple):
         """What a consumer has left, by the epilogue's estimate. Below 0, only a build can tell whether it fits."""
         needed = spec.epilogue.registers
         if spec.is_promoted:  # the epilogue takes the place of the tensor cores' own sums
-            early = 0 if self.defers_epilogue(spec) else spec.epilogue.row_registers
-            needed = max(needed, self._promoting_registers(spec) + early)
+            needed = max(needed, self._main_loop_registers(spec))
         return self._free_registers - needed
 
     @property
@@ -201,10 +200,13 @@ class HopperTiling(NamedTuple):
         terms = self.rows * self.columns // WARPGROUP_SIZE // (1 + self.shares_terms)
         return terms + scale_registers(spec, 2 * self.rows // wgmma.ROWS, self.columns)
 
+    def _main_loop_registers(self, spec: GemmSpec) -> int:
+        """Those for promoting, and for what the epilogue loads early."""
+        return self._promoting_registers(spec) + (0 if self.defers_epilogue(spec) else spec.epilogue.row_registers)
+
     def can_promote(self, spec: GemmSpec) -> bool:
         """Whether the main loop has the registers, if it must."""
-        early = 0 if self.defers_epilogue(spec) else spec.epilogue.row_registers
-        has_room = self._promoting_registers(spec) + early <= self._free_registers
+        has_room = self._main_loop_registers(spec) <= self._free_registers
         return not spec.is_promoted or (has_room and not (spec.is_scaled and self.shares_terms))
 
     def is_doubtful(self, spec: GemmSpec) -> bool:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from warpsmith.blocks.divisor import Divisor
 from warpsmith.blocks.ring import Cursor, Ring
 from warpsmith.builder import I32, U32, Bool, Builder, Ptr, Record
+from warpsmith.isa.occupancy import USUAL_SM_COUNT
 from warpsmith.kernels.attention.backward.parameters import BackwardArguments
-from warpsmith.kernels.attention.backward.schedule import USUAL_SM_COUNT
 from warpsmith.kernels.attention.backward.task import DK, DV, Side, Steps, TileStart
 from warpsmith.kernels.attention.mask import Interval, SideMask
 from warpsmith.kernels.attention.problem import MAX_LENGTH, TILE, Problem
