@@ -114,13 +114,9 @@ def drawn_from(device, logits, count, flags=None, **settings):
     padded[:, : len(logits)] = 0 if flags is None else flags
     marks, ring = device.upload(padded), device.allocate((count, sampling.RING, 2), np.uint32)
     given = device.upload(np.tile(np.pad(logits, (0, -len(logits) % 64), constant_values=99), (count, 1)))
-    arrays = (
-        device.allocate((count, segments.number, 4), np.float32),
-        device.allocate(padded.shape, np.float32),
-        given,
-    )
-    sampling.make_survey_logits(segments).launch(*arrays, marks, states, grid=(segments.blocks, count))
-    sampling.make_draw_token(segments).launch(ring, states, marks, *arrays, grid=count)
+    arrays = (device.allocate((count, segments.number, 4), np.float32), given, marks, states)
+    sampling.make_survey_logits(segments).launch(*arrays, grid=(segments.blocks, count))
+    sampling.make_draw_token(segments).launch(ring, *arrays, grid=count)
     tokens, bits = ring.read()[:, 0].T
     assert (marks.read()[range(count), tokens] & sampling.SEEN).all()
     return tokens, bits.view(np.float32)

@@ -99,10 +99,9 @@ class Step:
         """Each slot's next token, which ends the step."""
         queue, segments, count = self.queue, sampling.Segments(head.vocabulary), self._slots
         logits = self._normed(head.norm, table, Ahead())
-        surveys, scores = (queue.empty(each, logits.dtype) for each in ((count, segments.number, 4), flags.shape))
-        arrays = (surveys, scores, logits)
-        queue.launch(sampling.make_survey_logits(segments), *arrays, flags, self.states, grid=(segments.blocks, count))
-        queue.launch(sampling.make_draw_token(segments), ring, self.states, flags, *arrays, grid=count)
+        arrays = (queue.empty((count, segments.number, 4), logits.dtype), logits, flags, self.states)
+        queue.launch(sampling.make_survey_logits(segments), *arrays, grid=(segments.blocks, count))
+        queue.launch(sampling.make_draw_token(segments), ring, *arrays, grid=count)
 
     def _vectors(self, width: int) -> Array:
         vectors: Array = self.queue.empty(vectors_shape(self._slots, width), self.half.dtype)

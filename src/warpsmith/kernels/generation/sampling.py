@@ -28,7 +28,8 @@ RING = 64
 """How many of a slot's latest tokens and log-probabilities the device keeps."""
 _RUN = 4  # tokens that a lane loads at once
 _WARP_RUN = _RUN * WARP_SIZE
-_SURVEYING_WARPS = 8
+_SURVEYING_THREADS = 128
+_SURVEYING_LANES = 8  # for a segment. With a warp, the shuffles would outnumber the arithmetic.
 _LEAST_TEMPERATURE = 1e-30
 _MOST_DRAWS = 256  # each leaves less than half of the mass, on average
 
@@ -58,12 +59,52 @@ class Segments(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        """Those that survey one slot, with a warp for each segment."""
-        return ceil_div(self.number, _SURVEYING_WARPS)
+        """Those that survey one slot."""
+        return ceil_div(self.number * _SURVEYING_LANES, _SURVEYING_THREADS)
 
-    def runs(self, k: Builder, segment: U32) -> list[U32]:
-        """The first token of each of a lane's runs."""
-        return [segment * self.size + k.lane_id * _RUN + at for at in range(0, self.size, _WARP_RUN)]
+    def runs(self, k: Builder, segment: U32, lanes: int = WARP_SIZE) -> list[U32]:
+        """The first token of each of a lane's runs, where so many lanes share the segment."""
+        first = segment * self.size + k.lane_id % lanes * _RUN
+        return [first + at for at in range(0, self.size, lanes * _RUN)]
+
+
+class _Scores:
+    """One slot's logits after the repetition penalty and any ban. To work them out twice costs less than to store them."""
+
+    def __init__(
+        self, k: Builder, segments: Segments, logits: Matrix[F32], flags: Matrix[U8], states: Ptr[U32], slot: U32
+    ) -> None:
+        self._k, self.segments, self._logits, self._flags, self._slot = k, segments, logits, flags, slot
+        self._penalty, drawn, least = (k.load(field(states, slot, name)) for name in ("penalty", "drawn", "least"))
+        self._inverse = 1 / k.maximum(self._penalty, 1e-9)
+        self._bans = k.select(drawn < least, k.const(U32, BANNED | ENDING), BANNED)
+
+    def flags(self, run: U32) -> U32:
+        """A byte for each of its tokens."""
+        return self._k.load(self._flags.at(self._slot, run).cast(U32))
+
+    def logits(self, first: U32, count: int = _RUN) -> list[F32]:
+        """Those past the vocabulary have no probability."""
+        k, vocabulary = self._k, self.segments.vocabulary
+        if vocabulary % self.segments.size == 0:
+            return k.load_vec(self._logits.at(self._slot, first), count)
+        loaded = k.load_vec(self._logits.at(self._slot, k.minimum(first, self._logits.cols - count)), count)
+        return [k.select(first + at < vocabulary, each, -math.inf) for at, each in enumerate(loaded)]
+
+    def adjusted(self, logits: list[F32], flags: U32) -> list[F32]:
+        """The scores of neighbouring tokens."""
+        k, scores = self._k, []
+        for at, logit in enumerate(logits):
+            penalised = logit * k.select(logit < 0, self._penalty, self._inverse)
+            score = k.select(flags & SEEN << 8 * at != 0, penalised, logit)
+            scores.append(k.select(flags & self._bans << 8 * at != 0, -math.inf, score))
+        return scores
+
+    def of_run(self, run: U32) -> list[F32]:
+        return self.adjusted(self.logits(run), self.flags(run))
+
+    def of_token(self, token: U32) -> F32:
+        return self.adjusted(self.logits(token, 1), self._k.load(self._flags.at(self._slot, token)).to(U32))[0]
 
 
 def _sharpness(k: Builder, temperature: F32) -> F32:
@@ -76,37 +117,29 @@ def _mass(score: F32, peak: F32, sharpness: F32) -> F32:
 
 @made_once
 def make_survey_logits(segments: Segments) -> Kernel:
-    """The grid is (blocks, slots). A score is a logit after the repetition penalty and any ban.
+    """The grid is (blocks, slots).
 
     `surveys` gets for each segment the peak and the total of its logits' softmax, and those of its tempered scores'.
     """
 
-    @kernel(threads=_SURVEYING_WARPS * WARP_SIZE, dependent=True)
-    def survey_logits(
-        k: Builder, surveys: Ptr[F32], scores: Matrix[F32], logits: Matrix[F32], flags: Matrix[U8], states: Ptr[U32]
-    ) -> None:
+    @kernel(threads=_SURVEYING_THREADS, dependent=True)
+    def survey_logits(k: Builder, surveys: Ptr[F32], logits: Matrix[F32], flags: Matrix[U8], states: Ptr[U32]) -> None:
         k.let_next_start()
-        slot, segment = k.block_id.y, k.block_id.x * _SURVEYING_WARPS + k.warp_id
-        k.exit_if(segment >= segments.number)
-        runs = segments.runs(k, segment)
-        names = ("temperature", "penalty", "drawn", "least")
-        temperature, penalty, drawn, least = (k.load(field(states, slot, name)) for name in names)
-        words = [k.load(flags.at(slot, run).cast(U32)) for run in runs]
-        bans, inverse = k.select(drawn < least, k.const(U32, BANNED | ENDING), BANNED), 1 / k.maximum(penalty, 1e-9)
+        slot, (segment, lane) = k.block_id.y, divmod(k.block_id.x * k.threads[0] + k.thread_id.x, _SURVEYING_LANES)
+        runs = segments.runs(k, k.minimum(segment, segments.number - 1), _SURVEYING_LANES)
+        scores = _Scores(k, segments, logits, flags, states, slot)
+        words, tempered = [*map(scores.flags, runs)], _sharpness(k, k.load(field(states, slot, "temperature")))
         k.wait_for_previous()
-        plain, adjusted = [], []
-        for run, word in zip(runs, words, strict=True):
-            for at, value in enumerate(k.load_vec(logits.at(slot, k.minimum(run, logits.cols - _RUN)), _RUN)):
-                plain.append(logit := k.select(run + at < segments.vocabulary, value, -math.inf))
-                score = k.select(word & SEEN << 8 * at != 0, logit * k.select(logit < 0, penalty, inverse), logit)
-                adjusted.append(k.select(word & bans << 8 * at != 0, -math.inf, score))
-            k.store_vec(scores.at(slot, run), adjusted[-_RUN:])
-        survey = []
-        for values, sharpness in ((plain, k.const(F32, math.log2(math.e))), (adjusted, _sharpness(k, temperature))):
-            peak = reduce_lanes(k, k.maximum, k.maximum(tree(k.maximum, values), LOWEST))
+        plain, survey = [*map(scores.logits, runs)], []
+        for by_run, sharpness in (
+            (plain, k.const(F32, math.log2(math.e))),
+            (map(scores.adjusted, plain, words), tempered),
+        ):
+            values = [value for run in by_run for value in run]
+            peak = reduce_lanes(k, k.maximum, k.maximum(tree(k.maximum, values), LOWEST), _SURVEYING_LANES)
             masses = [_mass(value, peak, sharpness) for value in values]
-            survey += [peak, reduce_lanes(k, operator.add, tree(operator.add, masses))]
-        with k.if_(k.lane_id == 0):
+            survey += [peak, reduce_lanes(k, operator.add, tree(operator.add, masses), _SURVEYING_LANES)]
+        with k.if_((lane == 0) & (segment < segments.number)):
             k.store_vec(surveys + (slot * segments.number + segment) * 4, survey)
 
     return survey_logits
@@ -120,8 +153,8 @@ def _next_above(k: Builder, x: F32) -> F32:
 class _Search:
     """A block's passes over one slot's scores. Each thread answers for a segment, whose greatest score is `peak`."""
 
-    def __init__(self, k: Builder, segments: Segments, scores: Ptr[F32], peak: F32) -> None:
-        self._k, self._segments, self._scores, self._peak = k, segments, scores, peak
+    def __init__(self, k: Builder, scores: _Scores, peak: F32) -> None:
+        self._k, self._scores, self._peak = k, scores, peak
 
     def total(self, share: F32) -> F32:
         """Over the block. It may be called in a loop."""
@@ -136,8 +169,8 @@ class _Search:
         with k.while_(lambda: waiting != 0):
             lane = waiting.bit_length() - 1
             waiting.set(waiting ^ 1 << lane)
-            runs = self._segments.runs(k, _segment_of(k, lane))
-            scores = [score for run in runs for score in k.load_vec(self._scores + run, _RUN)]
+            runs = self._scores.segments.runs(k, _segment_of(k, lane))
+            scores = [score for run in runs for score in self._scores.of_run(run)]
             weights = [k.select(score >= least, weigh(score), 0.0) for score in scores]
             share.set(k.select(k.lane_id == lane, reduce_lanes(k, operator.add, tree(operator.add, weights)), share))
         return share.get()
@@ -192,13 +225,7 @@ def make_draw_token(segments: Segments) -> Kernel:
 
     @kernel(threads=threads, dependent=True)
     def draw_token(
-        k: Builder,
-        ring: Ptr[U32],
-        states: Ptr[U32],
-        flags: Matrix[U8],
-        surveys: Ptr[F32],
-        scores: Matrix[F32],
-        logits: Matrix[F32],
+        k: Builder, ring: Ptr[U32], surveys: Ptr[F32], logits: Matrix[F32], flags: Matrix[U8], states: Ptr[U32]
     ) -> None:
         slot, segment, thread = k.block_id.x, _segment_of(k, k.lane_id), k.thread_id.x
         names = ("seed", "drawn", "position", "stride", "temperature", "top_k", "top_p", "min_p")
@@ -206,6 +233,7 @@ def make_draw_token(segments: Segments) -> Kernel:
             k.uniform(k.load(field(states, slot, name))) for name in names
         )
         is_greedy, sharpness = temperature == 0, _sharpness(k, temperature)
+        scores = _Scores(k, segments, logits, flags, states, slot)
 
         def waits_for(attempt: U32 | int) -> list[F32]:
             bits = [random_bits(seed, drawn, each + attempt * 2 * threads) for each in (segment, thread + threads)]
@@ -224,7 +252,7 @@ def make_draw_token(segments: Segments) -> Kernel:
         def mass_of(score: F32) -> F32:
             return _mass(score, highest, sharpness)
 
-        search, least = _Search(k, segments, scores.at(slot, 0), peak), k.var(k.select(is_greedy, highest, LOWEST))
+        search, least = _Search(k, scores, peak), k.var(k.select(is_greedy, highest, LOWEST))
         mass = k.var(k.select(is_greedy, k.select(peak == highest, k.const(F32, 1.0), 0.0), total * mass_of(peak)))
         nucleus = k.var(F32, math.inf)
         with k.if_(~is_greedy & (top_k > 0)):
@@ -239,11 +267,11 @@ def make_draw_token(segments: Segments) -> Kernel:
         token = k.var(U32, 0)
         with k.loop(1, _MOST_DRAWS) as attempt:
             first = k.minimum(_winner(k, mass.get(), waits[0], segment), number - 1) * size
-            score = k.load(scores.at(slot, first + k.minimum(thread, size - 1)))
+            score = scores.of_token(first + k.minimum(thread, size - 1))
             own = k.select((thread < size) & (score >= least), mass_of(score), 0.0)
             token.set(k.uniform(k.minimum(first + _winner(k, own, waits[1], thread), segments.vocabulary - 1)))
             k.break_if(nucleus == math.inf)
-            least.set(_next_above(k, k.uniform(k.load(scores.at(slot, token)))))
+            least.set(_next_above(k, k.uniform(scores.of_token(token.get()))))
             mass.set(search.share(mass_of, least.get()))
             k.break_if(~(search.total(mass.get()) >= nucleus))
             for wait, fresh in zip(waits, waits_for(attempt), strict=True):

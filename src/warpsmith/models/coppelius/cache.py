@@ -23,7 +23,7 @@ _LONGEST_STEP = 1024
 
 def slot_bytes(shape: Shape, capacity: int) -> int:
     """What one slot takes."""
-    return 4 * shape.layers * shape.key_heads * shape.head_size * capacity + 12 * shape.padded_vocabulary
+    return 4 * shape.layers * shape.key_heads * shape.head_size * capacity + 8 * shape.padded_vocabulary
 
 
 def padded_length(tokens: int) -> int:
