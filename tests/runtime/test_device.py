@@ -29,6 +29,15 @@ def test_a_buffer_starts_as_zeros_and_keeps_what_is_written(device):
     assert np.array_equal(buffer.read(), values)
 
 
+def test_snapshots_keep_what_was_there_in_whatever_order_they_are_read(device):
+    buffer, snapshots = device.allocate((3, 2), np.int16), []
+    for turn in range(4):
+        buffer.write(np.full((3, 2), turn, np.int16))
+        snapshots.append(device.snapshot(buffer if turn < 3 else buffer[:, 1]))
+        assert not snapshots[0]().any()
+    assert [each().tolist() for each in snapshots[::-1]] == [[3] * 3, *[[[turn] * 2] * 3 for turn in (2, 1, 0)]]
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3)])
 def test_the_smallest_shapes_round_trip(device, shape):
     assert np.array_equal(device.upload(np.full(shape, 2.5)).read(), np.full(shape, 2.5))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from warpsmith.isa.chips import Chip
 from warpsmith.runtime.arrays.buffer import Buffer, new_buffer
@@ -36,6 +37,11 @@ class Device(DeviceMemory):
         buffer = self.allocate(array.shape, array.dtype)
         buffer.write(array)
         return buffer
+
+    def snapshot(self, buffer: Buffer) -> Callable[[], NDArray[Any]]:
+        """A function that gives the buffer as the work started so far leaves it, and waits for no later work."""
+        values = buffer.read()
+        return lambda: values
 
     @abstractmethod
     def launch(self, call: Call, stream: int = DEFAULT_STREAM) -> None:

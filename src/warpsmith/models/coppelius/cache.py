@@ -1,6 +1,6 @@
 """A cache of keys and values with a slot for each text, and the plans that fill it and that take a step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from warpsmith.models.coppelius.weights import Weights
 from warpsmith.rounding import power_of_two_from, round_up
 from warpsmith.runtime import Buffer, Plan, building_together
 
-DRAWN = np.dtype([("token", np.uint32), ("log_probability", np.float32)])
+_DRAWN = np.dtype([("token", np.uint32), ("log_probability", np.float32)])
 _LONGEST_STEP = 1024
 
 
@@ -117,6 +117,8 @@ class Cache:
         state = np.array([tuple(fields.get(name, 0) for name in STATE.names or ())], STATE)
         self._states[slot].write(state.view(np.uint32))
 
-    def drawn(self) -> NDArray[Any]:
-        """Waits for the device. A slot's nth token, with its log-probability, is at n % `RING`."""
-        return self._ring.read().view(DRAWN)[..., 0]
+    def advance(self, steps: int) -> Callable[[], NDArray[Any]]:
+        """Gives what waits for these steps, and has a slot's nth token, with its log-probability, at n % `RING`."""
+        self.step.replay(steps)
+        ring = self._weights.device.snapshot(self._ring)
+        return lambda: ring().view(_DRAWN)[..., 0]

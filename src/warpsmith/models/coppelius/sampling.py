@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from warpsmith.errors import InputError
 from warpsmith.kernels.generation.sampling import BANNED, ENDING, RING, SEEN
-from warpsmith.models.coppelius.cache import DRAWN, Cache, slot_bytes
+from warpsmith.models.coppelius.cache import Cache, slot_bytes
 from warpsmith.models.coppelius.shape import Shape
 from warpsmith.models.coppelius.weights import FrozenWeights
 from warpsmith.models.trainable import Arrays
@@ -23,7 +23,7 @@ from warpsmith.runtime import Device, building_together
 MOST_SLOTS = 32
 """How many texts can take a step together."""
 _CAPACITY_UNIT = 256
-_STRETCH_SECONDS = 0.02
+_STRETCH_SECONDS = 0.005
 _RANGES: dict[str, tuple[float, float]] = {
     "count": (0, 2**31),
     "temperature": (0.0, 1e30),
@@ -87,7 +87,7 @@ class _Text:
         self._prompted = len(self.tokens)  # now, since a caller may append to its prompt as it reads
         self.room = 0
         """The steps until its slot is full."""
-        self.is_over, self._ring = False, np.empty(0, DRAWN)
+        self.is_over = False
 
     @property
     def steps_left(self) -> int:
@@ -105,14 +105,15 @@ class _Text:
         cache.start(slot, kept, flags, drawn=self.drawn, **settings)
         self.room = context - len(kept) + 1
 
-    def receive(self, ring: NDArray[Any], steps: int) -> None:
-        """The device idles meanwhile, so this leaves the work to `take`, which must come before the next."""
-        self._ring, self.drawn, self.room = ring, self.drawn + steps, self.room - steps
+    def advance(self, steps: int) -> range:
+        """Counts steps that have been started, and gives the numbers of their tokens."""
+        self.drawn, self.room = self.drawn + steps, self.room - steps
+        return range(self.drawn - steps, self.drawn)
 
-    def take(self) -> Iterator[Drawn]:
-        """The tokens that have been received, as far as the text's end."""
-        request, taken = self.request, len(self.tokens) - self._prompted
-        for token, log_probability in self._ring.take(np.arange(taken, self.drawn), mode="wrap").tolist():
+    def take(self, ring: NDArray[Any], numbers: range) -> Iterator[Drawn]:
+        """These tokens, as far as the text's end."""
+        request = self.request
+        for token, log_probability in ring.take(numbers, mode="wrap").tolist():
             if self.is_over:
                 return
             if not math.isfinite(log_probability):
@@ -121,6 +122,20 @@ class _Text:
             stops = request.until is not None and request.until(token)
             self.is_over = stops or token in request.ends or len(self.tokens) == self._prompted + request.count
             yield Drawn(self.number, token, log_probability, self.is_over)
+
+
+class _Stretch:
+    """Steps that have been started, of the texts in these slots."""
+
+    def __init__(self, cache: Cache, texts: dict[int, _Text], most_steps: int) -> None:
+        self.steps = min(most_steps, *[text.steps_left for text in texts.values()])
+        self._rings = cache.advance(self.steps)
+        self._parts = [(slot, text, text.advance(self.steps)) for slot, text in texts.items()]
+
+    def take(self) -> list[Drawn]:
+        """Waits for them, unless all their texts have ended."""
+        parts = [(slot, text, numbers) for slot, text, numbers in self._parts if not text.is_over]
+        return [each for slot, text, numbers in parts for each in text.take(self._rings()[slot], numbers)]
 
 
 class Sampler:
@@ -174,9 +189,9 @@ class Sampler:
         return cache
 
     def _drawn(self, cache: Cache, waiting: deque[_Text], slots: int) -> Iterator[Drawn]:
-        """While the host takes in one stretch of tokens and hands them out, a GPU is already drawing the next."""
+        """The host keeps one stretch ahead, so a GPU never waits while tokens are read and handed out."""
         active: dict[int, _Text] = {}
-        stretch, ready = 1, list[Drawn]()
+        running, most_steps, received = deque[_Stretch](), 1, time.perf_counter()
         while waiting or active:
             for slot in range(min(slots, cache.slots)):
                 if slot not in active and waiting:
@@ -184,28 +199,23 @@ class Sampler:
                 if slot in active and not active[slot].room:
                     active[slot].start(cache, slot, self.shape, self.context)
             cache.stop_all_but(active)
-            steps, started = min(stretch, *[text.steps_left for text in active.values()]), time.perf_counter()
-            cache.step.replay(steps)
-            for text in active.values():
-                ready += text.take()
-            if not all(text.is_over for text in active.values()):
-                yield from ready
-                ready, rings = [], cache.drawn()
-                pace = (time.perf_counter() - started) / steps
-                stretch = max(min(int(_STRETCH_SECONDS / pace), 4 * stretch, RING), 1)
-                for slot, text in active.items():
-                    text.receive(rings[slot], steps)
-            is_urgent = steps == 1  # a first token, or one from a slow device, does not wait for the next launch
-            for slot, text in [*active.items()]:
-                if is_urgent or waiting or not text.steps_left:  # the next launch depends on these tokens
-                    ready += text.take()
-                if text.is_over:
-                    del active[slot]
-            if is_urgent and active:
-                yield from ready
-                ready = []
-        self._spare = cache
-        yield from ready
+            started = time.perf_counter()
+            running.append(_Stretch(cache, active, most_steps))
+            has_run = time.perf_counter() - started > _STRETCH_SECONDS  # as in the emulator
+            active = {slot: text for slot, text in active.items() if text.drawn < text.request.count}
+            needs_tokens = not all(text.room for text in active.values())  # to fill a slot again
+            ready: list[Drawn] = []
+            while len(running) > (0 if has_run or needs_tokens else 1):
+                stretch, before = running.popleft(), received
+                ready += stretch.take()
+                received = time.perf_counter()
+                timely = int(stretch.steps * _STRETCH_SECONDS / (received - before))
+                most_steps = max(min(timely, 4 * most_steps, RING), 1)
+            active = {slot: text for slot, text in active.items() if not text.is_over}
+            if not (waiting or active):
+                ready += [each for stretch in running for each in stretch.take()]
+                self._spare = cache
+            yield from ready
 
 
 def _check_tokens(request: Request, vocabulary: int) -> None:

@@ -14,7 +14,7 @@ from warpsmith.runtime.cuda.function import LoadedFunction, packed
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 
 
-class _Resource:
+class Resource:
     """A handle that is given back to the driver when the last reference to this goes."""
 
     def __init__(self, handle: Any, release: Callable[[Any], object]) -> None:
@@ -68,9 +68,9 @@ class Context:
                 self.call(action, self.driver.cuFuncSetAttribute, handle, limit, shared_bytes)
                 self._shared_limits[int(handle)] = shared_bytes
 
-    def own(self, handle: Any, release: Callable[..., Any]) -> _Resource:
+    def own(self, handle: Any, release: Callable[..., Any]) -> Resource:
         """Holds a handle of the driver's, and calls `release` on it when the holder goes."""
-        return _Resource(handle, functools.partial(self._in_context, release))
+        return Resource(handle, functools.partial(self._in_context, release))
 
     def call(self, action: str, function: Callable[..., Any], *arguments: object) -> Any:
         """What a function of the driver gives. If it fails, the error says that we cannot do `action`."""

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from warpsmith.errors import DeviceError
 from warpsmith.isa import tensor_map as maps
 from warpsmith.isa.chips import CHIPS
 from warpsmith.runtime.arrays import dlpack
+from warpsmith.runtime.arrays.buffer import Buffer
+from warpsmith.runtime.arrays.view import bytes_at
 from warpsmith.runtime.contract.call import Call
-from warpsmith.runtime.cuda.context import Context
+from warpsmith.runtime.cuda.context import Context, Resource
 from warpsmith.runtime.cuda.driver import find_driver, launches_block
 from warpsmith.runtime.cuda.graph import Graph
 from warpsmith.runtime.device import DEFAULT_STREAM, Device
@@ -49,6 +57,8 @@ class CudaDevice(Context, Device):
             )
         Device.__init__(self, name, CHIPS[arch], sm_count, (dlpack.CUDA, ordinal))
         self._context = self._result(action, cu.cuDevicePrimaryCtxRetain(handle))
+        self._spare_pinned = defaultdict[int, list[Resource]](list)
+        """Host memory that copies can fill while the host goes on, by its size. To allocate it takes milliseconds."""
 
     def __repr__(self) -> str:
         return f"cuda:{self.ordinal} ({self.name})"
@@ -69,10 +79,36 @@ class CudaDevice(Context, Device):
         cu, action = self.driver, "order two streams"
         if earlier == later or self.call(action, cu.cuStreamIsCapturing, earlier or later):
             return
-        untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
-        event = self.own(self.call(action, cu.cuEventCreate, untimed), cu.cuEventDestroy)
-        self.call(action, cu.cuEventRecord, event.handle, earlier)
+        event = self._event_after(action, earlier)
         self.call(action, cu.cuStreamWaitEvent, later, event.handle, 0)
+
+    def _event_after(self, action: str, stream: int) -> Resource:
+        cu = self.driver
+        event = self.own(
+            self.call(action, cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), cu.cuEventDestroy
+        )
+        self.call(action, cu.cuEventRecord, event.handle, stream)
+        return event
+
+    def snapshot(self, buffer: Buffer) -> Callable[[], NDArray[Any]]:
+        """The copy takes its turn on the default stream, unless the buffer has gaps."""
+        if not (buffer.placed().view.contiguous and buffer.nbytes):
+            return super().snapshot(buffer)
+        cu, action, nbytes = self.driver, f"copy from {self.name}", buffer.nbytes
+        spare = self._spare_pinned[nbytes]
+        pinned = spare.pop() if spare else self.own(self.call(action, cu.cuMemAllocHost, nbytes), cu.cuMemFreeHost)
+        self.call(action, cu.cuMemcpyDtoHAsync, pinned.handle, buffer.address, nbytes, DEFAULT_STREAM)
+        copied = self._event_after(action, DEFAULT_STREAM)
+        self._downloads += 1
+
+        @functools.cache
+        def values() -> NDArray[Any]:
+            self.call(action, cu.cuEventSynchronize, copied.handle)
+            own = np.array(bytes_at(range(pinned.handle, pinned.handle + nbytes)))
+            spare.append(pinned)
+            return own.view(buffer.dtype).reshape(buffer.shape)
+
+        return values
 
     def resubmit(self, name: str, submit: Callable[[], int]) -> None:
         """After a refusal. Our context is nearly always current already, and to ask costs more than to be refused."""
