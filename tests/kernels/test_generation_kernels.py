@@ -43,7 +43,7 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
 
     def product(rows, is_persistent=False):
         spec, out = (
-            gemv.Gemv(BF16, k_size, len(rows), 1, *[is_persistent] * 2),
+            gemv.Gemv(BF16, k_size, len(rows), 1, is_persistent),
             device.allocate((len(rows), 48), np.float32),
         )
         arrays = uploaded_vectors(device, rows), device.upload(weights)
@@ -56,8 +56,9 @@ def test_a_gemv_gives_a_slot_the_same_bits_in_any_batch(device, k_size):
     assert (product(x[21:22]) == together[21]).all() and (product(x[8:24]) == together[8:24]).all()
 
 
-def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device):
-    rng, spec = np.random.default_rng(0), gemv.Gemv(BF16, 4096, 32)
+@pytest.mark.parametrize("k_size", [2048, 4032, 6144])
+def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device, k_size):
+    rng, spec = np.random.default_rng(0), gemv.Gemv(BF16, k_size, 32)
     source, weights, before = halves(rng, 32, spec.k_size), halves(rng, 32, spec.k_size), halves(rng, 32, 32)
 
     def added(chosen):
@@ -66,7 +67,7 @@ def test_a_residual_has_the_same_bits_however_blocks_share_the_slots(device):
         return x.read().take(places_in_vectors(32, 32)).astype(np.float64)
 
     shared, whole = (spec.by_tile(tiles, device)[0] for tiles in (2, 1000))
-    assert shared.sharers == 4 and whole.holds_x
+    assert shared.sharers == 4 and whole.stages_x == (device.chip.max_shared_bytes > 2**17)
     exact = before.astype(np.float64) + source.astype(np.float64) @ weights.astype(np.float64).T
     np.testing.assert_allclose(together := added(whole), exact, rtol=2**-8, atol=1e-3)
     assert (added(shared) == together).all()

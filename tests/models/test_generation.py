@@ -77,8 +77,8 @@ def test_a_prompt_has_the_same_bits_alone_and_in_any_batch(one_device):
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-def test_a_batch_that_prefetches_the_cache_keeps_its_bits_and_its_chain(one_device, monkeypatch, is_large):
-    if is_large:  # so that `qkv` is persistent, and prefetches in place of the first layer's `out` and `gate_up`
+def test_a_batch_that_prefetches_keeps_its_bits_and_its_chain(one_device, monkeypatch, is_large):
+    if is_large:  # so that `qkv` is persistent, and prefetches the cache, and `out` the weights
         monkeypatch.setattr(prefetch, "_MOST_LAYER_BYTES", 0)
         spread, small = gemv.Gemv.spread, SimpleNamespace(chip=one_device.chip, sm_count=8)
         monkeypatch.setattr(gemv.Gemv, "spread", lambda spec, tiles, _, *rest: spread(spec, tiles, small, *rest))
@@ -89,7 +89,8 @@ def test_a_batch_that_prefetches_the_cache_keeps_its_bits_and_its_chain(one_devi
     request = Request(rng.integers(100, size=20).tolist(), 1)
     assert list(sampler.run([request])) == list(sampler.run([request, *[Request([1], 1)] * 8]))[:1]
     step = sampler._spare.step
-    assert sum("UBLKPF" in str(ws.disassemble(call.program.image.code, "sm_90")) for call, _ in step.launches) == 2
+    listings = [str(ws.disassemble(call.program.image.code, "sm_90")) for call, _ in step.launches]
+    assert sum("UBLKPF" in each for each in listings) == (4 if is_large else 2)
     assert step.dependencies[1:] == [[at] for at in range(len(step.launches) - 1)]
 
 

@@ -32,10 +32,12 @@ def fill_cache(queue: Queue, block: AttentionBlock, cache: Array, qkv: Array, sl
 
 
 class Ahead(NamedTuple):
-    """What a GEMV fetches of the next attention's cache."""
+    """What a GEMV fetches for a later launch."""
 
     prefetch: Prefetch | None = None
-    cache: Array | None = None
+    array: Array | None = None
+    capacity: int = 0
+    """If that is a layer's cache."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Step:
         matrix, tiles = weights.gate_up.operand, 2 * block.hidden // gemv.ROWS
         spec, blocks = self._gemv(matrix).spread(tiles, self.device)
         kernel = gemv.make_swiglu_gemv(spec.with_prefetch(ahead.prefetch, blocks), block.norm)
-        self.queue.launch(kernel, hidden, self.x, matrix, tiles, *self._cached(ahead), grid=blocks)
+        self.queue.launch(kernel, hidden, self.x, matrix, tiles, *self._arguments(ahead), grid=blocks)
         self._add(hidden, weights.down.operand, Ahead())
 
     def draw(self, head: Head, table: Array, flags: Array, ring: Array) -> None:
@@ -110,8 +112,8 @@ class Step:
     def _gemv(self, matrix: Operand) -> gemv.Gemv:
         return gemv.Gemv(self.half, matrix.shape[1], self._slots)
 
-    def _cached(self, ahead: Ahead) -> tuple[Array | None, Array | None, int]:
-        return (ahead.cache, self.states, ahead.cache.shape[2]) if ahead.cache is not None else (None, None, 0)
+    def _arguments(self, ahead: Ahead) -> tuple[Array | None, Array | None, int]:
+        return ahead.array, self.states if ahead.capacity else None, ahead.capacity
 
     def _normed(self, norm: Norm, matrix: Operand, ahead: Ahead) -> Array:
         out: Array = self.queue.empty((self._slots, matrix.shape[0]), np.dtype(np.float32))
@@ -120,10 +122,10 @@ class Step:
         if spec.is_persistent:  # or attention's own blocks start beside it
             spec = spec.with_prefetch(ahead.prefetch, blocks)
         kernel = gemv.make_normed_gemv(spec, norm)
-        self.queue.launch(kernel, out, self.x, matrix, tiles, *self._cached(ahead), grid=blocks)
+        self.queue.launch(kernel, out, self.x, matrix, tiles, *self._arguments(ahead), grid=blocks)
         return out
 
     def _add(self, source: Array, matrix: Operand, ahead: Ahead) -> None:
         spec, grid = self._gemv(matrix).by_tile(matrix.shape[0] // gemv.ROWS, self.device)
         kernel = gemv.make_residual_gemv(spec.with_prefetch(ahead.prefetch, grid[0] * grid[1]))
-        self.queue.launch(kernel, self.x, source, matrix, *self._cached(ahead), grid=grid)
+        self.queue.launch(kernel, self.x, source, matrix, *self._arguments(ahead), grid=grid)

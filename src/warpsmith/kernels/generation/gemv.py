@@ -21,7 +21,7 @@ from warpsmith.isa.occupancy import occupancy, registers_for_block
 from warpsmith.kernels.decoder.rows import RUN, Norm, row_of
 from warpsmith.kernels.generation.attention import CachedAttention, merged
 from warpsmith.kernels.generation.layouts import GROUP, STRIP, in_vectors
-from warpsmith.kernels.generation.prefetch import Prefetch
+from warpsmith.kernels.generation.prefetch import Prefetch, WeightPrefetch
 from warpsmith.pointwise import epilogue as ep
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime.arrays.memory import DeviceMemory
@@ -35,6 +35,7 @@ _MOST_SHARING_BLOCKS = 1.0  # for each SM, where a matrix has so few tiles that 
 _MOST_WARPS = 12
 _ROOMY_WARPS = 8  # which can each have all the registers
 _MOST_PIECES = 4  # in a warp's registers at once, which is 64 of them
+_STAGING_BYTES = 148 * 1024  # a round of x in 32 slots, and the warps' sums
 
 Words = list[Any]
 """A lane's 8 elements of one row's strip, in pairs."""
@@ -61,16 +62,16 @@ class Gemv(NamedTuple):
     """Of a block: a power of two."""
     sharers: int = 1
     """The grid's y: the blocks that take one tile for different slots."""
-    holds_x: bool = False
-    """Whether a block has the registers for a whole round of x, which leaves no room for the next launch."""
     is_persistent: bool = False
-    """Whether it then keeps x and takes several tiles. Many slots of x outweigh a tile."""
+    """Whether a block keeps x in registers and takes several tiles. Many slots of x outweigh a tile."""
+    stages_x: bool = False
+    """Whether x comes through shared memory, a whole round before it is needed."""
     prefetch: Prefetch | None = None
-    """Only this uses a kernel's `cache`, `states` and `capacity`."""
+    """Only this uses a kernel's `ahead`, `states` and `capacity`."""
 
     @property
     def _most_warps(self) -> int:
-        """One slot gains from more. Many gain more from `holds_x`, so it is fewer if they share K with no waste."""
+        """One slot gains from more. Many need room for x, so it is fewer if they share K with no waste."""
         is_even = self.k_size % (_ROOMY_WARPS * _MOST_PIECES * _PIECE) == 0
         return _ROOMY_WARPS if is_even else _MOST_WARPS
 
@@ -106,7 +107,12 @@ class Gemv(NamedTuple):
         warps, pieces = self.split
         needed = pieces * (16 + 8 * self.groups + 4) + 4 * self.groups + 28  # weights, x, sums, and the rest
         is_crowded = self.groups > 1 and pieces == 1 and warps > _ROOMY_WARPS
-        return needed if self.holds_x else _FEWER_REGISTERS if is_crowded else _FEW_REGISTERS
+        return needed if self.is_persistent else _FEWER_REGISTERS if is_crowded else _FEW_REGISTERS
+
+    @property
+    def prefetches_early(self) -> bool:
+        """Whether that starts before x loads, when in a large layer memory has nothing else to do."""
+        return self.is_persistent or isinstance(self.prefetch, WeightPrefetch)
 
     def by_tile(self, tiles: int, device: DeviceMemory) -> tuple["Gemv", tuple[int, int]]:
         """`residual_gemv` and its grid. After its wait a block only loads x, so SMs that would idle take some slots.
@@ -117,12 +123,12 @@ class Gemv(NamedTuple):
         while blocks < self.groups and 2 * blocks * tiles <= _MOST_SHARING_BLOCKS * device.sm_count:
             blocks *= 2
         shared = self._replace(slots=self.slots // blocks, sharers=blocks)
-        holds_x = self.rounds > 1 and shared.groups > 2 and self.split[0] <= _ROOMY_WARPS
-        return shared._replace(holds_x=holds_x), (tiles, blocks)
+        is_heavy = shared.groups > 2 and self.split == (_ROOMY_WARPS, _MOST_PIECES)
+        return shared._replace(stages_x=is_heavy and device.chip.max_shared_bytes >= _STAGING_BYTES), (tiles, blocks)
 
     def spread(self, tiles: int, device: DeviceMemory, will_prefetch: bool = False) -> tuple["Gemv", int]:
         """The kernel and the grid. Persistent blocks crowd out the next launch: waves or a prefetch must repay it."""
-        persistent = self._replace(holds_x=True, is_persistent=True)
+        persistent = self._replace(is_persistent=True)
         fits = self.rounds == 1 and persistent.registers <= registers_for_block(device.chip, self.threads)
         if not fits or self.groups == 1 or tiles <= (1 if will_prefetch else 2) * device.sm_count:
             return self, tiles
@@ -163,7 +169,7 @@ class _Product:
         weights: Ptr[Any],
         rows: Callable[[U32], Sequence[U32]],
         norm: Norm | None = None,
-        cached: tuple[Ptr[Any], Ptr[U32], U32] | None = None,
+        ahead: tuple[Ptr[Any], Ptr[U32], U32] | None = None,
     ) -> None:
         k.let_next_start()
         self.k, self._gemv, (self._warps, self._pieces) = k, gemv, gemv.split
@@ -171,9 +177,9 @@ class _Product:
         self._norm, self._shares = norm, k.shared(F32, (self._warps, gemv.slots, ROWS + 4))
         self._squares = [k.var(F32, 0.0) for _ in range(gemv.groups)] if norm else []
         self._first = self._weights(k.block_id.x, 0)
-        self._prefetch = gemv.prefetch.prepared(k, *cached) if gemv.prefetch and cached else lambda: None
+        self._prefetch = gemv.prefetch.prepared(k, *ahead) if gemv.prefetch and ahead else lambda: None
         k.wait_for_previous()
-        if gemv.is_persistent:  # memory has nothing else to do while x loads
+        if gemv.prefetches_early:
             self._prefetch()
 
     def place(self, vectors: Ptr[Any], slot: U32 | int, column: U32 | int) -> Ptr[Any]:
@@ -211,10 +217,36 @@ class _Product:
             for each in strips
         ]
 
+    def staged(self, x: Ptr[Any]) -> Vectors:
+        """`rows_of` through shared memory, a strip at a time. A lane reads only what it copied itself."""
+        k, gemv, load = self.k, self._gemv, GROUP * STRIP
+        stage = k.shared(gemv.half, (self._warps, gemv.columns * gemv.slots)).at(k.warp_id, k.lane_id * RUN)
+        loads = range(0, gemv.slots * STRIP, load)
+
+        def copy(first: U32, offset: int) -> None:
+            for at in (offset * gemv.slots + each for each in loads):
+                k.copy_async(stage + at, x + first * gemv.slots + k.lane_id * RUN + at, RUN)
+
+        for strip in self._strips(0):
+            copy(strip.first, strip.offset)
+            k.commit_copies()
+
+        def vectors(strips: list[Strip]) -> list[list[Words]]:
+            ((first, offset, _),) = strips
+            k.wait_copies(pending=gemv.columns // STRIP - 1)
+            words = [_words(k, stage + (offset * gemv.slots + each)) for each in loads]
+            following = first + self._warps * gemv.columns
+            with k.if_(gemv.rounds > 1 and following < gemv.k_size):
+                copy(k.minimum(following, gemv.k_size - gemv.columns), offset)
+            k.commit_copies()
+            return [words]
+
+        return vectors
+
     def _operands(self, round_: U32 | int, vectors: Vectors) -> Iterator[list[Words]]:
         """Each strip of x. It loads as many at once as the registers allow."""
         k, gemv, strips = self.k, self._gemv, self._strips(round_)
-        at_once = len(strips) if gemv.holds_x or gemv.groups == 1 else (16 - 3 * self._pieces) // gemv.groups
+        at_once = len(strips) if gemv.is_persistent or gemv.groups == 1 else (16 - 3 * self._pieces) // gemv.groups
         for first in range(0, len(strips), at_once):
             own = strips[first : first + at_once]
             for strip, loaded in zip(own, vectors(own), strict=True):
@@ -244,7 +276,8 @@ class _Product:
         if rounds > 1:
             with k.loop(1, rounds) as round_:
                 self._multiply(sums, self._weights(k.block_id.x, round_), self._operands(round_, vectors))
-        self._prefetch()
+        if not self._gemv.prefetches_early:
+            self._prefetch()
         self._share_squares()
         yield from self._results(sums)
 
@@ -319,11 +352,11 @@ def make_normed_gemv(gemv: Gemv, norm: Norm) -> Kernel:
         x: Ptr[half],
         weights: Ptr[half],
         tiles: U32,
-        cache: Annotated[Ptr[half], Nullable],
+        ahead: Annotated[Ptr[half], Nullable],
         states: Annotated[Ptr[U32], Nullable],
         capacity: U32,
     ) -> None:
-        product = _Product(k, gemv, weights, _neighbours(k), norm, (cache, states, capacity))
+        product = _Product(k, gemv, weights, _neighbours(k), norm, (ahead, states, capacity))
         for tile, slot, pair, *values in product.tiles(tiles, product.rows_of(x)):
             k.store_vec(out + ((slot * tiles + tile) * ROWS + pair * 2), values)
 
@@ -342,14 +375,14 @@ def make_swiglu_gemv(gemv: Gemv, norm: Norm) -> Kernel:
         x: Ptr[half],
         weights: Ptr[half],
         tiles: U32,
-        cache: Annotated[Ptr[half], Nullable],
+        ahead: Annotated[Ptr[half], Nullable],
         states: Annotated[Ptr[U32], Nullable],
         capacity: U32,
     ) -> None:
         def rows(tile: U32) -> list[U32]:
             return [each * 8 + k.lane_id // QUAD for each in (tile, tile + tiles)]
 
-        product = _Product(k, gemv, weights, rows, norm, (cache, states, capacity))
+        product = _Product(k, gemv, weights, rows, norm, (ahead, states, capacity))
         for tile, slot, pair, gate, up in product.tiles(tiles, product.rows_of(x)):
             k.store(product.place(hidden, slot, tile * 8 + pair), (ep.silu(gate) * up).to(half))
 
@@ -377,12 +410,12 @@ def make_residual_gemv(gemv: Gemv) -> Kernel:
         x: Ptr[half],
         source: Ptr[half],
         weights: Ptr[half],
-        cache: Annotated[Ptr[half], Nullable],
+        ahead: Annotated[Ptr[half], Nullable],
         states: Annotated[Ptr[U32], Nullable],
         capacity: U32,
     ) -> None:
-        product = _Product(k, gemv, weights, _neighbours(k), cached=(cache, states, capacity))
-        _add_to_residual(product, x, product.rows_of(source))
+        product = _Product(k, gemv, weights, _neighbours(k), ahead=(ahead, states, capacity))
+        _add_to_residual(product, x, product.staged(source) if gemv.stages_x else product.rows_of(source))
 
     return residual_gemv
 

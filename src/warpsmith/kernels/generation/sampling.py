@@ -69,7 +69,7 @@ class Segments(NamedTuple):
 
 
 class _Scores:
-    """One slot's logits after the repetition penalty and any ban. To work them out twice costs less than to store them."""
+    """One slot's logits after the repetition penalty and any ban. Storing them costs more than making them twice."""
 
     def __init__(
         self, k: Builder, segments: Segments, logits: Matrix[F32], flags: Matrix[U8], states: Ptr[U32], slot: U32

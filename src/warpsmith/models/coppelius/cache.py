@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from warpsmith.kernels.generation import prefetch
 from warpsmith.kernels.generation.layouts import vectors_shape
-from warpsmith.kernels.generation.prefetch import prefetches
 from warpsmith.kernels.generation.sampling import RING, Segments
 from warpsmith.kernels.generation.slots import STATE, STATE_WORDS
 from warpsmith.layers import Mask, Workspace, embed
@@ -53,20 +53,29 @@ class Cache:
         step = Step(plan, plan.device, weights.half, self._states, x)
         step.embed(weights.arrays["embedding"])
         for layer in range(shape.layers):
-            (*_, qkv), (out, gate_up, _) = self._ahead_of(layer), self._ahead_of(layer + 1)
-            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), (qkv, out))
+            (*_, qkv), (out, gate_up, _) = self._cache_ahead(layer), self._cache_ahead(layer + 1)
+            ahead = qkv, out if out.prefetch else self._weights_ahead(layer)
+            step.attend(attention, weights.attention(layer), self._rows[layer], shape.window(layer), ahead)
             step.feed_forward(feed_forward, weights.feed_forward(layer), gate_up)
         step.draw(head, weights.arrays["head"], self._flags, self._ring)
         return plan
 
-    def _ahead_of(self, layer: int) -> list[Ahead]:
+    @property
+    def _layer_bytes(self) -> int:
+        return sum(self._weights.arrays[name][0].nbytes for name in ("qkv", "out", "gate_up", "down"))
+
+    def _cache_ahead(self, layer: int) -> list[Ahead]:
         """Its first positions, unless a window may have left them behind."""
-        weights, shape = self._weights, self._weights.shape
+        chip, shape = self._weights.device.chip, self._weights.shape
         if layer == shape.layers or (shape.window(layer) or self.capacity) < self.capacity:
             return [Ahead()] * 3
-        layer_bytes = sum(weights.arrays[name][layer].nbytes for name in ("qkv", "out", "gate_up", "down"))
-        parts = prefetches(weights.device.chip, self.slots, shape.key_heads, shape.head_size, layer_bytes)
-        return [Ahead(each, self._rows[layer]) if each else Ahead() for each in parts]
+        parts = prefetch.of_cache(chip, self.slots, shape.key_heads, shape.head_size, self._layer_bytes)
+        return [Ahead(each, self._rows[layer], self.capacity) if each else Ahead() for each in parts]
+
+    def _weights_ahead(self, layer: int) -> Ahead:
+        gate_up = self._weights.arrays["gate_up"][layer]
+        part = prefetch.of_weights(self._weights.device.chip, self.slots, gate_up.shape, self._layer_bytes)
+        return Ahead(part, gate_up) if part else Ahead()
 
     def prefill_for(self, tokens: int) -> tuple[Plan, Buffer]:
         """Training's forward pass as far as the last layer's keys, and its input: the tokens, and then the slot."""
