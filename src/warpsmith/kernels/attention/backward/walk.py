@@ -72,8 +72,11 @@ class Walk:
         """Gives the stage whose GEMMs still run."""
         self.k.compute_afresh()  # the steps have no registers to spare
         self.task.walk(self.steps, self.left, self._await_stage, self._step)
-        self._add_ds(self._add_p(), self.stage, is_s_running=False)
+        self._add_last()
         return self.stage.get()
+
+    def _add_last(self) -> None:
+        self._add_ds(self._add_p(), self.stage, is_s_running=False)
 
     def _await_stage(self) -> U32:
         self.ring.wait_full(self.slot)

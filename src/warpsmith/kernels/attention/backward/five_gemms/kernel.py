@@ -1,11 +1,10 @@
 """Two warps load, two write dq, and two consumers take 64 of a task's keys each."""
 
-import functools
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from warpsmith.blocks import tma, wgmma
-from warpsmith.blocks.fragment import Fragment, Layout
+from warpsmith.blocks.fragment import Layout
 from warpsmith.blocks.ring import Cursor
 from warpsmith.builder import F32, U32, Builder, Kernel, Ptr, Strided, TensorMap, WriteOnly
 from warpsmith.builder.compilation.kernel import made_once
@@ -20,6 +19,7 @@ from warpsmith.kernels.attention.backward.five_gemms.shares import (
     Sums,
     Writer,
 )
+from warpsmith.kernels.attention.backward.five_gemms.walks import SerialWalk, WovenWalk
 from warpsmith.kernels.attention.backward.parameters import (
     BackwardArguments,
     BackwardVariant,
@@ -27,7 +27,7 @@ from warpsmith.kernels.attention.backward.parameters import (
     backward_kernel,
 )
 from warpsmith.kernels.attention.backward.task import DQ, GradientTask, Stages, finish_gradient, store_gradient
-from warpsmith.kernels.attention.backward.walk import CONSUMER_REGISTERS, LOADER_REGISTERS, Pipe, Walk
+from warpsmith.kernels.attention.backward.walk import CONSUMER_REGISTERS, LOADER_REGISTERS, Pipe
 from warpsmith.kernels.attention.problem import TILE, Problem
 from warpsmith.kernels.attention.rows import Strides, with_strides
 from warpsmith.kernels.clear import enqueue_cleared
@@ -146,7 +146,8 @@ class _Consumer:
             self.owned.ring.wait_full(Cursor(k, 2, k.const(U32, half), self.own_lap))
         self._skip(task.start - steps.start)
         own = GradientTask(side, place, wgmma.Accumulator, self.stream.stages, self.owned.stages, which)
-        last = _SharingWalk(shares, own, self.stream.ring, self.slot, steps, rows).to_the_end()
+        walk = WovenWalk if own.holds else SerialWalk
+        last = walk(shares, own, self.stream.ring, self.slot, steps, rows).to_the_end()
         k.wait_wgmma()
         self.stream.ring.release(last)
         self._skip(steps.stop - task.stop)
@@ -178,26 +179,3 @@ class _Consumer:
         sums = self.shares.sums.load(task, step, layout)
         value = strides.of_head(pointer, place.batch, place.head, common.mask.length).load(layout, place.top)
         store_gradient(common, DQ, place, finish_gradient(common, DQ, place, value, lambda: sums), self.shares.own_ds)
-
-
-class _SharingWalk(Walk):
-    """Between dS and the next dP, the registers of dP are free for dq."""
-
-    def __init__(self, shares: Shares, *others: Any) -> None:
-        self.shares = shares
-        super().__init__(*others)
-
-    def _round(self, ds: Fragment[F32]) -> Fragment[Any]:
-        if self.task.holds:
-            ds = self.task.rounded(ds)
-            self.shares.start(self.task.dp)
-        else:  # the rounded dS needs the registers of the rounded P
-            self.shares.start(self.task.dp, halfway=functools.partial(self.k.wait_wgmma, pending=1))
-            ds = self.task.rounded(ds)
-        self.shares.put(ds)
-        return ds
-
-    def _add_ds(self, ds: Fragment[Any], stage: U32, is_s_running: bool) -> None:
-        self.shares.store(self.task.dp.finish(pending=int(is_s_running)))
-        self.task.add_ds(ds, stage)
-        self.shares.publish()

@@ -26,6 +26,7 @@ from warpsmith.rounding import ceil_div
 TASK_KEYS = 2 * TILE
 _VECTOR = 4
 _LEAST_STEPS, _MOST_IMBALANCE = 32, 1.3
+_FEWEST_HEADS = 8  # in a section. With fewer, tasks that start together queue for too long.
 _TYPICAL_BATCH, _TYPICAL_LENGTH = 8, 2048
 
 
@@ -55,7 +56,7 @@ def schedule_of(problem: Problem, sm_count: int, rounds: float) -> tuple[bytes, 
     """The argument and the grid, for sections with about `rounds` tasks for each SM."""
     heads, ranks = problem.batch * problem.key_heads, ceil_div(problem.keys, TASK_KEYS)
     tasks = heads * ranks
-    together = max(heads // max(round(tasks / (rounds * sm_count)), 1), 1)
+    together = max(heads // max(round(tasks / (rounds * sm_count)), 1), min(heads, _FEWEST_HEADS))
     sections, left_over = divmod(heads, together)
     fields = tasks, Divisor.of(together * ranks), Divisor.of(together), sections - 1, Divisor.of(together + left_over)
     return _SCHEDULE.pack(fields), min(tasks, sm_count)

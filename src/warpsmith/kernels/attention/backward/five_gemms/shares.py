@@ -7,7 +7,6 @@ leaves its panels in a ring, and a writer warp of its own adds them to the sums 
 A panel lies in memory as a warpgroup holds it, and has a counter: one more than the rank of the last task that added.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from warpsmith.blocks import tma, wgmma
@@ -146,7 +145,7 @@ class Writer(_End):
 
 
 class Shares(_End):
-    """A consumer's part. For each step it calls `start`, `put`, `store` and `publish`, and has GEMMs between them."""
+    """A consumer's part. For each step it calls `await_ds`, `start` and `put`, `store`, and `publish`."""
 
     def __init__(self, exchange: Exchange, which: U32, owned: Stages) -> None:
         super().__init__(exchange, which)
@@ -164,23 +163,24 @@ class Shares(_End):
         """Its rows of the next buffer. Between tasks, they are free for other uses."""
         return self.exchange.buffers.ds[self.steps % 2].rows(self.which * TILE, TILE)
 
-    def start(self, dq: wgmma.Accumulator, halfway: Callable[[], None] = lambda: None) -> None:
+    def await_ds(self) -> None:
+        """That of the step before, from both consumers. The other buffer is then free."""
+        lap, before = divmod(self.steps - 1, 2)
+        self._earlier_ds = self.exchange.buffers.ds[before]
+        self._is_due = self._due != 0  # here, where no branch has to wait for it
+        self.k.wait(self.exchange.ds_full + before, lap)
+
+    def start(self, dq: wgmma.Accumulator) -> None:
         """The GEMM of the step before, as a group for each consumer's keys.
 
         With a panel for each, it also runs in a task's first step, for nothing: all steps then have the same groups.
         """
-        k, is_split = self.k, self.sums.step_panels == 2
-        lap, before = divmod(self.steps - 1, 2)
-        ds = self.exchange.buffers.ds[before]
-        self._is_due = self._due != 0  # here, where no branch has to wait for it
-        k.wait(self.exchange.ds_full + before, lap)
-        with k.if_(is_split or self._is_due):
+        is_split = self.sums.step_panels == 2
+        with self.k.if_(is_split or self._is_due):
             for half in range(2):
-                if half:
-                    halfway()
                 keys = self._owned.tiles(half)[0]
                 panel = keys.columns(self.which * PANEL_COLUMNS, PANEL_COLUMNS) if is_split else keys
-                dq.mma(ds.rows(half * TILE, TILE).T, panel, accumulate=half > 0)
+                dq.mma(self._earlier_ds.rows(half * TILE, TILE).T, panel, accumulate=half > 0)
 
     def put(self, ds: Fragment[Any]) -> None:
         """This step's dS."""
@@ -214,6 +214,7 @@ class Shares(_End):
 
     def take_alone(self, dq: wgmma.Accumulator, ds: Fragment[Any] | None) -> None:
         """A step with no other GEMMs. With no `ds`, it only makes the task's last panel."""
+        self.await_ds()
         self.start(dq)
         if ds is not None:
             self.put(ds)
