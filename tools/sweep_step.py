@@ -100,8 +100,10 @@ def sweep(device, case, count, milliseconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", type=int, nargs="+", choices=range(len(CASES)))
-    parser.add_argument("--count", type=int, default=10, help="how many configs to time")
-    parser.add_argument("--milliseconds", type=float, default=10, help="of each config's two turns")
+    parser.add_argument("--count", type=int, default=6, help="how many configs to time")
+    parser.add_argument(
+        "--milliseconds", type=float, default=70, help="of each config's two turns; short ones miss the power limit"
+    )
     parser.add_argument("--dtype", choices=["bfloat16", "float8"], default="bfloat16")
     args = parser.parse_args()
     for at in args.cases:

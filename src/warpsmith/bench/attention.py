@@ -10,6 +10,7 @@ from warpsmith.kernels.attention import enqueue_attention, enqueue_attention_bac
 from warpsmith.runtime import Eager
 
 _GRAPH_WORK, _FEWEST_CALLS, _MOST_CALLS = 2**36, 2, 20
+_SUSTAINED_WORK = 2**44  # for a turn of about a quarter of a second
 _MOST_ERROR = 1.15
 """Over the peer's, as the root mean square of the differences from float64."""
 FLASH_4 = OptionalPeer("FlashAttention-4", "flash-attn-4")
@@ -30,10 +31,14 @@ class Case(NamedTuple):
     """The mean of random lengths, or the row's own length for one document a row."""
 
     @property
+    def work(self) -> int:
+        """Multiplications in one GEMM, with no mask."""
+        return self.batch * self.heads * self.length**2 * self.size
+
+    @property
     def calls(self) -> int:
         """How many to time in one graph."""
-        work = self.batch * self.heads * self.length**2 * self.size
-        return min(max(_GRAPH_WORK // work, _FEWEST_CALLS), _MOST_CALLS)
+        return min(max(_GRAPH_WORK // self.work, _FEWEST_CALLS), _MOST_CALLS)
 
     def __str__(self) -> str:
         notes = ["" if self.causal else "full", self.key_heads and f"{self.key_heads} key heads"]
@@ -81,18 +86,21 @@ def measure_attention() -> Iterator[Result]:
     for case in CASES:
         arrays, ids, mask = inputs_of(case)
         ours: dict[str, Attend] = {"attention": functools.partial(ops.attention, **mask)}
-        yield from _contest(case, arrays, ids, ours, _peer(case, ids))
+        yield from _contest(
+            case, arrays, ids, ours, _peer(case, ids), functools.partial(graph_microseconds, calls=case.calls)
+        )
 
 
 def measure_five_gemms() -> Iterator[Result]:
-    """Both of Hopper's backward kernels, in the same turns."""
+    """Both of Hopper's backward kernels, at the power limit. In short turns each inherits the last one's clock."""
     for case in FIVE_GEMM_CASES:
         arrays, ids, mask = inputs_of(case)
         ours = {
             f"attention in {count} GEMMs": _by_kernel(mask, five_gemms=count == "five") for count in ("five", "seven")
         }
         peers = _peer(case, ids) | (_flash_4(case, ids) if FLASH_4.is_installed else {})
-        yield from _contest(case, arrays, ids, ours, peers)
+        timer = functools.partial(graph_microseconds, calls=_SUSTAINED_WORK // case.work, rounds=2)
+        yield from _contest(case, arrays, ids, ours, peers, timer)
 
 
 def inputs_of(case: Case) -> tuple[list[Any], Any, dict[str, Any]]:
@@ -114,19 +122,20 @@ def inputs_of(case: Case) -> tuple[list[Any], Any, dict[str, Any]]:
 
 
 def _contest(
-    case: Case, arrays: list[Any], ids: Any, ours: dict[str, Attend], peers: dict[str, Attend]
+    case: Case,
+    arrays: list[Any],
+    ids: Any,
+    ours: dict[str, Attend],
+    peers: dict[str, Attend],
+    timer: Callable[..., dict[str, float]],
 ) -> Iterator[Result]:
     """The backward pass is the time of both less that of the forward pass. The first peer's errors judge ours."""
     import torch
 
     rivals, tokens = ours | peers, torch.arange(case.length, device="cuda")
     errors = _errors(rivals, _is_seen(case, ids, -1, 0, tokens[:, None], tokens), *arrays)
-    forward = graph_microseconds(
-        {name: functools.partial(each, *arrays[:3]) for name, each in rivals.items()}, case.calls
-    )
-    both = graph_microseconds(
-        {name: functools.partial(_both, each, *arrays) for name, each in rivals.items()}, case.calls
-    )
+    forward = timer({name: functools.partial(each, *arrays[:3]) for name, each in rivals.items()})
+    both = timer({name: functools.partial(_both, each, *arrays) for name, each in rivals.items()})
     backward = {name: both[name] - forward[name] for name in rivals}
     for name in ours:
         fault = _fault(errors[name], errors[next(iter(peers))])

@@ -45,9 +45,9 @@ def product(kind, monkeypatch, tiling, *arrays, epilogue=None, **options):
     return [each.read().astype(np.float64) for each in (results if epilogue else [results])]
 
 
-def work_of(*arrays, epilogue=None):
+def work_of(*arrays, **options):
     with mock.patch("warpsmith.kernels.gemm.dispatch._run") as run:
-        enqueue_gemm(queue_of(np.empty, None), *arrays, epilogue=epilogue)
+        enqueue_gemm(queue_of(np.empty, None), *arrays, **options)
     return run.call_args.args[1]
 
 
@@ -241,7 +241,7 @@ def test_every_measured_winner_is_a_choice():
                 np.empty(shape[::-1], dtype).T if letter == "T" else np.empty(shape, dtype)
                 for letter, shape in zip(layout, [(rows, k_size), (k_size, columns)], strict=True)
             )
-            assert str(config_for(work_of(a, b))) == winner
+            assert str(config_for(work_of(a, b, fast_accumulation=len(kind) == 1))) == winner
 
 
 @pytest.mark.parametrize(

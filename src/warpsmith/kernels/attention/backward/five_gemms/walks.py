@@ -34,7 +34,7 @@ class WovenWalk(_SharingWalk):
 class SerialWalk(_SharingWalk):
     """For heads of 128. A tile's three sums run back to back, and end before the next tile's scores start.
 
-    The other consumer fills the gaps. With arithmetic between all its GEMMs, a step takes a tenth longer.
+    The other consumer fills the gaps. With arithmetic between all its GEMMs, a step takes 7% more cycles.
     """
 
     def _step(self, careful: bool) -> Bool:
