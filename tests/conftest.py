@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,13 @@ import pytest
 os.environ["WARPSMITH_CACHE"] = "off"  # for subprocesses too; the cache's own tests choose a folder
 
 pytest_plugins = ["warpsmith.pytest_plugin", "pytester"]  # ours by name too, for a checkout that is not installed
+
+
+@pytest.fixture(autouse=True, scope="module")
+def earlier_objects_frozen():
+    """Or the collector spends an eighth of the run on walking imported libraries and built kernels again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

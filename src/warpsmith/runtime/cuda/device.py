@@ -83,15 +83,12 @@ class CudaDevice(Context, Device):
         self.call(action, cu.cuStreamWaitEvent, later, event.handle, 0)
 
     def _event_after(self, action: str, stream: int) -> Resource:
-        cu = self.driver
-        event = self.own(
-            self.call(action, cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), cu.cuEventDestroy
-        )
+        cu, untimed = self.driver, self.driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        event = self.own(self.call(action, cu.cuEventCreate, untimed), cu.cuEventDestroy)
         self.call(action, cu.cuEventRecord, event.handle, stream)
         return event
 
     def snapshot(self, buffer: Buffer) -> Callable[[], NDArray[Any]]:
-        """The copy takes its turn on the default stream, unless the buffer has gaps."""
         if not (buffer.placed().view.contiguous and buffer.nbytes):
             return super().snapshot(buffer)
         cu, action, nbytes = self.driver, f"copy from {self.name}", buffer.nbytes
