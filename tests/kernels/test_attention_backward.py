@@ -313,3 +313,4 @@ def test_five_gemms_are_chosen_for_enough_long_tasks_or_else_for_every_length(
     problem = Problem(BF16, 64, batch, heads, key_heads, length, length, MaskKind(causal=True), 0, 0)
     assert pays(problem, any_length=False) == is_faster
     assert pays(problem, any_length=True) == (heads > key_heads)
+    assert not pays(problem._replace(mask=MaskKind(causal=True, windowed=True), window=length // 2), any_length=False)

@@ -64,13 +64,14 @@ def schedule_of(problem: Problem, sm_count: int, rounds: float) -> tuple[bytes, 
 
 def pays(problem: Problem, any_length: bool) -> bool:
     """Whether it beats seven GEMMs: if tasks are long beside their starts and ends, and the longest holds nobody up."""
+    if problem.window:  # neighbouring tasks then meet a tile at different times, and the sums miss the L2 cache
+        return False
     if any_length:
         problem = problem._replace(batch=_TYPICAL_BATCH, queries=_TYPICAL_LENGTH, keys=_TYPICAL_LENGTH)
     tiles, ranks = ceil_div(problem.queries, TILE), ceil_div(problem.keys, TASK_KEYS)
-    reach = min(tiles, ceil_div((problem.window or problem.queries) + TASK_KEYS, TILE))
-    steps = problem.group * min(reach, tiles / 2 + 1 if problem.mask.causal else tiles)
+    steps = problem.group * (min(tiles, tiles / 2 + 1) if problem.mask.causal else tiles)
     for_each_sm = problem.batch * problem.key_heads * ranks * steps / USUAL_SM_COUNT
-    return steps >= _LEAST_STEPS and problem.group * reach <= _MOST_IMBALANCE * for_each_sm
+    return steps >= _LEAST_STEPS and problem.group * tiles <= _MOST_IMBALANCE * for_each_sm
 
 
 class Task(NamedTuple):
