@@ -89,9 +89,10 @@ Prefetch = CachePrefetch | WeightPrefetch
 
 def of_weights(chip: Chip, slots: int, gate_up: tuple[int, ...], layer_bytes: int) -> WeightPrefetch | None:
     """For `out` in a large layer. The more slots, the longer it takes."""
-    if not chip.has(Feature.TMA) or layer_bytes <= _MOST_LAYER_BYTES:
-        return None
     rows, k_size = gate_up
+    weighed = layer_bytes if slots > GROUP else 2 * rows * k_size  # with few slots, a small matrix's blocks start early
+    if not chip.has(Feature.TMA) or weighed <= _MOST_LAYER_BYTES:
+        return None
     wanted, half = _LAUNCH_BYTES * ceil_div(slots, GROUP) * _SPACED_ROWS // rows, _SPACED_ROWS * k_size
     return WeightPrefetch(rows, k_size, round_up(min(wanted, half), _LINE_BYTES))
 
