@@ -58,13 +58,16 @@ def started(device: Device, case: TuningCase) -> tuple[Tuner, Callable[[int], No
     starts = rng.random(size) < (1 / case.document if case.document else 0)
     arrays = (*rng.integers(shape.vocabulary, size=(2, *size), dtype=np.int32), starts.cumsum(1, dtype=np.int32))
 
+    def feed(steps: int) -> None:
+        tuner.feed(Rows(*[each[: steps * case.batch] for each in arrays]), [case.batch * case.sequence] * steps)
+
     def advance(steps: int) -> None:
         for first in range(0, steps, FED_STEPS):
-            count = min(steps - first, FED_STEPS)
-            tuner.feed(Rows(*[each[: count * case.batch] for each in arrays]), [case.batch * case.sequence] * count)
+            feed(count := min(steps - first, FED_STEPS))
             tuner.advance(count)
 
     advance(1)
+    feed(FED_STEPS)  # for a profile, which replays the plan by itself
     return tuner, advance
 
 
