@@ -36,7 +36,6 @@ _TABLE, _REFILL = 0.97, 0.7  # for each band, and for each piece that waits for 
 _EXPOSED, _EXPOSED_BY_THREE = 0.388, 0.883  # how much of it delays ping-pong, and three consumers that promote
 
 _LAUNCH, _FIRST_LINE, _STAGE, _CLUSTER, _RESTART = 1.27, 0.00289, 0.0313, 0.148, 1.69
-_CLUSTER_OF_EIGHT = 0.1  # more, since a GPC has room for only one or two
 _FIRST_READER = 0.0029  # blocks start together, and queue for the lines that they share
 _SPLIT, _SHARE_MEGABYTE, _MEGABYTE, _RESULT_MEGABYTE = 1.12, 0.285, 0.349, 0.244
 
@@ -99,7 +98,7 @@ def microseconds(spec: GemmSpec, sizes: Sizes, tiling: HopperTiling, splits: int
     time = _all_tiles(spec, tiling, waves, main_loop, epilogue) * _throttling(spec, sizes, tiling)
     time = _slowest([time, _MEGABYTE * moved * (moved > _CACHED_MEGABYTES), _RESULT_MEGABYTE * results * storing], 4)
     time += (_SPLIT + _SHARE_MEGABYTE * 2 * results * splits) * (splits > 1)
-    start = _LAUNCH + _STAGE * tiling.stages + _CLUSTER * (tiling.blocks > 1) + _CLUSTER_OF_EIGHT * (tiling.blocks == 8)
+    start = _LAUNCH + _STAGE * tiling.stages + _CLUSTER * (tiling.blocks > 1)
     return start + first_reads + time
 
 
