@@ -13,6 +13,17 @@ def earlier_objects_frozen():
     """Or the collector spends an eighth of the run on walking imported libraries and built kernels again."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(100_000, 100)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def kernel_cache_of_whole_models(request, tmp_path_factory):
+    """Their tests build the same kernels in many processes, so those share a cache for this run."""
+    own = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in ("hf", "models", "train"):
+            patch.setenv("WARPSMITH_CACHE", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
+        yield
 
 
 @pytest.fixture
