@@ -90,8 +90,8 @@ Prefetch = CachePrefetch | WeightPrefetch
 def of_weights(chip: Chip, slots: int, gate_up: tuple[int, ...], layer_bytes: int) -> WeightPrefetch | None:
     """For `out` in a large layer. The more slots, the longer it takes."""
     rows, k_size = gate_up
-    weighed = layer_bytes if slots > GROUP else 2 * rows * k_size  # with few slots, a small matrix's blocks start early
-    if not chip.has(Feature.TMA) or weighed <= _MOST_LAYER_BYTES:
+    starts_early = slots <= GROUP and 2 * rows * k_size <= _MOST_LAYER_BYTES  # so its blocks fetch it themselves
+    if not chip.has(Feature.TMA) or layer_bytes <= _MOST_LAYER_BYTES or starts_early:
         return None
     wanted, half = _LAUNCH_BYTES * ceil_div(slots, GROUP) * _SPACED_ROWS // rows, _SPACED_ROWS * k_size
     return WeightPrefetch(rows, k_size, round_up(min(wanted, half), _LINE_BYTES))
