@@ -89,10 +89,9 @@ Prefetch = CachePrefetch | WeightPrefetch
 
 def of_weights(chip: Chip, slots: int, gate_up: tuple[int, ...], layer_bytes: int) -> WeightPrefetch | None:
     """For `out` in a large layer. The more slots, the longer it takes."""
-    rows, k_size = gate_up
-    starts_early = slots <= GROUP and 2 * rows * k_size <= _MOST_LAYER_BYTES  # so its blocks fetch it themselves
-    if not chip.has(Feature.TMA) or layer_bytes <= _MOST_LAYER_BYTES or starts_early:
+    if not chip.has(Feature.TMA) or layer_bytes <= _MOST_LAYER_BYTES:
         return None
+    rows, k_size = gate_up
     wanted, half = _LAUNCH_BYTES * ceil_div(slots, GROUP) * _SPACED_ROWS // rows, _SPACED_ROWS * k_size
     return WeightPrefetch(rows, k_size, round_up(min(wanted, half), _LINE_BYTES))
 
