@@ -86,9 +86,7 @@ def measure_attention() -> Iterator[Result]:
     for case in CASES:
         arrays, ids, mask = inputs_of(case)
         ours: dict[str, Attend] = {"attention": functools.partial(ops.attention, **mask)}
-        yield from _contest(
-            case, arrays, ids, ours, _peer(case, ids), functools.partial(graph_microseconds, calls=case.calls)
-        )
+        yield from _contest(case, arrays, ids, ours, _peer(case, ids), calls=case.calls)
 
 
 def measure_five_gemms() -> Iterator[Result]:
@@ -99,8 +97,7 @@ def measure_five_gemms() -> Iterator[Result]:
             f"attention in {count} GEMMs": _by_kernel(mask, five_gemms=count == "five") for count in ("five", "seven")
         }
         peers = _peer(case, ids) | (_flash_4(case, ids) if FLASH_4.is_installed else {})
-        timer = functools.partial(graph_microseconds, calls=_SUSTAINED_WORK // case.work, rounds=2)
-        yield from _contest(case, arrays, ids, ours, peers, timer)
+        yield from _contest(case, arrays, ids, ours, peers, calls=_SUSTAINED_WORK // case.work, rounds=2)
 
 
 def inputs_of(case: Case) -> tuple[list[Any], Any, dict[str, Any]]:
@@ -122,20 +119,15 @@ def inputs_of(case: Case) -> tuple[list[Any], Any, dict[str, Any]]:
 
 
 def _contest(
-    case: Case,
-    arrays: list[Any],
-    ids: Any,
-    ours: dict[str, Attend],
-    peers: dict[str, Attend],
-    timer: Callable[..., dict[str, float]],
+    case: Case, arrays: list[Any], ids: Any, ours: dict[str, Attend], peers: dict[str, Attend], **turns: int
 ) -> Iterator[Result]:
     """The backward pass is the time of both less that of the forward pass. The first peer's errors judge ours."""
     import torch
 
     rivals, tokens = ours | peers, torch.arange(case.length, device="cuda")
     errors = _errors(rivals, _is_seen(case, ids, -1, 0, tokens[:, None], tokens), *arrays)
-    forward = timer({name: functools.partial(each, *arrays[:3]) for name, each in rivals.items()})
-    both = timer({name: functools.partial(_both, each, *arrays) for name, each in rivals.items()})
+    forward = graph_microseconds({name: functools.partial(each, *arrays[:3]) for name, each in rivals.items()}, **turns)
+    both = graph_microseconds({name: functools.partial(_both, each, *arrays) for name, each in rivals.items()}, **turns)
     backward = {name: both[name] - forward[name] for name in rivals}
     for name in ours:
         fault = _fault(errors[name], errors[next(iter(peers))])
