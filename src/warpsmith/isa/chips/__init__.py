@@ -19,6 +19,7 @@ WARPS_IN_GROUP = 4
 WARPGROUP_SIZE = WARPS_IN_GROUP * WARP_SIZE
 WORD_BYTES = 16  # of one instruction
 VECTOR_BYTES = 16  # the most that a thread moves by one access
+LINE_BYTES = 128  # of the L2 cache
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
 QUARTERS = 4  # of an SM. A warp takes all its registers from one

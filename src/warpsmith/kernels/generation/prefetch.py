@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from warpsmith.builder import U32, U64, Builder, Ptr
-from warpsmith.isa.chips import WARP_SIZE, Chip, Feature
+from warpsmith.isa.chips import LINE_BYTES, WARP_SIZE, Chip, Feature
 from warpsmith.kernels.decoder.rows import row_of
 from warpsmith.kernels.generation.layouts import GROUP
 from warpsmith.kernels.generation.slots import field
@@ -14,7 +14,6 @@ from warpsmith.rounding import ceil_div, round_up
 _LAUNCH_BYTES = 4_000_000  # what memory delivers between the end of one launch's loads and the start of the next's
 _MOST_LAYER_BYTES = 2**24  # of weights, above which only `qkv` leaves memory idle before attention
 _COUNTED_BYTES = 16  # the unit of a bulk prefetch
-_LINE_BYTES = 128
 _SPACED_ROWS = 4  # of weights, for each prefetch
 
 
@@ -93,7 +92,7 @@ def of_weights(chip: Chip, slots: int, gate_up: tuple[int, ...], layer_bytes: in
         return None
     rows, k_size = gate_up
     wanted, half = _LAUNCH_BYTES * ceil_div(slots, GROUP) * _SPACED_ROWS // rows, _SPACED_ROWS * k_size
-    return WeightPrefetch(rows, k_size, round_up(min(wanted, half), _LINE_BYTES))
+    return WeightPrefetch(rows, k_size, round_up(min(wanted, half), LINE_BYTES))
 
 
 def of_cache(chip: Chip, slots: int, key_heads: int, head_size: int, layer_bytes: int) -> list[CachePrefetch | None]:

@@ -7,13 +7,14 @@ import math
 from typing import NamedTuple
 
 from warpsmith.blocks import wgmma
+from warpsmith.isa.chips import LINE_BYTES
 from warpsmith.isa.occupancy import USUAL_SM_COUNT
 from warpsmith.kernels.gemm.hopper.tiling import HopperTiling
 from warpsmith.kernels.gemm.spec import GemmSpec
 from warpsmith.rounding import ceil_div
 
 _SMS_IN_FOURS = 120
-_LINE_BYTES, _SECTOR_BYTES = 128, 32  # of the L2 cache
+_SECTOR_BYTES = 32  # of the L2 cache
 _CACHED_MEGABYTES = 40
 _READ_AGAIN = 0.4  # A from memory, beside multiplying it by one column of tiles
 
@@ -23,7 +24,7 @@ _MULTIPLY, _CROWDED = 0.29, 0.0303  # for 128 x 128; the clock falls as more SMs
 _READING_A = 41.5  # in columns; narrow products wait for shared memory
 _PROMOTING_ALONE, _PROMOTING_HALVES = 1.21, 1.08
 _RECEIVE, _COPY, _CACHE = 0.000666, 0.000488, 0.00134  # for each line that a block gets, and that it asks for
-_STRADDLING = {16: 1.65, 32: 1.36, 64: 1.16, _LINE_BYTES: 1.0}  # what the rows' alignment does to the cache's time
+_STRADDLING = {16: 1.65, 32: 1.36, 64: 1.16, LINE_BYTES: 1.0}  # what the rows' alignment does to the cache's time
 _NARROW_PANELS, _COPY_EXPONENT = 1.32, 1.88  # TMA suffers more from both than the cache does
 _ZEROS, _RAGGED_K = 0.0382, 0.000617  # for a tile that overhangs, and for each line of zeros in a last step
 _COUPLED = 1.17  # for each operand that a cluster shares, since it waits for its slowest block
@@ -146,8 +147,8 @@ def _straddling(spec: GemmSpec, sizes: Sizes, tiling: HopperTiling) -> tuple[flo
     of_a, of_b, panels = sizes.rows if spec.a_transposed else sizes.k_size, sizes.k_size, 1.0
     if not spec.b_transposed:  # each tile then starts within the rows
         of_b = math.gcd(sizes.columns, min(tiling.columns, sizes.columns))
-        panels = _NARROW_PANELS if tiling.loaded_columns(spec) * spec.element_bytes % _LINE_BYTES else 1.0
-    of_a, of_b = (max(math.gcd(spec.element_bytes * each, _LINE_BYTES), min(_STRADDLING)) for each in (of_a, of_b))
+        panels = _NARROW_PANELS if tiling.loaded_columns(spec) * spec.element_bytes % LINE_BYTES else 1.0
+    of_a, of_b = (max(math.gcd(spec.element_bytes * each, LINE_BYTES), min(_STRADDLING)) for each in (of_a, of_b))
     return _STRADDLING[of_a], _STRADDLING[of_b] * panels
 
 
