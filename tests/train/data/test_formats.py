@@ -152,6 +152,8 @@ def test_every_format_gives_the_same_records_and_digest(tmp_path, monkeypatch, n
         ("a.csv", "text\none, two", "a.csv cannot be read as CSV"),
         ("a.csv", 'id,text\n1,"one\n2,two\n', "a.csv.*quot"),
         ("a.csv", "id, text\n1, one", "a space after each ','"),
+        ("a.csv", 'id, text\n1, "one"', "a space after each ','"),
+        ("a.csv", 'id, text\n1,"one, two"\n2, three', "a space after each ','"),
         ("a.csv", "text,text\none,two", "2 columns named 'text'"),
         ("a.json", json.dumps(ROWS)[:-1], "line 1 is not JSON"),
         ("a.xlsx", "PK", "export it as CSV"),

@@ -198,11 +198,14 @@ def _csv_records(file: DataFile, keys: Collection[str]) -> Records:
         for name in keys:
             if names.count(name) > 1:
                 raise InputError(f"{file.path} has {names.count(name)} columns named {name!r}; rename all but one")
+        may_be_spaced, needs_quotes = all(name.startswith(" ") for name in header[1:]), {delimiter, '"', "\n"}
         for number, row in enumerate(rows, skipped + 2):
-            if number == skipped + 2 and row[1:] and all(cell.startswith(" ") for cell in header[1:] + row[1:2]):
-                raise InputError(
-                    f"{file.path} has a space after each {delimiter!r}, which CSV takes as text; remove them"
-                )
+            if may_be_spaced and row[1:]:
+                if row[1].startswith(" "):
+                    raise InputError(
+                        f"{file.path} has a space after each {delimiter!r}, which CSV takes as text; remove them"
+                    )
+                may_be_spaced = not needs_quotes.isdisjoint(row[1])  # no space can come before a cell's quotes
             if any(map(str.strip, row)):
                 yield f"row {number}", dict(zip(names, row, strict=True))
 
