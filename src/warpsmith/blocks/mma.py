@@ -22,18 +22,23 @@ class Scales(NamedTuple):
     """What a block of K is multiplied by, from a layout's `by_row` and `by_column`."""
 
     rows: Fragment[F32]
-    columns: Fragment[F32]
+    columns: Fragment[F32] | None = None
 
     def of_columns(self, start: int, count: int) -> "Scales":
         """Those of some of the warp's columns."""
-        return Scales(*[each.columns(start, count) for each in self])
+        return Scales(self.rows.columns(start, count), self.columns and self.columns.columns(start, count))
 
 
 def promote(total: Fragment[F32], terms: Fragment[Any], scales: Scales | None = None) -> Fragment[F32]:
     """`total` plus the tensor cores' sums over a block of K, in float32."""
     if scales is None:
         return total.map(operator.add, terms.to(F32))
-    return total.map(lambda before, term, row, column: term.to(F32).fma(row * column, before), terms, *scales)
+    factors = scales.rows if scales.columns is None else scales.rows.map(operator.mul, scales.columns)
+    # Row by row, so that a factor comes by operand reuse: any three registers have two in one bank.
+    places, sums = total.layout.places, list(total.values)
+    for at in sorted(range(len(places)), key=places.__getitem__):
+        sums[at] = terms.values[at].to(F32).fma(factors.values[at], sums[at])
+    return Fragment(total.layout, sums)
 
 
 class Accumulator:

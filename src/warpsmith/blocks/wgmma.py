@@ -93,7 +93,8 @@ class PromotedAccumulator:
     It is for 8-bit floats, of whose sums the tensor cores keep only about 14 bits, and for scales by blocks of K.
     A wide tile is multiplied in halves, so that each is added while the other runs. That happens in the next `mma` or
     in `finish`, and it is then that `scales` is asked for those of the last `mma`.
-    Beyond 208 columns the halves share their registers, so one is added before the other starts, with no scales.
+    Beyond 208 columns the halves share their registers, so one is added before the other starts.
+    Only rows can then have scales, and each `mma` asks for its own.
     Each part is started inside `turn()`, by which two warpgroups can keep out of step.
     """
 
@@ -108,8 +109,8 @@ class PromotedAccumulator:
         self.k, self.shape, self._element, self._scales, self._turn = k, shape, element, scales, turn
         self.layout = Layout.of_warpgroup(k, shape)
         self._parts, running = promoted_parts(shape[1])
-        if scales and running < self._parts:
-            raise k.error(f"{shape[1]} columns leave no registers for scales", "use at most 208.")
+        self._held = [k.var(F32, 0.0) for _ in self.layout.row_offsets] if scales and running < self._parts else []
+        """The rows' scales for a last half that is still running."""
         self._width = shape[1] // self._parts
         self._terms = [Accumulator(k, element, (shape[0], self._width)) for _ in range(running)]
         self._total = self._zeros().variable()
@@ -118,8 +119,11 @@ class PromotedAccumulator:
         """Starts adding a @ b, or putting it in the sums' place. The `mma` before has then finished."""
         if b.shape[1] != self.shape[1]:
             raise self.k.error(f"a {b.shape} tile is no operand B of a {self.shape} product")
-        scales, running = self._scales() if self._scales and accumulate else None, len(self._terms)
+        scales, running = self._last_scales() if accumulate else None, len(self._terms)
         for part in range(self._parts):
+            if self._scales and part == running:
+                self.k.keep_order()  # the first half need not wait for them
+                scales = self._hold(self._scales())
             if accumulate or part >= running:
                 earlier = (part - running) % self._parts  # whose registers this one takes
                 self._total_of(earlier).set(self._promoted(earlier, scales, running - 1))
@@ -135,7 +139,7 @@ class PromotedAccumulator:
 
     def finish(self) -> Fragment[F32]:
         """Waits, and gives the sums."""
-        scales, added = self._scales() if self._scales else None, self._parts - len(self._terms)
+        scales, added = self._last_scales(), self._parts - len(self._terms)
         parts = [self._total_of(part).map(Value.get) for part in range(added)]
         parts += [self._promoted(part, scales, self._parts - 1 - part) for part in range(added, self._parts)]
         return Fragment(
@@ -147,6 +151,18 @@ class PromotedAccumulator:
         self._total.set(sums)
         for terms in self._terms:
             terms.set(terms.layout.full(self.k.const(self._element, 0)))
+
+    def _hold(self, scales: Scales) -> Scales:
+        if scales.columns is not None:
+            raise self.k.error(f"{self.shape[1]} columns leave no registers for their scales", "use at most 208.")
+        for variable, row in zip(self._held, scales.rows.by_rows(), strict=True):
+            variable.set(row[0])
+        return scales
+
+    def _last_scales(self) -> Scales | None:
+        if self._held:
+            return Scales(self.layout.by_row(self._held))
+        return self._scales() if self._scales else None
 
     def _total_of(self, part: int) -> Fragment[F32]:
         return self._total.columns(part * self._width, self._width)

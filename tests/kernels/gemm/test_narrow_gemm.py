@@ -147,6 +147,17 @@ def test_blocks_of_k_have_their_own_scales(device, dtype, k_size, of_a, of_b):
     np.testing.assert_array_equal(result, exact(scaled(a, of_a), scaled(b, of_b)))
 
 
+@pytest.mark.parametrize("kind", ["emulator", *ON_GPU])
+def test_halves_that_share_their_registers_take_scales_by_row(monkeypatch, kind):
+    """A block has two tiles, so the second must not start with the last scales of the first."""
+    device, widest = ws.open_device(kind, "sm_90"), HopperTiling(64, 256, 2, 2, (2, 1), True)
+    monkeypatch.setattr(device, "sm_count", 2)
+    monkeypatch.setattr(kernel, "config_for", lambda work, splits=None: Config(staged(widest, work.spec)[0], 1))
+    a, b, of_a, of_b = small(E4M3, 136, 432), small(E4M3, 272, 432), powers(136, 4), powers(1, 4)
+    result = with_scales(device, a, b, of_a, of_b, dtype=np.float32)
+    np.testing.assert_array_equal(result, exact(scaled(a, of_a), scaled(b, of_b)))
+
+
 @pytest.mark.parametrize("columns", [208, 256])
 def test_each_half_of_a_split_row_has_its_own_scales(device, columns):
     a, b, of_a, of_b = small(E4M3, 24, 256), small(E4M3, columns, 256), powers(24, 2), powers(2, 2)

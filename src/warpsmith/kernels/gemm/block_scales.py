@@ -41,6 +41,8 @@ def scale_parameters(spec: GemmSpec) -> list[Bundle]:
 
 def scale_registers(spec: GemmSpec, rows: int, columns: int) -> int:
     """About how many a thread needs for them, with so many rows and columns of the sums."""
+    if spec.accumulation is Accumulation.SCALED_BY_ROW:
+        return 6 + 3 * rows
     chunks, is_by_column = columns // CHUNK, spec.accumulation is Accumulation.SCALED_BY_COLUMN
     return spec.is_scaled * (4 + 2 * rows + chunks * (6 + CHUNK // QUAD if is_by_column else 2 + rows))
 
@@ -64,6 +66,7 @@ class BlockScales:
         k, sides = layout.k, spec.epilogue.sides
         self._k, self._layout, self._arguments, self._first_step = k, layout, arguments, first_step
         self._is_by_column = spec.accumulation is Accumulation.SCALED_BY_COLUMN
+        self._is_by_row = spec.accumulation is Accumulation.SCALED_BY_ROW
         # By column, a lane loads two of each chunk's scales, and gets those that it needs by shuffles.
         within: list[U32 | int] = [k.lane_id * 2, k.lane_id * 2 + 1] if self._is_by_column else [0]
         rows = [k.minimum(row, sizes.rows - 1) for row in layout.rows()]
@@ -73,6 +76,8 @@ class BlockScales:
             for chunk in range(0, layout.width // sides, CHUNK)
             for own in within
         ]
+        if self._is_by_row:
+            columns = [k.const(U32, 0)]
         self._matrices = [each.pointer + batch.to(I64) * each.batch_stride for each in arguments]
         self._offsets = [
             [(line >> each.shift).to(I32) * each.line_stride for line in lines]
@@ -94,6 +99,8 @@ class BlockScales:
         """Those of the last `fetch`."""
         k, layout = self._k, self._layout
         rows, held = ([each.get() for each in values] for values in self._values)
+        if self._is_by_row:
+            return Scales(layout.by_row([row * held[0] for row in rows]))
         columns = [
             k.shuffle(held[at // CHUNK * 2 + at % 2], k.lane_id % QUAD + at % CHUNK // 2)
             if self._is_by_column

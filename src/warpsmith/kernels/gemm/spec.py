@@ -30,6 +30,8 @@ class Accumulation(Enum):
     SCALED = auto()
     """The same, times a scale for their row and one for their 64 columns."""
     SCALED_BY_COLUMN = auto()
+    SCALED_BY_ROW = auto()
+    """All the columns have one scale."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class GemmSpec:
     @property
     def is_scaled(self) -> bool:
         """Whether each step has scales."""
-        return self.accumulation in (Accumulation.SCALED, Accumulation.SCALED_BY_COLUMN)
+        return self.accumulation not in (Accumulation.DIRECT, Accumulation.PROMOTED)
 
     @property
     def swapped(self) -> "GemmSpec":

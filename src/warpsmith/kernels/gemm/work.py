@@ -66,8 +66,12 @@ def work_for(
         of_a, of_b = _Stack.of(given[-2], call.batch), _Stack.of(given[-1], call.batch).T
         scales = [*_scale_arguments(stager, of_a, rows), *_scale_arguments(stager, of_b, call.columns)]
         straddles = epilogue.sides > 1 and call.width % CHUNK != 0  # the second side's chunks do, across blocks
-        is_by_column = of_b.shape[-2] > 1 and (of_b.shape[-2] == call.columns or straddles)
-        accumulation = Accumulation.SCALED_BY_COLUMN if is_by_column else Accumulation.SCALED
+        if of_b.shape[-2] == 1:
+            accumulation = Accumulation.SCALED_BY_ROW
+        elif of_b.shape[-2] == call.columns or straddles:
+            accumulation = Accumulation.SCALED_BY_COLUMN
+        else:
+            accumulation = Accumulation.SCALED
     spec = GemmSpec(*call.elements, a_transposed, b_transposed, epilogue, accumulation)
     return Work(
         spec,

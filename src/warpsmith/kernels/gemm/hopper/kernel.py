@@ -172,7 +172,7 @@ def _consume(
             ring.release(previous)
         sums.mma(a.columns(0, length), b.columns(0, length).T, accumulate=previous is not None)
         if scales:
-            scales.fetch(step)
+            scales.fetch(step + int(tiling.shares_terms))
         if previous is not None and not is_serial:
             sums.wait(pending=1)  # this step still runs; the one before has finished
             ring.release(previous)
@@ -193,6 +193,8 @@ def _consume(
     slots.stagger(tiles)
     with k.loop(schedule.first, tiles.count, step=schedule.stride) as tile:
         scales = scales_of(tile) if spec.is_scaled else None
+        if scales and tiling.shares_terms:  # a step's first half is then added within the step
+            scales.fetch(0)
         sums: wgmma.Accumulator | wgmma.PromotedAccumulator = (
             wgmma.PromotedAccumulator(k, spec.terms, shape, scales.fetched if scales else None, products.turn)
             if spec.is_promoted

@@ -13,7 +13,7 @@ from warpsmith.blocks.ring import ROLE_REGISTERS
 from warpsmith.blocks.tile import PATTERN_ROWS, SWIZZLES
 from warpsmith.isa.chips import MAX_REGISTERS, SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.gemm.block_scales import scale_registers
-from warpsmith.kernels.gemm.spec import STEP_BYTES, GemmSpec
+from warpsmith.kernels.gemm.spec import STEP_BYTES, Accumulation, GemmSpec
 from warpsmith.pointwise import Element
 from warpsmith.pointwise.spread import CHUNK, WITHIN, Move
 from warpsmith.rounding import ceil_div, round_up
@@ -207,7 +207,8 @@ class HopperTiling(NamedTuple):
     def can_promote(self, spec: GemmSpec) -> bool:
         """Whether the main loop has the registers, if it must."""
         has_room = self._main_loop_registers(spec) <= self._free_registers
-        return not spec.is_promoted or (has_room and not (spec.is_scaled and self.shares_terms))
+        has_column_scales = spec.is_scaled and spec.accumulation is not Accumulation.SCALED_BY_ROW
+        return not spec.is_promoted or (has_room and not (has_column_scales and self.shares_terms))
 
     def is_doubtful(self, spec: GemmSpec) -> bool:
         """Whether it has to be built to see if it has registers enough."""
