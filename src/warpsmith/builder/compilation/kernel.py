@@ -32,7 +32,7 @@ from warpsmith.passes.ir import IrFunction
 from warpsmith.passes.pipeline import compile_function
 from warpsmith.runtime import Device, Dims, Launcher, Param, Program, emulate, launch
 
-Maker = TypeVar("Maker", bound=Callable[..., "Kernel"])
+Maker = TypeVar("Maker", bound=Callable[..., object])
 
 _ATTEMPTS = ((False, False), (True, False), (False, True), (True, True))
 """Whether a build is frugal, and whether it may spill."""
@@ -312,7 +312,7 @@ def kernel(
 
 
 def made_once(make: Maker) -> Maker:
-    """`functools.cache` for a function that makes kernels. Its own signature refuses value types as arguments."""
+    """`functools.cache` for a maker of kernels or their parts. Its own signature refuses value types as arguments."""
     return cast(Maker, functools.cache(make))
 
 

@@ -14,6 +14,7 @@ from warpsmith.isa.chips import Chip, Feature, fullest_target
 from warpsmith.kernels.gemm import hopper
 from warpsmith.kernels.gemm import portable as portable_loop
 from warpsmith.kernels.gemm.call import EpilogueFunction, GemmCall, GemmResult, Shaped, element_of, matmul
+from warpsmith.kernels.gemm.side_job import SideJob
 from warpsmith.kernels.gemm.spec import MainLoop, Typical, Work
 from warpsmith.kernels.gemm.split_k import enqueue_split_k
 from warpsmith.kernels.gemm.work import Stager, work_for
@@ -41,6 +42,7 @@ def enqueue_gemm(
     block_scales: Sequence[Any] | None = None,
     fast_accumulation: bool = False,
     tf32: bool = False,
+    side_job: SideJob | None = None,
 ) -> Any:
     """`epilogue(a @ b, *operands)`, as arrays.
 
@@ -48,6 +50,7 @@ def enqueue_gemm(
     `upward` starts with the last rows, which are still in the L2 cache if the kernel before has just written them.
     `typical` sizes choose the kernel in place of the arrays' own.
     `ends_short` allows a kernel of its own for a K that ends within a step, which multiplies no padding.
+    A `side_job` runs under the GEMM, or where that has no warps to spare, before it.
     The other options are those of `ws.ops.matmul`.
     """
     scales = checked_pair(block_scales)
@@ -67,11 +70,13 @@ def enqueue_gemm(
         outputs += zip([each.output for each in call.results], targets, strict=True)
         stager = Stager(queue)
         work = work_for(call, stager, given, outputs, fast_accumulation)
-        work = work._replace(upward=upward, typical=typical or Typical())
+        work = work._replace(upward=upward, typical=typical or Typical(), side_job=side_job)
         _run(queue, work, loop, ends_short and loop is hopper)
         stager.deliver()
     elif any(0 not in each.output.shape for each in call.results):
         raise LaunchError(f"{call.program.name} returns a value for each row, so the product needs a column")
+    elif side_job:
+        side_job.enqueue_alone(queue)
     results = [_finished(queue, *each) for each in zip(call.results, targets, outs, strict=True)]
     return call.program.returned(results)
 
@@ -104,7 +109,11 @@ def _run(queue: Queue, work: Work, loop: MainLoop, ends_short: bool) -> None:
     splits = wanted and ceil_div(work.k_size, work.k_share(wanted))
     if any(work.typical):
         work = work._replace(typical=work.typical._replace(splits=wanted))
-    if (work.typical.splits or splits) == 1:
+    is_whole = (work.typical.splits or splits) == 1
+    if work.side_job and not (is_whole and loop is hopper):
+        work.side_job.enqueue_alone(queue)
+        work = work._replace(side_job=None)
+    if is_whole:
         loop.enqueue(queue, _with_last_step(work) if ends_short else work, 1)
     else:
         enqueue_split_k(queue, work, loop, splits)

@@ -9,6 +9,7 @@ from warpsmith.blocks.epilogue import Epilogue
 from warpsmith.builder import F32, I32
 from warpsmith.builder.statements.matrices import sums_type
 from warpsmith.isa.chips import VECTOR_BYTES, Chip
+from warpsmith.kernels.gemm.side_job import SideJob
 from warpsmith.pointwise import Element
 from warpsmith.rounding import ceil_div
 from warpsmith.runtime import window
@@ -131,6 +132,8 @@ class Work(NamedTuple):
     upward: bool = False
     """Whether to start with the last rows."""
     typical: Typical = Typical()
+    side_job: SideJob | None = None
+    """Only for the Hopper loop."""
 
     @property
     def as_typical(self) -> "Work":

@@ -23,7 +23,7 @@ from warpsmith.blocks.tile import SharedTiles
 from warpsmith.builder import U32, Builder, Kernel, TensorMap
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.compilation.signature import Parameter
-from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE
+from warpsmith.isa.chips import SM90A, WARPGROUP_SIZE, WARPS_IN_GROUP
 from warpsmith.kernels.gemm.block_scales import BlockScales, ScaleArgument, scale_parameters
 from warpsmith.kernels.gemm.hopper.choice import Config, preferences
 from warpsmith.kernels.gemm.hopper.cost import stationary_group
@@ -44,6 +44,7 @@ from warpsmith.kernels.gemm.hopper.parts import (
 from warpsmith.kernels.gemm.hopper.tiling import HopperTiling
 from warpsmith.kernels.gemm.hopper.trial import Trial, fits
 from warpsmith.kernels.gemm.order import ORDER, TileOrder, TilePlace
+from warpsmith.kernels.gemm.side_job import Crew, SideFunction, side_parameters
 from warpsmith.kernels.gemm.spec import GemmSpec, Work
 from warpsmith.runtime import Plan, view_of, window
 from warpsmith.runtime.queue import Queue
@@ -65,8 +66,10 @@ class _Parts(NamedTuple):
 
 
 @made_once
-def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_columns: bool) -> Kernel:
-    """The last two say whether tiles are shifted back from the last row, and from the last column."""
+def make_hopper(
+    spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_columns: bool, side_job: SideFunction | None = None
+) -> Kernel:
+    """The flags say whether tiles are shifted back from the last row, and from the last column."""
     epilogue = spec.epilogue
 
     def gemm(
@@ -78,6 +81,7 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
         maps: EpilogueMaps,
         small: EpilogueArguments,
         scales: list[ScaleArgument],
+        side_arguments: list[Any],
     ) -> None:
         a_stages = operand_stages(k, spec.a_element, tiling.stages, tiling.block_rows, is_k_major=not spec.a_transposed)
         b_stages = (StationaryB if tiling.is_b_stationary else StreamedB)(k, spec, tiling)
@@ -91,6 +95,10 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
 
         few, many = ROLE_REGISTERS[tiling.consumers]
         with k.role("load", [0], few):
+            if side_job:
+                with k.if_(k.warp_id != 0):
+                    k.wait_for_previous()
+                    side_job(k, Crew.of(k, range(1, WARPS_IN_GROUP)), *side_arguments)
             k.exit_if(k.warp_id != 0)
             for array in itertools.chain([a], bs, *maps):
                 k.prefetch_map(array.address)
@@ -110,6 +118,7 @@ def make_hopper(spec: GemmSpec, tiling: HopperTiling, shifts_rows: bool, shifts_
         Bundle(EpilogueMaps, [tensor_maps(*each) for each in tiles.items()]),
         epilogue.parameters,
         scale_parameters(spec),
+        side_parameters(side_job),
     ]
     threads, name = (1 + tiling.consumers) * WARPGROUP_SIZE, f"{spec.name}_hopper"
     return bundled_kernel(gemm, parameters, threads, archs=[SM90A], name=name, cluster=tiling.blocks, dependent=True)
@@ -242,7 +251,8 @@ def _candidates(work: Work, splits: int | None) -> list[Config]:
 def _kernel_for(work: Work, tiling: HopperTiling) -> Kernel:
     work = work.swapped if tiling.is_swapped else work
     down, across = tiling.overhangs(work.rows, work.columns, work.spec)
-    return make_hopper(work.spec, tiling, down.shift > 0 or bool(work.typical.rows), across.shift > 0)
+    shifts = down.shift > 0 or bool(work.typical.rows), across.shift > 0
+    return make_hopper(work.spec, tiling, *shifts, work.side_job.function if work.side_job else None)
 
 
 def splits(work: Work) -> int:
@@ -280,4 +290,5 @@ def _enqueue_fitting(queue: Queue, work: Work, splits: int) -> None:
     bs = [window(b).T if spec.b_transposed else b for b in work.bs]
     arrays = (a, *bs, *work.tiles_in, *work.tiles_out * (1 + tiling.ends_narrow), *work.small, *work.scales)
     steps = work.k_share(splits) // spec.k_step
-    queue.launch(kernel, order, steps, *arrays, grid=clusters * tiling.blocks)
+    side_arguments = work.side_job.arguments if work.side_job else ()
+    queue.launch(kernel, order, steps, *arrays, *side_arguments, grid=clusters * tiling.blocks)
