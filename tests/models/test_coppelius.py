@@ -2,13 +2,14 @@ import dataclasses
 import math
 import re
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from warpsmith.kernels.decoder.batches import reference_batch
-from warpsmith.models.coppelius import PRESETS, Coppelius, Shape, generate, require_fit
+from warpsmith.models.coppelius import PRESETS, Coppelius, Shape, generate, optimizer, require_fit
 from warpsmith.models.coppelius.memory import needed_bytes
 from warpsmith.models.coppelius.parameters import named
 from warpsmith.models.trainable import Recipe, Replicas
@@ -123,6 +124,19 @@ def test_an_update_that_the_next_step_makes_is_the_same(one_device):
     for steps in (1, 0, 1):
         pieces.advance(steps)
     assert all(each.read().tobytes() == pieces.state[name].read().tobytes() for name, each in whole.state.items())
+
+
+def test_an_update_that_runs_under_a_gemm_is_the_same(one_device, monkeypatch):
+    shape = dataclasses.replace(ODD, layers=2, vocabulary=64)
+    alone, _ = started(one_device, shape)
+    monkeypatch.setattr(optimizer, "LEAST_SIDE_TOKENS", 0)
+    monkeypatch.setattr(optimizer, "LEAST_SIDE_WIDTH", 0)
+    with mock.patch.object(optimizer, "SideJob", wraps=optimizer.SideJob) as jobs:
+        aside, _ = started(one_device, shape)
+    assert jobs.call_count == len(shape.matrices)
+    for model in (alone, aside):
+        model.advance(2)
+    assert all(each.read().tobytes() == aside.state[name].read().tobytes() for name, each in alone.state.items())
 
 
 def test_replicas_take_the_norm_of_the_sum(one_device):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from warpsmith.builder import maths
 from warpsmith.kernels.decoder.rows import Norm
+from warpsmith.kernels.gemm.side_job import SideJob
 from warpsmith.layers.adapter import FusedAdapter
 from warpsmith.layers.workspace import Activation, Array, Operand, Residual, Workspace, column
 from warpsmith.pointwise import Expr
@@ -30,6 +31,8 @@ class Linear(NamedTuple):
     """A and sB of an adapter that has been added to the matrix instead. Only its gradients need t and dt."""
     fused: FusedAdapter | None = None
     """The adapter again, if it has kernels of its own."""
+    side_job: SideJob | None = None
+    """What runs under its forward GEMM."""
 
     @property
     def adapter(self) -> tuple[Operand, Operand] | None:
@@ -64,7 +67,7 @@ class Linear(NamedTuple):
         """`by_sequence` makes each sequence a matrix of its own, so that `ep.row()` is a token's position."""
         self.adapt(work, x)
         a, b = x.with_spare(self.margin), self.operand[: self.operand.shape[0] - self.margin].T
-        work.gemm(work.by_sequence(a) if by_sequence else a, b, epilogue, *operands, **options)
+        work.gemm(work.by_sequence(a) if by_sequence else a, b, epilogue, *operands, side_job=self.side_job, **options)
 
     def backward(self, work: Workspace, dy: Activation, epilogue: Epilogue, *operands: Any, **options: Any) -> None:
         """The epilogue gets the gradient of x."""

@@ -10,6 +10,7 @@ from warpsmith.blocks.vectors import Half
 from warpsmith.builder import Kernel
 from warpsmith.kernels.decoder.rows import GROUP, WARPS
 from warpsmith.kernels.gemm import enqueue_gemm
+from warpsmith.kernels.gemm.side_job import SideJob
 from warpsmith.kernels.gemm.spec import Typical
 from warpsmith.layers.quantized import Factor, Quantized, enqueue_quantize, enqueue_quantized_gemm
 from warpsmith.runtime import Buffer, Queue, Window, window
@@ -122,9 +123,11 @@ class Workspace:
         *operands: Any,
         out: Any,
         upward: bool = False,
+        side_job: SideJob | None = None,
     ) -> None:
         """GEMMs walk the tokens down and up by turns, so that each starts with what is still in the L2 cache."""
         options: dict[str, Any] = {"upward": upward, "portable": self.portable, "typical": Typical(self.typical_tokens)}
+        options["side_job"] = side_job
         outs = out if isinstance(out, tuple) else (out,)
         if any(isinstance(each, Quantized | Factor) for each in (a, *outs)):
             enqueue_quantized_gemm(self.queue, a, b, operands, epilogue, outs, **options)

@@ -4,21 +4,23 @@ The weights are rows of the model's width. A copy is multiplied by the gain of t
 the GEMM needs nothing of that norm but one number for each token.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warpsmith.blocks.vectors import Element, Half, padded
-from warpsmith.builder import F32, F64, U32, Builder, Kernel, Matrix, Nullable, Ptr, kernel
+from warpsmith.builder import F32, F64, U32, Bool, Builder, Kernel, Matrix, Nullable, Ptr, kernel
 from warpsmith.builder.compilation.kernel import made_once
 from warpsmith.builder.types.narrow import Float8
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.adamw import AdamW
 from warpsmith.kernels.decoder import quantize
 from warpsmith.kernels.decoder.embedding import look_up
 from warpsmith.kernels.decoder.quantize import Patch, Stack, StackStrides
 from warpsmith.kernels.decoder.rows import THREADS, load_run, row_of
+from warpsmith.kernels.gemm.side_job import Crew, SideFunction
 
 BAND = 64
 """How many rows each entry of `norms` stands for."""
@@ -52,13 +54,36 @@ def _own(k: Builder, array: Ptr[Any], width: int) -> Ptr[Any]:
 
 def _own_gains(k: Builder, gains: Ptr[F32], norms: Ptr[U32], width: int) -> list[F32]:
     band, within = _place(k, width)
-    norm, ones = k.load(norms + band), [1.0] * _PER_THREAD
-    return padded(k, norm != NO_NORM, F32, ones, lambda: k.load_vec(gains + (norm * width + within % width), len(ones)))
+    norm = k.load(norms + band)
+    return _gains_or_ones(k, norm != NO_NORM, gains + (norm * width + within % width))
 
 
-def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: Sequence[F32], width: int) -> None:
+def _gains_or_ones(k: Builder, has_norm: Bool, gains: Ptr[F32]) -> list[F32]:
+    return padded(k, has_norm, F32, [1.0] * _PER_THREAD, lambda: k.load_vec(gains, _PER_THREAD))
+
+
+def _store_copies(k: Builder, copies: Ptr[Any], weights: Sequence[F32], gains: Sequence[F32]) -> None:
     folded = [w * folded_gain(k, gain) for w, gain in zip(weights, gains, strict=True)]
-    k.store_vec(_own(k, copies, width), [each.to(copies.element) for each in folded])
+    k.store_vec(copies, [each.to(copies.element) for each in folded])
+
+
+def _update(
+    k: Builder,
+    optimizer: AdamW,
+    factors: Sequence[F32],
+    arrays: Sequence[Ptr[Any]],
+    at: U32,
+    gains: Callable[[], list[F32]],
+) -> None:
+    """A thread's elements from `at` on, of the copies, weights, means, variances and gradients."""
+    (copies, *state), (*common, multiplier) = arrays, factors
+    old, own_gains = [k.load_vec(array + at, _PER_THREAD, cache="evict_first") for array in state], gains()
+    k.compute_afresh()  # a side job has no registers to keep the addresses in
+    stepped = [optimizer.stepped(w, m, v, g.to(F32) * multiplier, *common) for w, m, v, g in zip(*old, strict=True)]
+    new = list(zip(*stepped, strict=True))
+    for array, values in zip(state, new, strict=False):
+        k.store_vec(array + at, values, cache="evict_first")
+    _store_copies(k, copies + at, new[0], own_gains)
 
 
 @made_once
@@ -68,7 +93,7 @@ def make_fold(half: Half, width: int) -> Kernel:
         """The copies alone, for weights that were drawn or loaded."""
         k.wait_for_previous()
         own = k.load_vec(_own(k, weights, width), _PER_THREAD)
-        _store_copies(k, copies, own, _own_gains(k, gains, norms, width), width)
+        _store_copies(k, _own(k, copies, width), own, _own_gains(k, gains, norms, width))
 
     return fold_gains
 
@@ -89,18 +114,42 @@ def make_update(optimizer: AdamW, half: Half, element: Element, width: int) -> K
     ) -> None:
         """`factors` are AdamW's three and one for the gradient. If that is zero, it does nothing."""
         k.wait_for_previous()
-        *common, multiplier = (k.load(factors + at).to(F32) for at in range(4))
-        k.exit_if(multiplier == 0)
-        places = [_own(k, array, width) for array in (weights, means, variances, gradients)]
-        old = [k.load_vec(place, _PER_THREAD, cache="evict_first") for place in places]
-        own_gains = _own_gains(k, gains, norms, width)
-        stepped = [optimizer.stepped(w, m, v, g.to(F32) * multiplier, *common) for w, m, v, g in zip(*old, strict=True)]
-        new = list(zip(*stepped, strict=True))
-        for place, values in zip(places, new, strict=False):
-            k.store_vec(place, values, cache="evict_first")
-        _store_copies(k, copies, new[0], own_gains, width)
+        own_factors = [k.load(factors + at).to(F32) for at in range(4)]
+        k.exit_if(own_factors[-1] == 0)
+        band, within = _place(k, width)
+        bands = [row_of(array, band, BAND * width) for array in (copies, weights, means, variances, gradients)]
+        _update(k, optimizer, own_factors, bands, within, lambda: _own_gains(k, gains, norms, width))
 
     return update_weights
+
+
+@made_once
+def make_side_update(optimizer: AdamW, half: Half, element: Element, width: int) -> SideFunction:
+    def update_matrix(
+        k: Builder,
+        crew: Crew,
+        copies: Ptr[half],  # type: ignore[valid-type]
+        weights: Ptr[F32],
+        means: Ptr[F32],
+        variances: Ptr[F32],
+        gradients: Ptr[element],  # type: ignore[valid-type]
+        gains: Annotated[Ptr[F32], Nullable],
+        factors: Ptr[F64],
+        count: U32,
+    ) -> None:
+        """`update_weights` for one matrix, as a GEMM's side job."""
+        own_factors = [k.uniform(k.load(factors + at).to(F32)) for at in range(4)]
+        k.exit_if(own_factors[-1] == 0)
+        arrays, first = (
+            (copies, weights, means, variances, gradients),
+            (crew.warp * WARP_SIZE + k.lane_id) * _PER_THREAD,
+        )
+        with k.loop(first, count, crew.warps * (WARP_SIZE * _PER_THREAD)) as at:
+            _update(
+                k, optimizer, own_factors, arrays, at, lambda: _gains_or_ones(k, ~gains.is_null, gains + at % width)
+            )
+
+    return update_matrix
 
 
 @made_once

@@ -8,7 +8,7 @@ from warpsmith.kernels.decoder.quantize import grid_of, make_quantize_merged, wi
 from warpsmith.kernels.decoder.update import make_update_quantized
 from warpsmith.layers import Activation, Linear
 from warpsmith.layers.quantized import Quantized, enqueue_quantize
-from warpsmith.layers.workspace import Array, Operand
+from warpsmith.layers.workspace import Array, Operand, Workspace
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient
 from warpsmith.models.coppelius.idle import IdleBytes, retyped
 from warpsmith.models.coppelius.lora import PARTS, AdaptedWeights
@@ -83,6 +83,9 @@ class Float8Optimizer(FullOptimizer):
         assert isinstance(weights.source, MasterWeights)
         super().__init__(weights.source, gradient, recipe, tokens)
         self._float8 = weights
+
+    def _updates_aside(self, work: Workspace) -> bool:
+        return False  # a side job has no room to transpose
 
     def _record_matrix(self, plan: Plan, name: str, layer: int) -> None:
         norm = 2 * layer + NORM_BEFORE[name] if name in NORM_BEFORE else None

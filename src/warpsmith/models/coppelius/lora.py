@@ -22,7 +22,7 @@ from warpsmith.layers import Activation, Linear, Residual, Workspace, embed
 from warpsmith.layers.adapter import FusedAdapter
 from warpsmith.layers.workspace import Array
 from warpsmith.models.coppelius.gradient import NORM_BEFORE, Gradient, gains_before, zero
-from warpsmith.models.coppelius.optimizer import Optimizer
+from warpsmith.models.coppelius.optimizer import Optimizer, SideJobs
 from warpsmith.models.coppelius.parameters import FlatLayout, ModelParameter, parameters_of
 from warpsmith.models.coppelius.shape import UNIT, Shape
 from warpsmith.models.coppelius.weights import FrozenWeights, LazyArrays, Weights, draw, scaled, uploaded
@@ -238,8 +238,9 @@ class AdapterOptimizer(Optimizer):
         super().__init__(weights.master, gradient, recipe, tokens)
         self._weights = weights
 
-    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> None:
+    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> SideJobs:
         embed(work, self._weights.arrays["embedding"], tokens, x)
+        return {}
 
     def record_update(self, plan: Plan) -> None:
         adamw = self.adamw

@@ -13,6 +13,7 @@ from warpsmith.layers import Activation, AttentionSaved, FeedForwardSaved, Mask,
 from warpsmith.layers.feed_forward import FeedForwardWeights
 from warpsmith.layers.workspace import Array, Operand
 from warpsmith.models.coppelius.gradient import Gradient
+from warpsmith.models.coppelius.optimizer import FORWARD_ORDER, SideJobs
 from warpsmith.models.coppelius.shape import UNIT, Shape
 from warpsmith.models.coppelius.weights import Weights
 from warpsmith.rounding import ceil_div, power_of_two_from
@@ -71,7 +72,7 @@ class Network:
         stream = [*map(self.work.residual, self._stream(groups)[1])]
         self._embed(self.work, self.batch.tokens, stream[0])
         for group in groups:
-            self._forward(group, self._stacks(group), stream)
+            self._forward(group, self._stacks(group), stream, {})
         return stream[-1].x.wide
 
     def score(self, losses: Array) -> None:
@@ -85,26 +86,26 @@ class Network:
         weighting: Weighting,
         adds: bool,
         recomputes: bool,
-        start: Callable[[Workspace, Array, Residual], None] | None,
+        start: Callable[[Workspace, Array, Residual], SideJobs] | None,
         after_group: Callable[[range], None],
     ) -> None:
         """Each token's loss, and the gradient of their sum times the loss scale and the share in `weighting`.
 
         One that `recomputes` keeps only the residual stream, and runs part of each group's forward pass again.
-        `start` stands in for the embedding's lookup.
+        `start` stands in for the embedding's lookup, and gives what the forward pass must do on the side.
         """
         work, groups = self.work, groups_of(self.shape)
         (x_stacks, xs), (dx_stacks, dxs) = self._stream(groups), self._stream(groups, is_gradient=True)
         stream, kept = [*map(work.residual, xs)], [self._stacks(group, len(groups) == 1) for group in groups]
-        (start or self._embed)(work, self.batch.tokens, stream[0])
+        side_jobs = (start or self._embed)(work, self.batch.tokens, stream[0])
         work.quantize(xs[0])
         for group, stacks in zip(groups, kept, strict=True):
-            self._forward(group, stacks, stream)
+            self._forward(group, stacks, stream, side_jobs)
 
         waiting = self._head(gradient, xs[-1], dxs[-1], losses, weighting, adds)
         for group, stacks, x, dy in reversed([*zip(groups, kept, x_stacks, dx_stacks, strict=True)]):
             if recomputes and group is not groups[-1]:
-                self._forward(group, stacks := self._stacks(group), stream, is_again=True)
+                self._forward(group, stacks := self._stacks(group), stream, {}, is_again=True)
             self._backward(group, stacks, xs, dxs, gradient, adds)
             if waiting:
                 self.plan.join()  # the five GEMMs then share out the SMs, and only the last leaves any idle
@@ -123,8 +124,9 @@ class Network:
             after_group(group)
         gradient.record_finish(work, dxs[0].wide, self.batch.tokens, adds)
 
-    def _embed(self, work: Workspace, tokens: Array, x: Residual) -> None:
+    def _embed(self, work: Workspace, tokens: Array, x: Residual) -> SideJobs:
         embed(work, self.weights.arrays["embedding"], tokens, x)
+        return {}
 
     def _stream(self, groups: list[range], is_gradient: bool = False) -> tuple[list[Activation], list[Activation]]:
         """A stack for each group, and the same arrays numbered as the norms are.
@@ -152,14 +154,21 @@ class Network:
         window = self.shape.window(layer)
         return Mask(window if window and window < self.shape.sequence else None, self._bounds)
 
-    def _forward(self, group: range, stacks: Stacks, stream: list[Residual], is_again: bool = False) -> None:
+    def _forward(
+        self, group: range, stacks: Stacks, stream: list[Residual], side_jobs: SideJobs, is_again: bool = False
+    ) -> None:
         work, weights = self.work, self.weights
         for at, layer in enumerate(group):
             x, middle, y = stream[2 * layer : 2 * layer + 3]
+            qkv, out, gate_up, down = (
+                weights.linear(name, layer)._replace(side_job=side_jobs.get((name, layer))) for name in FORWARD_ORDER
+            )
             saved, result = _layer_of(stacks.attention, at), None if is_again else middle
-            self.attention.forward(work, weights.attention(layer), saved, x, result, self._mask(layer))
+            self.attention.forward(
+                work, weights.attention(layer)._replace(qkv=qkv, out=out), saved, x, result, self._mask(layer)
+            )
             kept, result = _layer_of(stacks.feed_forward, at), None if is_again else y
-            self.feed_forward.forward(work, weights.feed_forward(layer), kept, middle, result)
+            self.feed_forward.forward(work, FeedForwardWeights(gate_up, down), kept, middle, result)
 
     def _backward(
         self, group: range, stacks: Stacks, xs: list[Activation], dxs: list[Activation], gradient: Gradient, adds: bool

@@ -9,11 +9,14 @@ import numpy as np
 
 from warpsmith.blocks.vectors import ELEMENTS
 from warpsmith.builder import F16, maths
+from warpsmith.isa.chips import Feature, fullest_target
 from warpsmith.kernels.adamw import AdamW
 from warpsmith.kernels.decoder.totals import close_step
-from warpsmith.kernels.decoder.update import BAND, PER_BLOCK, make_embed_ahead, make_update
+from warpsmith.kernels.decoder.update import BAND, PER_BLOCK, make_embed_ahead, make_side_update, make_update
+from warpsmith.kernels.gemm.side_job import SideJob
 from warpsmith.kernels.spec.state import state_kernel
 from warpsmith.layers.workspace import Array, Residual, Workspace
+from warpsmith.models.coppelius.gradient import NORM_BEFORE
 from warpsmith.models.coppelius.weights import MasterWeights, half_named
 from warpsmith.models.trainable import LOG_SLOTS, Recipe
 from warpsmith.pointwise import Expr
@@ -23,8 +26,13 @@ EPSILON = 1e-8
 _CLIP_EPSILON = 1e-6  # as in PyTorch
 _FIRST_SCALE_BITS = 3  # of one token's loss, so that float16 has the same room in any batch
 _STEPS_TO_DOUBLE = 2000
-_FORWARD_ORDER = ("qkv", "out", "gate_up", "down")
+LEAST_SIDE_TOKENS, LEAST_SIDE_WIDTH = 8192, 1024
+"""With fewer tokens a matrix's update outlasts its GEMM, and a narrower GEMM leaves it too little bandwidth."""
+FORWARD_ORDER = ("qkv", "out", "gate_up", "down")
 _FACTORS, _MULTIPLIER, _NORM, _LOSS_SCALE, _SLOTS = slice(3, 7), 6, 7, 8, 10
+
+SideJobs = dict[tuple[str, int], SideJob]
+"""By the kind of matrix, and the layer, under whose forward GEMM each runs."""
 
 
 class Optimizer(ABC):
@@ -44,7 +52,7 @@ class Optimizer(ABC):
         self.taken, self.loss_scale, self.factors = self.slots[0], self.slots[_LOSS_SCALE], self.slots[_FACTORS]
 
     @abstractmethod
-    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> None:
+    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> SideJobs:
         """Starts a step: embeds its first batch, and does whatever the step before left."""
 
     def record_decision(self, plan: Plan, squares: Array, losses: Buffer, share: Array, replicas: int) -> None:
@@ -89,7 +97,7 @@ class Optimizer(ABC):
 class FullOptimizer(Optimizer):
     """AdamW is bound by memory and the forward pass is not, so a step leaves its matrices' update pending.
 
-    The next step makes it in the background, and each GEMM waits for its own matrix.
+    The next step makes it in the background, or as the side job of the same GEMM in the layer before.
     """
 
     def __init__(self, weights: MasterWeights, gradient: Buffer, recipe: Recipe, tokens: int) -> None:
@@ -97,7 +105,7 @@ class FullOptimizer(Optimizer):
         self._weights, self._vector_rows = weights, weights.layout.rows["embedding"].start
         self._for_vectors = self.adamw if recipe.decay_vectors else dataclasses.replace(self.adamw, decay=0.0)
 
-    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> None:
+    def record_start(self, work: Workspace, tokens: Array, x: Residual) -> SideJobs:
         """The updates go in the order in which they are needed. The lookup works out its own rows, and needs none."""
         layout, shape = self._weights.layout, self._weights.shape
         embed = make_embed_ahead(self.adamw, work.half, ELEMENTS[self.gradient.dtype.name], shape.width)
@@ -106,11 +114,27 @@ class FullOptimizer(Optimizer):
             embed, x.x.storage, x.squares, tokens, *[layout.view(each, "embedding") for each in state], self.factors
         )
         assert isinstance(work.queue, Plan)
-        for layer, name in itertools.product(range(shape.layers), _FORWARD_ORDER):
-            self._record_matrix(work.queue, name, layer)
+        side_jobs: SideJobs = {}
+        for layer, name in itertools.product(range(shape.layers), FORWARD_ORDER):
+            if layer and self._updates_aside(work):
+                side_jobs[name, layer - 1] = self._side_update(name, layer)
+            else:
+                self._record_matrix(work.queue, name, layer)
         self._record_head(work.queue)
         if not shape.is_tied:
             self._record_rows(work.queue, self.adamw, layout.rows["embedding"], background=True)
+        return side_jobs
+
+    def _updates_aside(self, work: Workspace) -> bool:
+        has_idle_warps = not work.portable and fullest_target(self._weights.device.chip).has(Feature.WGMMA)
+        return has_idle_warps and work.tokens >= LEAST_SIDE_TOKENS and self._weights.shape.width >= LEAST_SIDE_WIDTH
+
+    def _side_update(self, name: str, layer: int) -> SideJob:
+        weights, rows = self._weights, self._weights.layout.layer_rows(name, range(layer, layer + 1))
+        own = self._arrays_of(rows)
+        gains = weights.masters["gains"][2 * layer + NORM_BEFORE[name]] if name in NORM_BEFORE else None
+        update = make_side_update(self.adamw, weights.half, ELEMENTS[self.gradient.dtype.name], weights.shape.width)
+        return SideJob(update, (*own, gains, self.factors, own[0].size))
 
     def _record_head(self, plan: Plan) -> None:
         self._record_rows(plan, self.adamw, self._weights.layout.rows[self._weights.head_name], background=True)
@@ -130,10 +154,13 @@ class FullOptimizer(Optimizer):
     def _record_rows(self, plan: Plan, adamw: AdamW, rows: range, background: bool = False) -> None:
         weights = self._weights
         update = make_update(adamw, weights.half, ELEMENTS[self.gradient.dtype.name], weights.shape.width)
-        arrays = (weights.copies, self.master, self.means, self.variances, self.gradient)
-        own = [array[rows.start : rows.stop] for array in arrays]
+        own = self._arrays_of(rows)
         shared = (weights.masters["gains"], weights.norms[rows.start // BAND :], self.factors)
         plan.launch(update, *own, *shared, grid=own[0].size // PER_BLOCK, background=background)
+
+    def _arrays_of(self, rows: range) -> list[Buffer]:
+        arrays = (self._weights.copies, self.master, self.means, self.variances, self.gradient)
+        return [array[rows.start : rows.stop] for array in arrays]
 
 
 def _settle(multiplier: Expr) -> None:
