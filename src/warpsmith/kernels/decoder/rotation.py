@@ -10,11 +10,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment
+from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
 from warpsmith.blocks.reduce import dot, reduce_lanes
 from warpsmith.blocks.vectors import HALVES
 from warpsmith.builder import F32, U32, U64, Builder, Matrix, Ptr, maths
 from warpsmith.builder.statements.matrices import PAIRS
+from warpsmith.isa.chips import WARP_SIZE
 from warpsmith.kernels.attention.backward import GradientTile
 
 _STRIP = 4
@@ -38,6 +39,20 @@ class _Placed(NamedTuple):
     positions: Ptr[F32]
 
 
+class _WarpVector:
+    """A float for each column, spread over a warp's lanes. A load at each use would wait for the L2 cache."""
+
+    def __init__(self, layout: Layout, start: Ptr[F32], length: int) -> None:
+        k, self._layout = layout.k, layout
+        places = [k.minimum(k.lane_id * 2 + first, length - 2) for first in range(0, length, 2 * WARP_SIZE)]
+        self._pairs = [k.load_vec(start + place, 2) for place in places]
+
+    def at(self, column: int) -> F32:
+        """In one of this thread's columns."""
+        k, (pair, within) = self._layout.k, divmod(self._layout.column_offsets[column], 2 * WARP_SIZE)
+        return k.shuffle(self._pairs[pair][within % 2], k.lane_id % QUAD + within // 2)
+
+
 class _Head:
     """A thread's part of one tile. Heads are numbered through q, k and v, as the QKV GEMM's columns are."""
 
@@ -49,11 +64,11 @@ class _Head:
         self.tokens = [tile.batch * tile.length + k.minimum(row, tile.length - 1) for row in self.layout.rows()]
         self.scales = [k.load(scales + token) for token in self.tokens]
         self.columns = len(self.layout.column_offsets)
-        self._frequencies, self._angles = frequencies, dict[int, list[tuple[F32, F32]]]()
-        self._positions = None
+        self._positions, self._angles = None, dict[int, list[tuple[F32, F32]]]()
         if isinstance(frequencies, _Placed):
-            self._frequencies = frequencies.frequencies
             self._positions = [k.load(frequencies.positions + token) for token in self.tokens]
+            frequencies = frequencies.frequencies
+        self._frequencies = _WarpVector(self.layout, frequencies, self.layout.width // 2)
         if tile.which < 2 and self.layout.width // 2 <= _MOST_EARLY_ANGLES:  # while the last GEMMs still run
             for column in range(self.columns // 2):
                 self._angles_of(column)
@@ -64,18 +79,11 @@ class _Head:
         """It waits for the last GEMMs."""
         return self.tile.gradient.by_rows()
 
-    def pair(self, vector: Ptr[Any], column: int) -> Sequence[Any]:
-        """A vector's elements in one of this thread's even columns and the next."""
-        return self.k.load_vec(vector + self.k.lane_id % QUAD * 2 + self.layout.column_offsets[column], 2)
-
-    def by_column(self, vector: Ptr[F32], columns: Sequence[int]) -> list[F32]:
-        return [each for column in columns[::2] for each in self.pair(vector, column)]
-
     def _angles_of(self, column: int) -> list[tuple[F32, F32]]:
         if column not in self._angles:
-            for at, frequency in enumerate(self.pair(self._frequencies, column), column):
-                positions = self._positions or (row.to(F32) for row in self.layout.rows())
-                self._angles[at] = [turned(position, frequency) for position in positions]
+            positions = self._positions or (row.to(F32) for row in self.layout.rows())
+            frequency = self._frequencies.at(column)
+            self._angles[column] = [turned(position, frequency) for position in positions]
         return self._angles[column]
 
     def value_dots(self) -> list[F32]:
@@ -157,9 +165,10 @@ def through_biases(
 ) -> Fragment[F32]:
     """Also leaves shares of the biases' gradient."""
     head = _Head(k, tile, dots, scales, frequencies, heads)
+    own_biases = _WarpVector(head.layout, biases + head.number * head.layout.width, head.layout.width)
     totals, strips = head.value_dots(), []
     for columns, strip in head.strips():
-        own = head.by_column(biases + head.number * head.layout.width, columns)
+        own = [*map(own_biases.at, columns)]
         totals = [total - dot(k, row, own) for total, row in zip(totals, strip, strict=True)]
         head.sum_columns(shares, columns, strip)
         strips.append((columns, strip))
@@ -186,6 +195,7 @@ def make_through_head_norms(dtype: str, epsilon: float) -> Callable[..., Fragmen
         if tile.which == 2:
             return through_rotation(k, tile, dots, scales, frequencies, heads)
         head, size = _Head(k, tile, dots, scales, frequencies, heads), tile.value.layout.width
+        own_gains = _WarpVector(head.layout, gains + tile.which * size, size)
         inverses = [k.load(head_scales.at(head.number, token)) for token in head.tokens]
         starts = [normed + (token * dots.rows + head.number).to(U64) * size for token in head.tokens]
         pairs = [start.cast(PAIRS[half]) + k.lane_id % QUAD for start in starts]
@@ -198,7 +208,7 @@ def make_through_head_norms(dtype: str, epsilon: float) -> Callable[..., Fragmen
 
         totals, strips = [k.const(F32, 0.0)] * len(pairs), []
         for columns, strip in head.strips():
-            own, terms = head.by_column(gains + tile.which * size, columns), [list[F32]() for _ in strip]
+            own, terms = [*map(own_gains.at, columns)], [list[F32]() for _ in strip]
             for row, (at, column) in itertools.product(range(len(strip)), enumerate(columns)):
                 terms[row].append(strip[row][at] * unpacked(row, column))
                 totals[row] = k.fma(terms[row][at], own[at], totals[row])
