@@ -31,9 +31,9 @@ def all_slots(op: Op) -> Iterator[Slot]:
 
 def why_absent(op: Op) -> str | None:
     """With what to do instead. It is `None` for an instruction that has a method."""
-    has_names = any(slot.field and slot.field.shape == "name" for slot in all_slots(op))
-    if op.unit is Unit.TEXTURE:
+    if op.unit is Unit.TEXTURE:  # first, since their variants take seconds to list
         return f"a kernel takes no textures or surfaces. {_AS_TEXT}"
+    has_names = any(slot.field and slot.field.shape == "name" for slot in all_slots(op))
     if has_names and (op.unit is Unit.WARPGROUP or op.name.startswith("WARPGROUP")):
         return (
             "a wgmma holds its registers until its wait, which the allocator must know. "
