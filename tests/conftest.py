@@ -26,6 +26,15 @@ def kernel_cache_of_whole_models(request, tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def models_built_without_forking(request):
+    """Other workers have the other cores, so forks would only add their cost. The tests of `train` still fork."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in ("hf", "models") and "PYTEST_XDIST_WORKER" in os.environ:
+            patch.setattr("warpsmith.runtime.plan.parallel_build._MOST_PROCESSES", 1)
+        yield
+
+
 @pytest.fixture
 def gpu(ws_gpu):
     return ws_gpu
