@@ -15,7 +15,7 @@ from support.random_programs import BLOCKS, SHARED_BYTES, THREADS, arguments, ra
 from warpsmith.builder import F32, U32, U64
 from warpsmith.garbage import without_collection
 
-FIRST, COUNT = int(os.environ.get("WARPSMITH_FIRST_PROGRAM", "0")), int(os.environ.get("WARPSMITH_PROGRAMS", "100"))
+FIRST, COUNT = int(os.environ.get("WARPSMITH_FIRST_PROGRAM", "0")), int(os.environ.get("WARPSMITH_PROGRAMS", "200"))
 SEEDS, BATCH = range(FIRST, FIRST + COUNT), 25
 each_batch = pytest.mark.parametrize("seeds", [SEEDS[at : at + BATCH] for at in range(0, COUNT, BATCH)], ids=str)
 SPILLING = int(os.environ.get("WARPSMITH_SPILLS", "8"))

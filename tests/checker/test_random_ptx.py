@@ -9,7 +9,7 @@ from support.vendor import ptxas
 from warpsmith.checker import check
 from warpsmith.isa.chips import CHIPS
 
-KERNELS = int(os.environ.get("WARPSMITH_PTX_KERNELS", "100"))
+KERNELS = int(os.environ.get("WARPSMITH_PTX_KERNELS", "300"))
 
 
 @pytest.mark.parametrize("sm", ["75", "80", "86", "87", "89", "90", "100", "100a", "100f", "103a", "120", "121a"])
