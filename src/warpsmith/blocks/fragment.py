@@ -15,7 +15,7 @@ from warpsmith.blocks.tile import Index, SharedTile, split_index
 from warpsmith.builder import F32, U32, Builder, Ptr, Value
 from warpsmith.builder.statements.matrices import PAIRS
 from warpsmith.builder.types.narrow import HalfPair
-from warpsmith.isa.chips import WARPS_IN_GROUP
+from warpsmith.isa.chips import WARP_SIZE, WARPS_IN_GROUP
 
 V = TypeVar("V", bound=Value)
 W = TypeVar("W", bound=Value)
@@ -241,3 +241,9 @@ class Fragment(Generic[V]):
             values = [tile.element.within(k.trace, pair.word(), byte) for pair in values for byte in (0, 2)]
         for at, (pointer, count) in enumerate(layout._runs(tile)):
             k.store_vec(pointer, values[at * count : (at + 1) * count])
+
+
+def column_from_lanes(k: Builder, held: Sequence[F32], offset: int) -> F32:
+    """A vector's element at one of `column_offsets`, where each lane holds two neighbours of every 64."""
+    pair, within = divmod(offset, 2 * WARP_SIZE)
+    return k.shuffle(held[2 * pair + within % 2], k.lane_id % QUAD + within // 2)

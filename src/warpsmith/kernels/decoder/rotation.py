@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout
+from warpsmith.blocks.fragment import BAND_ROWS, QUAD, Fragment, Layout, column_from_lanes
 from warpsmith.blocks.reduce import dot, reduce_lanes
 from warpsmith.blocks.vectors import HALVES
 from warpsmith.builder import F32, U32, U64, Builder, Matrix, Ptr, maths
@@ -45,12 +45,11 @@ class _WarpVector:
     def __init__(self, layout: Layout, start: Ptr[F32], length: int) -> None:
         k, self._layout = layout.k, layout
         places = [k.minimum(k.lane_id * 2 + first, length - 2) for first in range(0, length, 2 * WARP_SIZE)]
-        self._pairs = [k.load_vec(start + place, 2) for place in places]
+        self._held = [each for place in places for each in k.load_vec(start + place, 2)]
 
     def at(self, column: int) -> F32:
         """In one of this thread's columns."""
-        k, (pair, within) = self._layout.k, divmod(self._layout.column_offsets[column], 2 * WARP_SIZE)
-        return k.shuffle(self._pairs[pair][within % 2], k.lane_id % QUAD + within // 2)
+        return column_from_lanes(self._layout.k, self._held, self._layout.column_offsets[column])
 
 
 class _Head:

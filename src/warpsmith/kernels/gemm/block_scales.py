@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpsmith.blocks.epilogue import EpilogueArguments
-from warpsmith.blocks.fragment import QUAD, Layout
+from warpsmith.blocks.fragment import QUAD, Layout, column_from_lanes
 from warpsmith.blocks.mma import Scales
 from warpsmith.blocks.parameters import Bundle
 from warpsmith.builder import F32, I32, I64, U32, Ptr, Strided
@@ -102,9 +102,6 @@ class BlockScales:
         if self._is_by_row:
             return Scales(layout.by_row([row * held[0] for row in rows]))
         columns = [
-            k.shuffle(held[at // CHUNK * 2 + at % 2], k.lane_id % QUAD + at % CHUNK // 2)
-            if self._is_by_column
-            else held[at // CHUNK]
-            for at in layout.column_offsets
+            column_from_lanes(k, held, at) if self._is_by_column else held[at // CHUNK] for at in layout.column_offsets
         ]
         return Scales(layout.by_row(rows), layout.by_column(columns))
